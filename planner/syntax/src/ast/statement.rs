@@ -1,0 +1,318 @@
+//! Statements.
+
+use lakewire_values::Type;
+
+use super::{Expr, FromItem, Ident, Name, Position, Query, SelectItem, Stored, With};
+
+/// One statement of a message. Positions count from the start of the message.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Parsed {
+    pub statement: Statement,
+    /// The highest `$n` in it.
+    pub parameters: usize,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Statement {
+    Query(Box<Query>),
+    Explain { query: Box<Query>, analyze: bool, verbose: bool },
+    Insert(Box<Insert>),
+    Update(Box<Update>),
+    Delete(Box<Delete>),
+    Merge(Box<Merge>),
+    Truncate { tables: Vec<Name>, restart_identity: bool },
+    Copy(Box<Copy>),
+    /// Also CREATE DATABASE.
+    CreateCatalog { name: Ident, if_not_exists: bool, comment: Option<String> },
+    CreateSchema { name: Name, if_not_exists: bool, comment: Option<String> },
+    /// An external volume has a location, and a managed one has none.
+    CreateVolume { name: Name, mode: CreateMode, location: Option<String>, comment: Option<String> },
+    CreateRelation(Box<CreateRelation>),
+    CreateIndex(Box<CreateIndex>),
+    CreateUser { name: Ident, password: Option<String>, superuser: bool },
+    /// ALTER TABLE, VIEW, MATERIALIZED VIEW, STREAMING TABLE or INDEX.
+    Alter { kind: ObjectKind, name: Name, if_exists: bool, actions: Vec<AlterAction> },
+    Drop { kind: ObjectKind, names: Vec<Name>, if_exists: bool, cascade: bool },
+    Comment { kind: ObjectKind, name: Name, comment: Option<String> },
+    CommentOnColumn { relation: Name, column: Ident, comment: Option<String> },
+    Grant(Box<Grant>),
+    Revoke(Box<Grant>),
+    Refresh(Refresh),
+    /// SHOW CATALOGS or DATABASES, SCHEMAS, TABLES, VIEWS, VOLUMES or USERS, then `[IN | FROM parent] [LIKE 'p']`.
+    ShowObjects { kind: ObjectKind, parent: Option<Name>, pattern: Option<String> },
+    ShowProperties { relation: Name },
+    /// The kind is `Table` where none is written. Also SHOW COLUMNS.
+    Describe { kind: ObjectKind, name: Name, extended: bool },
+    /// USE CATALOG and SET CATALOG.
+    UseCatalog(Ident),
+    /// USE, and USE SCHEMA.
+    UseSchema(Name),
+    /// No value is DEFAULT or RESET. `SET TIME ZONE`, `SET SCHEMA` and `SET NAMES` go by their settings' names.
+    Set { name: String, values: Vec<String>, local: bool },
+    ResetAll,
+    /// Phrases such as `TRANSACTION ISOLATION LEVEL` go by their settings' names. No name is SHOW ALL.
+    Show { name: Option<String> },
+    Transaction(Transaction),
+    /// No name is ALL.
+    Deallocate { name: Option<Ident> },
+    DiscardAll,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ObjectKind {
+    Catalog,
+    Schema,
+    Volume,
+    Table,
+    View,
+    MaterializedView,
+    StreamingTable,
+    Index,
+    User,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CreateMode {
+    Create,
+    IfNotExists,
+    /// OR REPLACE or OR REFRESH.
+    Replace,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Transaction {
+    Begin(TransactionMode),
+    Commit { chain: bool },
+    Rollback { chain: bool },
+    Savepoint(Ident),
+    Release(Ident),
+    RollbackTo(Ident),
+    /// SET TRANSACTION, or SET SESSION CHARACTERISTICS AS TRANSACTION.
+    SetMode { mode: TransactionMode, session: bool },
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct TransactionMode {
+    pub isolation: Option<Isolation>,
+    pub read_only: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Isolation {
+    ReadUncommitted,
+    ReadCommitted,
+    RepeatableRead,
+    Serializable,
+}
+
+/// A table, a view, a materialized view or a streaming table, under any spelling. Also SELECT INTO.
+#[derive(Clone, Debug, PartialEq)]
+pub struct CreateRelation {
+    pub kind: ObjectKind,
+    pub name: Name,
+    pub mode: CreateMode,
+    pub temporary: bool,
+    pub columns: Vec<ColumnDef>,
+    /// Constraints written on a column are here too, naming that column.
+    pub constraints: Vec<Constraint>,
+    pub comment: Option<String>,
+    pub properties: Vec<(String, String)>,
+    pub schedule: Option<Schedule>,
+    pub query: Option<Stored<Query>>,
+    /// WITH NO DATA.
+    pub no_data: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ColumnDef {
+    pub name: Ident,
+    /// A list that only names a query's columns has no types.
+    pub ty: Option<Type>,
+    pub not_null: bool,
+    pub default: Option<ColumnDefault>,
+    pub comment: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum ColumnDefault {
+    Expr(Stored<Expr>),
+    /// GENERATED ALWAYS AS (…).
+    Generated(Stored<Expr>),
+    /// GENERATED … AS IDENTITY. The `serial` types are NOT NULL integers with an identity by default.
+    Identity { always: bool, start: i64, step: i64 },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Constraint {
+    pub name: Option<Ident>,
+    pub kind: ConstraintKind,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum ConstraintKind {
+    Check(Stored<Expr>),
+    PrimaryKey(Vec<Ident>),
+    Unique(Vec<Ident>),
+    ForeignKey { columns: Vec<Ident>, table: Name, referenced: Vec<Ident> },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct CreateIndex {
+    pub name: Option<Ident>,
+    pub table: Name,
+    pub if_not_exists: bool,
+    pub unique: bool,
+    pub method: Option<Ident>,
+    /// Each key's text includes its order, as in `lower(name) DESC`.
+    pub keys: Vec<Stored<Expr>>,
+    pub predicate: Option<Stored<Expr>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Schedule {
+    /// The unit is `second`, `minute`, `hour`, `day` or `week`.
+    Every { count: u32, unit: String },
+    Cron { expression: String, time_zone: Option<String>, position: Position },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum AlterAction {
+    Rename(Name),
+    AddSchedule(Schedule),
+    AlterSchedule(Schedule),
+    DropSchedule,
+    SetProperties(Vec<(String, String)>),
+    UnsetProperties { keys: Vec<String>, if_exists: bool },
+    /// Constraints written on the new column follow it as `AddConstraint`.
+    AddColumn { column: ColumnDef, if_not_exists: bool },
+    DropColumn { name: Ident, if_exists: bool, cascade: bool },
+    RenameColumn { from: Ident, to: Ident },
+    SetType { column: Ident, ty: Type, using: Option<Expr> },
+    SetNotNull { column: Ident, not_null: bool },
+    SetDefault { column: Ident, default: Option<Stored<Expr>> },
+    AddConstraint(Constraint),
+    DropConstraint { name: Ident, if_exists: bool },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Grant {
+    /// Each in upper case with single spaces, such as `USE CATALOG`. `ALL` is `ALL PRIVILEGES`.
+    pub privileges: Vec<String>,
+    /// `Table` where none is written.
+    pub kind: ObjectKind,
+    pub objects: Vec<Name>,
+    pub principals: Vec<Ident>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Refresh {
+    /// `Table`, `StreamingTable` or `MaterializedView`.
+    pub kind: ObjectKind,
+    pub name: Name,
+    pub full: bool,
+    pub asynchronous: bool,
+    pub concurrently: bool,
+    pub no_data: bool,
+}
+
+/// The table that a statement changes.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Target {
+    pub name: Name,
+    pub alias: Option<Ident>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Insert {
+    pub with: With,
+    pub target: Target,
+    pub columns: Vec<Ident>,
+    pub overwrite: bool,
+    pub overriding_system_value: bool,
+    /// None is DEFAULT VALUES.
+    pub source: Option<Query>,
+    pub returning: Vec<SelectItem>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Update {
+    pub with: With,
+    pub target: Target,
+    pub assignments: Vec<Assignment>,
+    pub from: Vec<FromItem>,
+    pub filter: Option<Expr>,
+    pub returning: Vec<SelectItem>,
+}
+
+/// `a = x`, or `(a, b) = (query)`. `(a, b) = (x, y)` is two assignments.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Assignment {
+    /// Databricks lets the column be qualified by the target.
+    Column(Name, Expr),
+    Row(Vec<Ident>, Box<Query>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Delete {
+    pub with: With,
+    pub target: Target,
+    pub using: Vec<FromItem>,
+    pub filter: Option<Expr>,
+    pub returning: Vec<SelectItem>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Merge {
+    pub with: With,
+    pub target: Target,
+    pub source: FromItem,
+    pub on: Expr,
+    pub clauses: Vec<MergeClause>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct MergeClause {
+    pub when: MergeWhen,
+    pub condition: Option<Expr>,
+    pub action: MergeAction,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MergeWhen {
+    Matched,
+    NotMatched,
+    NotMatchedBySource,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum MergeAction {
+    Update(Vec<Assignment>),
+    UpdateAll,
+    Delete,
+    /// No values is DEFAULT VALUES.
+    Insert { columns: Vec<Ident>, values: Vec<Expr> },
+    InsertAll,
+    Nothing,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Copy {
+    pub direction: CopyDirection,
+    /// Either syntax, as the parenthesised one names them: in lower case, such as `format`, `header`, `force_quote`.
+    pub options: Vec<(Ident, CopyOption)>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum CopyDirection {
+    FromStdin { table: Name, columns: Vec<Ident> },
+    /// A table's columns are the query that selects them.
+    ToStdout(Box<Query>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum CopyOption {
+    Flag,
+    Text(String),
+    Columns(Vec<Ident>),
+    AllColumns,
+}

@@ -1,0 +1,3 @@
+use super::Table;
+
+pub(super) fn register(_table: &mut Table) {}

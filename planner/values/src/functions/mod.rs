@@ -1,0 +1,33 @@
+//! The signature table: every operator, function and aggregate, with the code that computes it.
+
+mod aggregates;
+mod arithmetic;
+mod arrays;
+mod datetime;
+mod formatting;
+mod json;
+mod math;
+mod patterns;
+mod resolve;
+mod strings;
+mod table;
+
+use std::sync::LazyLock;
+
+pub use resolve::{Resolved, common_type};
+pub use table::{Args, Body, Function, Group, Param, Rows, Table, Volatility};
+
+/// The functions of PostgreSQL's dialect.
+pub static POSTGRES: LazyLock<Table> = LazyLock::new(|| {
+    let mut table = Table::default();
+    aggregates::register(&mut table);
+    arithmetic::register(&mut table);
+    arrays::register(&mut table);
+    datetime::register(&mut table);
+    formatting::register(&mut table);
+    json::register(&mut table);
+    math::register(&mut table);
+    patterns::register(&mut table);
+    strings::register(&mut table);
+    table
+});

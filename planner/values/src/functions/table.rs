@@ -1,0 +1,216 @@
+//! How a function is declared, and what its code is given.
+
+use std::collections::HashMap;
+
+use bigdecimal::BigDecimal;
+
+use crate::{Env, Field, Interval, Result, Type, Value};
+
+/// Functions and operators by name. A row is declared by its signature:
+///
+/// ```text
+/// left(text, int4) text                          a function
+/// +(date, int4) date                             an operator; with one parameter it is a prefix operator
+/// concat(any...) text                            the last parameter stands once or more
+/// array_append(anyarray, anyelement) anyarray    polymorphic: one common element type
+/// json_each(json) (key text, value json)         several result columns
+/// make_interval(years int4 = 0, …) interval      a parameter's name, and its default as text
+/// ```
+#[derive(Default)]
+pub struct Table {
+    rows: HashMap<&'static str, Vec<Function>>,
+}
+
+#[derive(Debug)]
+pub struct Function {
+    pub name: &'static str,
+    pub params: Vec<Param>,
+    /// The name and the default of each parameter that has them.
+    pub param_names: Vec<Option<&'static str>>,
+    pub defaults: Vec<Option<&'static str>>,
+    pub variadic: bool,
+    /// Named result columns are a [`Type::Record`].
+    pub result: Param,
+    /// A strict function is not called with a NULL: the result is NULL, or no rows; an aggregate skips the row.
+    pub strict: bool,
+    pub volatility: Volatility,
+    pub body: Body,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Param {
+    Exact(Type),
+    /// Any type, left as it is, except that `unknown` becomes text.
+    Any,
+    AnyElement,
+    /// As `AnyElement`, but not an array.
+    AnyNonArray,
+    AnyArray,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Volatility {
+    /// Depends on its arguments and the time zone alone.
+    Immutable,
+    /// Reads the transaction's or the statement's clock.
+    Stable,
+    Volatile,
+}
+
+pub type Scalar = for<'a> fn(&Args<'a>) -> Result<Value<'a>>;
+/// The rows of a set-returning function, each a [`Value::Row`] if it has named result columns.
+pub type Rows = Box<dyn Iterator<Item = Result<Value<'static>>> + Send>;
+pub type Set = fn(&Args<'_>) -> Result<Rows>;
+pub type Aggregate = for<'a> fn(&Group<'a>) -> Result<Value<'a>>;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Body {
+    Scalar(Scalar),
+    Set(Set),
+    Aggregate(Aggregate),
+    /// An aggregate called with WITHIN GROUP. Its last parameter is the ordered expression.
+    OrderedSet(Aggregate),
+}
+
+/// The arguments of one call, cast to the signature. An accessor for another type is a bug in that signature.
+pub struct Args<'a> {
+    pub values: &'a [Value<'a>],
+    pub types: &'a [Type],
+    pub result: &'a Type,
+    pub env: &'a Env,
+}
+
+/// The rows of one group, after FILTER, DISTINCT and ORDER BY. There may be none.
+pub struct Group<'a> {
+    pub rows: &'a [Vec<Value<'a>>],
+    pub types: &'a [Type],
+    pub result: &'a Type,
+    pub env: &'a Env,
+}
+
+impl<'a> Group<'a> {
+    pub fn iter(&self) -> impl Iterator<Item = Args<'a>> + use<'a> {
+        let Self { rows, types, result, env } = *self;
+        rows.iter().map(move |values| Args { values, types, result, env })
+    }
+}
+
+macro_rules! accessors {
+    ($($name:ident: $variant:ident($value:ident) => $result:ty = $get:expr;)+) => {
+        impl<'a> Args<'a> {
+            $(pub fn $name(&self, index: usize) -> $result {
+                match &self.values[index] {
+                    Value::$variant($value) => $get,
+                    other => unreachable!("argument {index} is {other:?}, not {}", stringify!($name)),
+                }
+            })+
+        }
+    };
+}
+
+accessors! {
+    bool: Bool(value) => bool = *value;
+    int: Int(value) => i64 = *value;
+    float: Float(value) => f64 = *value;
+    numeric: Numeric(value) => &'a BigDecimal = value;
+    text: Text(value) => &'a str = value;
+    bytes: Bytes(value) => &'a [u8] = value;
+    date: Date(value) => i32 = *value;
+    time: Time(value) => i64 = *value;
+    timestamp: Timestamp(value) => i64 = *value;
+    interval: Interval(value) => Interval = *value;
+    array: Array(value) => &'a [Value<'a>] = value;
+}
+
+impl Function {
+    /// The function is called with NULLs too.
+    pub fn lenient(&mut self) -> &mut Self {
+        self.strict = false;
+        self
+    }
+
+    pub fn stable(&mut self) -> &mut Self {
+        self.volatility = Volatility::Stable;
+        self
+    }
+
+    pub fn volatile(&mut self) -> &mut Self {
+        self.volatility = Volatility::Volatile;
+        self
+    }
+}
+
+impl Table {
+    pub fn scalar(&mut self, signature: &'static str, body: Scalar) -> &mut Function {
+        self.add(signature, Body::Scalar(body))
+    }
+
+    pub fn set(&mut self, signature: &'static str, body: Set) -> &mut Function {
+        self.add(signature, Body::Set(body))
+    }
+
+    pub fn aggregate(&mut self, signature: &'static str, body: Aggregate) -> &mut Function {
+        self.add(signature, Body::Aggregate(body))
+    }
+
+    pub fn ordered_set(&mut self, signature: &'static str, body: Aggregate) -> &mut Function {
+        self.add(signature, Body::OrderedSet(body))
+    }
+
+    /// Every overload of a name.
+    pub fn overloads(&self, name: &str) -> &[Function] {
+        self.rows.get(name).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Function> {
+        self.rows.values().flatten()
+    }
+
+    fn add(&mut self, signature: &'static str, body: Body) -> &mut Function {
+        let function = parse_signature(signature, body).unwrap_or_else(|| panic!("malformed signature {signature}"));
+        self.rows.entry(function.name).or_default().push_mut(function)
+    }
+}
+
+fn parse_signature(signature: &'static str, body: Body) -> Option<Function> {
+    let (name, rest) = signature.split_once('(')?;
+    let (list, result) = rest.split_once(") ")?;
+    let variadic = list.ends_with("...");
+    let (mut params, mut param_names, mut defaults) = (Vec::new(), Vec::new(), Vec::new());
+    for param in list.trim_end_matches("...").split(", ").filter(|param| !param.is_empty()) {
+        let (param, default) = param.split_once(" = ").map_or((param, None), |(param, value)| (param, Some(value)));
+        let (name, ty) = param.split_once(' ').map_or((None, param), |(name, ty)| (Some(name), ty));
+        params.push(parse_param(ty)?);
+        param_names.push(name);
+        defaults.push(default);
+    }
+    let result = match result.strip_prefix('(') {
+        Some(columns) => {
+            let columns = columns.strip_suffix(')')?.split(", ").map(|column| {
+                let (name, ty) = column.split_once(' ')?;
+                Some(Field::new(name, parse_type(ty)?))
+            });
+            Param::Exact(Type::Record(columns.collect::<Option<_>>()?))
+        }
+        None => parse_param(result)?,
+    };
+    let volatility = Volatility::Immutable;
+    Some(Function { name, params, param_names, defaults, variadic, result, strict: true, volatility, body })
+}
+
+fn parse_param(name: &str) -> Option<Param> {
+    Some(match name {
+        "any" => Param::Any,
+        "anyelement" => Param::AnyElement,
+        "anynonarray" => Param::AnyNonArray,
+        "anyarray" => Param::AnyArray,
+        _ => Param::Exact(parse_type(name)?),
+    })
+}
+
+fn parse_type(name: &str) -> Option<Type> {
+    match name.strip_suffix("[]") {
+        Some(element) => parse_type(element).map(Type::array),
+        None => Type::from_short_name(name),
+    }
+}

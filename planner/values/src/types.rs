@@ -1,0 +1,248 @@
+//! SQL types, with the names and OIDs that PostgreSQL gives them.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// The catalog stores the serialized form, so a variant is never renamed.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Type {
+    /// A quoted literal, NULL or parameter that has not yet taken the type of its context.
+    Unknown,
+    Bool,
+    Int2,
+    Int4,
+    Int8,
+    Float4,
+    Float8,
+    Numeric(Digits),
+    Text,
+    Varchar(Option<u32>),
+    /// `char(n)`. Values are held without their trailing spaces, and padded when printed.
+    Bpchar(Option<u32>),
+    Name,
+    /// PostgreSQL's one-byte `"char"`.
+    Char,
+    Bytea,
+    Date,
+    /// The modifier, here and for timestamps, is the number of fractional digits.
+    Time(Option<u8>),
+    Timestamp(Option<u8>),
+    Timestamptz(Option<u8>),
+    Interval,
+    Uuid,
+    Json,
+    Jsonb,
+    Oid,
+    RegType,
+    Void,
+    /// Indexed from 1. An array of several dimensions is an array of arrays.
+    Array(Box<Type>),
+    /// PostgreSQL's anonymous `record`, as made by `ROW(…)` or a whole-row reference.
+    Record(Vec<Field>),
+    /// Databricks' `STRUCT<…>`, which travels as `json`.
+    Struct(Vec<Field>),
+    /// Databricks' `MAP<…>`, which travels as `json`.
+    Map(Box<Type>, Box<Type>),
+}
+
+/// What is known about a numeric's digits before it is computed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Digits {
+    /// `numeric(precision, scale)`.
+    Declared { precision: u8, scale: u8 },
+    /// A bare `numeric` whose every value has this scale, such as a literal, or a sum or product of declared ones.
+    Scaled(u8),
+    /// A bare `numeric` of any scale, such as a quotient. It prints without trailing zeros.
+    Free,
+}
+
+impl Digits {
+    /// The most digits in a value of known scale, and on either side of the point in a free one.
+    pub const MAX: u8 = 38;
+
+    pub fn scale(self) -> Option<u8> {
+        match self {
+            Self::Declared { scale, .. } | Self::Scaled(scale) => Some(scale),
+            Self::Free => None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Field {
+    pub name: String,
+    #[serde(rename = "type")]
+    pub ty: Type,
+}
+
+impl Field {
+    pub fn new(name: impl Into<String>, ty: Type) -> Self {
+        Self { name: name.into(), ty }
+    }
+}
+
+/// A row of `pg_type`: the type, its short name, its SQL name, its OID, its array's OID and its size.
+type Builtin = (Type, &'static str, &'static str, u32, u32, i16);
+
+static BUILTINS: [Builtin; 26] = [
+    (Type::Unknown, "unknown", "unknown", 705, 1009, -2),
+    (Type::Bool, "bool", "boolean", 16, 1000, 1),
+    (Type::Int2, "int2", "smallint", 21, 1005, 2),
+    (Type::Int4, "int4", "integer", 23, 1007, 4),
+    (Type::Int8, "int8", "bigint", 20, 1016, 8),
+    (Type::Float4, "float4", "real", 700, 1021, 4),
+    (Type::Float8, "float8", "double precision", 701, 1022, 8),
+    (Type::NUMERIC, "numeric", "numeric", 1700, 1231, -1),
+    (Type::Text, "text", "text", 25, 1009, -1),
+    (Type::Varchar(None), "varchar", "character varying", 1043, 1015, -1),
+    (Type::Bpchar(None), "bpchar", "character", 1042, 1014, -1),
+    (Type::Name, "name", "name", 19, 1003, 64),
+    (Type::Char, "char", "\"char\"", 18, 1002, 1),
+    (Type::Bytea, "bytea", "bytea", 17, 1001, -1),
+    (Type::Date, "date", "date", 1082, 1182, 4),
+    (Type::TIME, "time", "time without time zone", 1083, 1183, 8),
+    (Type::TIMESTAMP, "timestamp", "timestamp without time zone", 1114, 1115, 8),
+    (Type::TIMESTAMPTZ, "timestamptz", "timestamp with time zone", 1184, 1185, 8),
+    (Type::Interval, "interval", "interval", 1186, 1187, 16),
+    (Type::Uuid, "uuid", "uuid", 2950, 2951, 16),
+    (Type::Json, "json", "json", 114, 199, -1),
+    (Type::Jsonb, "jsonb", "jsonb", 3802, 3807, -1),
+    (Type::Oid, "oid", "oid", 26, 1028, 4),
+    (Type::RegType, "regtype", "regtype", 2206, 2211, 4),
+    (Type::Void, "void", "void", 2278, 0, 4),
+    (Type::Record(Vec::new()), "record", "record", 2249, 2287, -1),
+];
+
+impl Type {
+    pub const NUMERIC: Type = Type::Numeric(Digits::Free);
+    pub const TIME: Type = Type::Time(None);
+    pub const TIMESTAMP: Type = Type::Timestamp(None);
+    pub const TIMESTAMPTZ: Type = Type::Timestamptz(None);
+
+    pub fn array(self) -> Type {
+        Type::Array(Box::new(self))
+    }
+
+    /// Finds a type by its name in `pg_type`, such as `int4`.
+    pub fn from_short_name(name: &str) -> Option<Type> {
+        BUILTINS.iter().find(|builtin| builtin.1 == name).map(|builtin| builtin.0.clone())
+    }
+
+    pub fn from_oid(oid: u32) -> Option<Type> {
+        let scalar = BUILTINS.iter().find(|builtin| builtin.3 == oid).map(|builtin| builtin.0.clone());
+        let array = || BUILTINS[1..].iter().find(|builtin| builtin.4 == oid && oid != 0);
+        scalar.or_else(|| array().map(|builtin| builtin.0.clone().array()))
+    }
+
+    /// The row of the innermost element type, as a client sees it.
+    fn builtin(&self) -> &'static Builtin {
+        let seen = match self.innermost() {
+            Type::Struct(_) | Type::Map(..) => &Type::Json,
+            other => other,
+        };
+        let kind = std::mem::discriminant(seen);
+        BUILTINS.iter().find(|builtin| std::mem::discriminant(&builtin.0) == kind).unwrap_or(&BUILTINS[0])
+    }
+
+    /// The OID that a client sees. An array of structs or maps is one `json` value.
+    pub fn oid(&self) -> u32 {
+        if matches!(self, Type::Array(_)) && !self.travels_as_json() { self.builtin().4 } else { self.builtin().3 }
+    }
+
+    pub fn travels_as_json(&self) -> bool {
+        matches!(self.innermost(), Type::Struct(_) | Type::Map(..))
+    }
+
+    /// The name in `pg_type` of this type or of its elements, which also names a cast's result column.
+    pub fn short_name(&self) -> &'static str {
+        self.builtin().1
+    }
+
+    /// `pg_type.typlen`.
+    pub fn size(&self) -> i16 {
+        if matches!(self, Type::Array(_)) { -1 } else { self.builtin().5 }
+    }
+
+    /// `pg_attribute.atttypmod`.
+    pub fn modifier(&self) -> i32 {
+        match self.innermost() {
+            Type::Numeric(Digits::Declared { precision, scale }) => {
+                (i32::from(*precision) << 16) + i32::from(*scale) + 4
+            }
+            Type::Varchar(Some(length)) | Type::Bpchar(Some(length)) => *length as i32 + 4,
+            Type::Time(Some(digits)) | Type::Timestamp(Some(digits)) | Type::Timestamptz(Some(digits)) => {
+                i32::from(*digits)
+            }
+            _ => -1,
+        }
+    }
+
+    /// The type without its length, precision or scale.
+    pub fn base(&self) -> Type {
+        match self {
+            Type::Numeric(_) => Type::NUMERIC,
+            Type::Varchar(_) => Type::Varchar(None),
+            Type::Bpchar(_) => Type::Bpchar(None),
+            Type::Time(_) => Type::TIME,
+            Type::Timestamp(_) => Type::TIMESTAMP,
+            Type::Timestamptz(_) => Type::TIMESTAMPTZ,
+            Type::Array(element) => element.base().array(),
+            other => other.clone(),
+        }
+    }
+
+    pub fn element(&self) -> Option<&Type> {
+        match self {
+            Type::Array(element) => Some(element),
+            _ => None,
+        }
+    }
+
+    /// The type inside every dimension of an array, or this type if it is not one.
+    pub fn innermost(&self) -> &Type {
+        self.element().map_or(self, Type::innermost)
+    }
+
+    pub fn fields(&self) -> Option<&[Field]> {
+        match self {
+            Type::Record(fields) | Type::Struct(fields) => Some(fields),
+            _ => None,
+        }
+    }
+
+    pub fn is_integer(&self) -> bool {
+        matches!(self, Type::Int2 | Type::Int4 | Type::Int8)
+    }
+
+    pub fn is_float(&self) -> bool {
+        matches!(self, Type::Float4 | Type::Float8)
+    }
+
+    pub fn is_string(&self) -> bool {
+        matches!(self, Type::Text | Type::Varchar(_) | Type::Bpchar(_) | Type::Name)
+    }
+}
+
+/// Prints as PostgreSQL's `format_type` does, and structs and maps as Databricks does.
+impl fmt::Display for Type {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Type::Numeric(Digits::Declared { precision, scale }) => write!(f, "numeric({precision},{scale})"),
+            Type::Varchar(Some(length)) => write!(f, "character varying({length})"),
+            Type::Bpchar(Some(length)) => write!(f, "character({length})"),
+            Type::Time(Some(digits)) => write!(f, "time({digits}) without time zone"),
+            Type::Timestamp(Some(digits)) => write!(f, "timestamp({digits}) without time zone"),
+            Type::Timestamptz(Some(digits)) => write!(f, "timestamp({digits}) with time zone"),
+            Type::Array(_) => write!(f, "{}[]", self.innermost()),
+            Type::Struct(fields) => {
+                let fields: Vec<_> = fields.iter().map(|field| format!("{}:{}", field.name, field.ty)).collect();
+                write!(f, "struct<{}>", fields.join(","))
+            }
+            Type::Map(key, value) => write!(f, "map<{key},{value}>"),
+            other => f.write_str(other.builtin().2),
+        }
+    }
+}
