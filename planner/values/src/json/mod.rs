@@ -1,16 +1,51 @@
 //! `json` and `jsonb`.
+//!
+//! Both are held as text: `json` as it was written, and `jsonb` as it prints. So finding a part of either is a scan
+//! ([`Node`]), and only containment and changes need a tree ([`Jsonb`]).
 
-use crate::{Env, Result, Type, Value};
+mod convert;
+mod edit;
+mod node;
+mod number;
+mod parser;
+mod string;
+mod tree;
+
+pub(crate) use convert::write_as_key;
+pub use convert::{cast_scalar, read_value, write_value};
+pub(crate) use edit::Edit;
+pub(crate) use node::{Kind, Node};
+pub use string::write_string;
+pub(crate) use tree::Jsonb;
+
+use crate::{Error, Result, error};
+
+/// The deepest nesting of arrays and objects, which bounds every recursion over them.
+const MAX_DEPTH: usize = 400;
+/// The longest text of a `jsonb` value. A short input can print very long, as `1e100000` does.
+const MAX_BYTES: usize = 1 << 28;
 
 /// Checks the text of a `json` value.
-pub fn validate(_text: &str) -> Result<()> { todo!() }
+pub fn validate(text: &str) -> Result<()> {
+    parser::validate(text)
+}
+
 /// The text that a `jsonb` value prints as.
-pub fn normalize(_text: &str) -> Result<String> { todo!() }
-/// Appends any value as `to_json` would. This is also how structs and maps print.
-pub fn write_value(_value: &Value<'_>, _ty: &Type, _env: &Env, _out: &mut String) { todo!() }
-/// Reads JSON text as a struct, a map or an array of them, matching fields by name.
-pub fn read_value(_text: &str, _ty: &Type, _env: &Env) -> Result<Value<'static>> { todo!() }
-/// Casts a `jsonb` scalar to a boolean or a number.
-pub fn cast_scalar(_jsonb: &str, _to: &Type) -> Result<Value<'static>> { todo!() }
+pub fn normalize(text: &str) -> Result<String> {
+    Jsonb::parse(text)?.to_text()
+}
+
 /// Appends bytes that sort as the `jsonb` value does, and are the prefix of no other's.
-pub fn write_key(_jsonb: &str, _out: &mut Vec<u8>) { todo!() }
+pub fn write_key(jsonb: &str, out: &mut Vec<u8>) {
+    // Only a damaged file holds text that does not parse. It sorts as a string.
+    Jsonb::parse(jsonb).unwrap_or(Jsonb::String(jsonb.into())).write_key(out);
+}
+
+fn too_deep() -> Error {
+    error!(StatementTooComplex, "stack depth limit exceeded")
+        .with_detail(format!("JSON may be nested at most {MAX_DEPTH} levels deep."))
+}
+
+fn too_long() -> Error {
+    error!(ProgramLimitExceeded, "total size of jsonb value exceeds the maximum of {MAX_BYTES} bytes")
+}

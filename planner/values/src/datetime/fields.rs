@@ -1,0 +1,216 @@
+//! `extract` and `date_trunc`: the fields of a date, a time, a timestamp or an interval.
+
+use std::borrow::Cow;
+
+use super::calendar::{self, Clock, Date, JULIAN_EPOCH, checked_timestamp, is_finite, is_finite_date, join, split};
+use super::words::{Keyword, Unit};
+use super::{MICROS_PER_HOUR, MICROS_PER_MINUTE, MICROS_PER_SECOND, TimeZone};
+use crate::{Error, Interval, Result, Type, Value, error};
+
+/// An exact field, which the caller makes a numeric or a float.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Part {
+    Whole(i64),
+    /// `unscaled / 10^scale`.
+    Decimal {
+        unscaled: i128,
+        scale: u8,
+    },
+    /// A Julian day, and the microseconds since its midnight.
+    Julian {
+        day: i64,
+        time: i64,
+    },
+    Infinite {
+        negative: bool,
+    },
+    /// A field that goes round, such as the month, has no value at infinity.
+    Undefined,
+}
+
+/// `zone` is used only if `ty` is `timestamptz`.
+pub fn extract(field: &str, value: &Value<'_>, ty: &Type, zone: &TimeZone) -> Result<Part> {
+    let field = lower_case(field);
+    let Some(unit) = Unit::parse_field(&field) else {
+        let is_reserved = matches!(value, Value::Date(_) | Value::Timestamp(_))
+            && matches!(
+                Keyword::parse(&field),
+                Some(Keyword::Now | Keyword::DaysFromToday(_) | Keyword::Midnight | Keyword::Infinity { .. })
+            );
+        return Err(if is_reserved { unsupported(&field, ty) } else { unrecognized(&field, ty) });
+    };
+    let part = match *value {
+        Value::Date(days) => of_date(unit, days),
+        Value::Time(micros) if unit == Unit::Epoch => Some(seconds(micros.into())),
+        Value::Time(micros) => of_clock(unit, micros),
+        Value::Timestamp(micros) => of_timestamp(unit, micros, matches!(ty, Type::Timestamptz(_)).then_some(zone)),
+        Value::Interval(interval) => of_interval(unit, interval),
+        _ => None,
+    };
+    part.ok_or_else(|| unsupported(&field, ty))
+}
+
+fn of_date(unit: Unit, days: i32) -> Option<Part> {
+    let part = of_day(unit, days.into())?;
+    Some(if is_finite_date(days) { part } else { at_infinity(unit, days < 0) })
+}
+
+fn of_timestamp(unit: Unit, micros: i64, zone: Option<&TimeZone>) -> Option<Part> {
+    if !is_finite(micros) {
+        return Some(at_infinity(unit, micros < 0));
+    }
+    let offset = zone.map(|zone| zone.offset_at(micros));
+    let (days, time) = split(micros.saturating_add(offset.unwrap_or(0) * MICROS_PER_SECOND));
+    match unit {
+        Unit::Epoch => Some(seconds(micros.into())),
+        Unit::Julian => Some(Part::Julian { day: days + JULIAN_EPOCH, time }),
+        Unit::Zone => Some(Part::Whole(offset?)),
+        Unit::ZoneHour => Some(Part::Whole(offset? / 3600)),
+        Unit::ZoneMinute => Some(Part::Whole(offset? / 60 % 60)),
+        _ => of_clock(unit, time).or_else(|| of_day(unit, days)),
+    }
+}
+
+fn of_day(unit: Unit, days: i64) -> Option<Part> {
+    let date = Date::from_days(days);
+    // There is no year, century or millennium 0.
+    let ordinal = |year: i64, length: i64| match (year - 1).div_euclid(length) {
+        elapsed @ 0.. => elapsed + 1,
+        before => before,
+    };
+    Some(Part::Whole(match unit {
+        Unit::Day => date.day,
+        Unit::Week => calendar::iso_week(days).1,
+        Unit::Month => date.month,
+        Unit::Quarter => (date.month + 2) / 3,
+        Unit::Year => ordinal(date.year, 1),
+        Unit::Decade => date.year.div_euclid(10),
+        Unit::Century => ordinal(date.year, 100),
+        Unit::Millennium => ordinal(date.year, 1000),
+        Unit::DayOfWeek => calendar::weekday(days),
+        Unit::DayOfYear => date.day_of_year(),
+        Unit::IsoDayOfWeek => calendar::iso_weekday(days),
+        Unit::IsoYear => ordinal(calendar::iso_week(days).0, 1),
+        Unit::Julian => days + JULIAN_EPOCH,
+        Unit::Epoch => days * 86_400,
+        _ => return None,
+    }))
+}
+
+fn of_clock(unit: Unit, micros: i64) -> Option<Part> {
+    let within_minute = micros % MICROS_PER_MINUTE;
+    Some(match unit {
+        Unit::Microsecond => Part::Whole(within_minute),
+        Unit::Millisecond => Part::Decimal { unscaled: within_minute.into(), scale: 3 },
+        Unit::Second => seconds(within_minute.into()),
+        Unit::Minute => Part::Whole(Clock::from_micros(micros).minute),
+        Unit::Hour => Part::Whole(Clock::from_micros(micros).hour),
+        _ => return None,
+    })
+}
+
+fn of_interval(unit: Unit, interval: Interval) -> Option<Part> {
+    let (months, days) = (i64::from(interval.months), i64::from(interval.days));
+    Some(match unit {
+        Unit::Day => Part::Whole(days),
+        Unit::Month => Part::Whole(months % 12),
+        Unit::Quarter => Part::Whole(months % 12 / 3 + 1),
+        Unit::Epoch => {
+            // Here a year is 365.25 days.
+            let years = join(months / 12 * 1461, 0) / 4;
+            seconds(years + join(months % 12 * 30 + days, interval.micros))
+        }
+        _ => return months_in(unit).map(|length| Part::Whole(months / length)).or(of_clock(unit, interval.micros)),
+    })
+}
+
+fn at_infinity(unit: Unit, negative: bool) -> Part {
+    use Unit::{Century, Decade, Epoch, IsoYear, Julian, Millennium, Year};
+    match unit {
+        Year | Decade | Century | Millennium | IsoYear | Julian | Epoch => Part::Infinite { negative },
+        _ => Part::Undefined,
+    }
+}
+
+fn seconds(micros: i128) -> Part {
+    Part::Decimal { unscaled: micros, scale: 6 }
+}
+
+/// Truncates a `timestamptz` on the wall clock of `zone`, or without a zone a `timestamp`.
+pub fn truncate_timestamp(field: &str, timestamp: i64, zone: Option<&TimeZone>) -> Result<i64> {
+    if !is_finite(timestamp) {
+        return Ok(timestamp);
+    }
+    let (ty, zone) = zone.map_or((&Type::TIMESTAMP, &TimeZone::UTC), |zone| (&Type::TIMESTAMPTZ, zone));
+    let field = lower_case(field);
+    let unit = Unit::parse(&field).ok_or_else(|| unrecognized(&field, ty))?;
+    let (days, time) = split(zone.wall_time(timestamp));
+    match micros_in(unit) {
+        // Within a day the offset is kept, so that a repeated hour stays the one it was.
+        Some(step) => checked_timestamp(i128::from(timestamp) - i128::from(time % step)),
+        None => zone.resolve(join(first_day(unit, days).ok_or_else(|| unsupported(&field, ty))?, 0)),
+    }
+}
+
+fn first_day(unit: Unit, days: i64) -> Option<i64> {
+    let first_year = match unit {
+        Unit::Day => return Some(days),
+        Unit::Week => return Some(days - calendar::iso_weekday(days) + 1),
+        Unit::Century | Unit::Millennium => 1,
+        _ => 0,
+    };
+    let date = Date::from_days(days);
+    let elapsed = ((date.year - first_year) * 12 + date.month - 1).rem_euclid(months_in(unit)?);
+    Some(Date { day: 1, ..date }.add_months(-elapsed).days())
+}
+
+pub fn truncate_interval(field: &str, interval: Interval) -> Result<Interval> {
+    let field = lower_case(field);
+    let unit = Unit::parse(&field).ok_or_else(|| unrecognized(&field, &Type::Interval))?;
+    match (unit, months_in(unit), micros_in(unit)) {
+        (Unit::Day, ..) => Ok(Interval { micros: 0, ..interval }),
+        (Unit::Week, ..) => {
+            Err(unsupported(&field, &Type::Interval).with_detail("Months usually have fractional weeks."))
+        }
+        (_, Some(step), _) => {
+            Ok(Interval { months: interval.months - interval.months % step as i32, days: 0, micros: 0 })
+        }
+        (_, _, Some(step)) => Ok(Interval { micros: interval.micros - interval.micros % step, ..interval }),
+        _ => Err(unsupported(&field, &Type::Interval)),
+    }
+}
+
+fn micros_in(unit: Unit) -> Option<i64> {
+    match unit {
+        Unit::Microsecond => Some(1),
+        Unit::Millisecond => Some(1000),
+        Unit::Second => Some(MICROS_PER_SECOND),
+        Unit::Minute => Some(MICROS_PER_MINUTE),
+        Unit::Hour => Some(MICROS_PER_HOUR),
+        _ => None,
+    }
+}
+
+fn months_in(unit: Unit) -> Option<i64> {
+    match unit {
+        Unit::Month => Some(1),
+        Unit::Quarter => Some(3),
+        Unit::Year => Some(12),
+        Unit::Decade => Some(120),
+        Unit::Century => Some(1200),
+        Unit::Millennium => Some(12_000),
+        _ => None,
+    }
+}
+
+fn lower_case(field: &str) -> Cow<'_, str> {
+    if field.bytes().any(|byte| byte.is_ascii_uppercase()) { field.to_ascii_lowercase().into() } else { field.into() }
+}
+
+fn unrecognized(field: &str, ty: &Type) -> Error {
+    error!(InvalidParameterValue, "unit \"{field}\" not recognized for type {}", ty.base())
+}
+
+fn unsupported(field: &str, ty: &Type) -> Error {
+    error!(FeatureNotSupported, "unit \"{field}\" not supported for type {}", ty.base())
+}
