@@ -1,1 +1,80 @@
-fn main(){}
+//! The `lakewire` command: a server that speaks PostgreSQL's protocol, and a demo of it.
+
+mod demo;
+mod serve;
+mod server;
+mod tls;
+mod wire;
+
+use std::io::{self, IsTerminal};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use lakewire_values::{Error, Result, error};
+use tracing_subscriber::EnvFilter;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Cloning or dropping a syntax tree recurses as deep as the statement is nested.
+const THREAD_STACK_BYTES: usize = 16 << 20;
+
+#[derive(Parser)]
+#[command(version, about, after_help = "LAKEWIRE_LOG filters the log on stderr, as in LAKEWIRE_LOG=lakewire=debug.")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the server
+    Serve(serve::Options),
+    /// Build a small pipeline on a scratch server, showing each step
+    Demo,
+}
+
+fn main() -> ExitCode {
+    match run(Cli::parse().command) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            let advice: Vec<_> = error.detail().into_iter().chain(error.hint()).collect();
+            let separator = if advice.is_empty() { "" } else { ". " };
+            eprintln!("lakewire: {error}{separator}{}", advice.join(" "));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(command: Command) -> Result<()> {
+    start_logging(match command {
+        // A target matches by prefix, so this covers every Lakewire crate.
+        Command::Serve(_) => "warn,lakewire=info",
+        Command::Demo => "warn",
+    })?;
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .thread_name("lakewire-io")
+        .thread_stack_size(THREAD_STACK_BYTES)
+        .enable_all()
+        .build()
+        .map_err(|cause| Error::io("start the I/O threads", &cause))?;
+    let result = match command {
+        Command::Serve(options) => runtime.block_on(serve::run(options)),
+        Command::Demo => runtime.block_on(demo::run()),
+    };
+    // Whatever had to finish has finished, and a task that is stuck must not hold up the exit.
+    runtime.shutdown_background();
+    result
+}
+
+fn start_logging(default_filter: &str) -> Result<()> {
+    let filter = std::env::var("LAKEWIRE_LOG").ok().filter(|filter| !filter.is_empty());
+    let filter = EnvFilter::try_new(filter.as_deref().unwrap_or(default_filter))
+        .map_err(|cause| error!(InvalidParameterValue, "LAKEWIRE_LOG is not a valid filter: {cause}"))?;
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(io::stderr)
+        .with_ansi(io::stderr().is_terminal())
+        .init();
+    Ok(())
+}

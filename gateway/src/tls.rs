@@ -1,0 +1,44 @@
+//! The server's TLS certificate, and whether clients must use it.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use lakewire_values::{Error, Result, error};
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::ServerConfig;
+use tokio_rustls::rustls::crypto::aws_lc_rs;
+use tokio_rustls::rustls::pki_types::pem::{self, PemObject};
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+
+pub struct Tls {
+    pub acceptor: TlsAcceptor,
+    pub required: bool,
+}
+
+impl Tls {
+    pub fn load(certificate: &Path, key: &Path, required: bool) -> Result<Self> {
+        let chain = read_chain(certificate).map_err(|cause| unreadable("certificate", certificate, cause))?;
+        let private_key = PrivateKeyDer::from_pem_file(key).map_err(|cause| unreadable("private key", key, cause))?;
+        // Other crates compile in a second provider, which leaves rustls without a default.
+        let config = ServerConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
+            .with_safe_default_protocol_versions()
+            .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, private_key))
+            .map_err(|cause| {
+                error!(InvalidParameterValue, "could not use the TLS certificate {certificate:?} with {key:?}: {cause}")
+            })?;
+        Ok(Self { acceptor: TlsAcceptor::from(Arc::new(config)), required })
+    }
+}
+
+fn read_chain(path: &Path) -> Result<Vec<CertificateDer<'static>>, pem::Error> {
+    let chain: Vec<_> = CertificateDer::pem_file_iter(path)?.collect::<Result<_, _>>()?;
+    if chain.is_empty() { Err(pem::Error::NoItemsFound) } else { Ok(chain) }
+}
+
+fn unreadable(what: &str, path: &Path, cause: pem::Error) -> Error {
+    match cause {
+        pem::Error::Io(cause) => Error::io(format_args!("read the TLS {what} {path:?}"), &cause),
+        pem::Error::NoItemsFound => error!(InvalidParameterValue, "{path:?} holds no TLS {what} in PEM format"),
+        cause => error!(InvalidParameterValue, "could not read the TLS {what} {path:?}: {cause}"),
+    }
+}

@@ -1,0 +1,33 @@
+//! The contents of messages, to and from bytes. There is no I/O here, and no state.
+
+mod backend;
+mod frontend;
+mod reader;
+
+use bytes::Bytes;
+
+pub use self::backend::{Authentication, DataRows, Output, Signal};
+pub use self::frontend::{Bind, Request, Target};
+pub use self::reader::Reader;
+
+/// Version 3.0, as the major and the minor number in two bytes each.
+pub const PROTOCOL_VERSION: u32 = 3 << 16;
+
+/// PostgreSQL's limit on messages that carry neither SQL nor data, which is all of them before login.
+pub const SMALL_MESSAGE_BYTES: usize = 10_000;
+
+/// PostgreSQL's limit on any message.
+const LARGE_MESSAGE_BYTES: usize = (1 << 30) - 1;
+
+/// A message from the client, not yet decoded.
+pub struct Frame {
+    pub kind: u8,
+    pub body: Bytes,
+}
+
+/// What a client is given at login, and must quote to cancel a statement.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct CancelKey {
+    pub session: i32,
+    pub secret: u32,
+}

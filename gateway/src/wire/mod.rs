@@ -1,0 +1,92 @@
+//! Version 3.0 of PostgreSQL's wire protocol. Nothing here knows what a statement means.
+//!
+//! The life of a connection, which is one task running [`Gateway::serve`]:
+//!
+//! 1. [`login::log_in`] negotiates TLS, reads the start-up packet, checks the password and opens a session.
+//! 2. [`query::Connection`], which cannot be built without that session, answers messages until the client leaves or
+//!    the server stops.
+//! 3. The session is closed, however the connection ended, and then the socket.
+//!
+//! Below these, [`socket`] cuts the byte stream into messages, and [`codec`] reads and writes their contents.
+
+mod cancel;
+mod codec;
+mod login;
+mod query;
+mod socket;
+
+use std::io;
+use std::sync::Arc;
+
+use lakewire_engine::Engine;
+use lakewire_values::{Error, SqlState, error};
+use tokio::net::TcpStream;
+use tokio_util::sync::CancellationToken;
+use tracing::{debug, info};
+
+use self::cancel::CancelKeys;
+use self::query::Connection;
+use self::socket::Socket;
+use crate::tls::Tls;
+
+/// What all connections share.
+pub struct Gateway {
+    engine: Engine,
+    tls: Option<Tls>,
+    cancel_keys: CancelKeys,
+    stopping: CancellationToken,
+}
+
+impl Gateway {
+    pub fn new(engine: Engine, tls: Option<Tls>, stopping: CancellationToken) -> Self {
+        Self { engine, tls, cancel_keys: CancelKeys::default(), stopping }
+    }
+
+    pub async fn serve(self: Arc<Self>, stream: TcpStream) {
+        // The socket gathers small writes itself, so Nagle's algorithm would only add delay.
+        if let Err(cause) = stream.set_nodelay(true) {
+            debug!("could not set TCP_NODELAY: {cause}");
+        }
+        let mut socket = Socket::new(stream, self.stopping.clone());
+        let hangup = match login::log_in(&mut socket, &self).await {
+            Ok(session) => Connection::new(&mut socket, session).serve(&self.cancel_keys).await,
+            Err(hangup) => hangup,
+        };
+        if let Hangup::Fatal(error) = hangup {
+            if error.state() != SqlState::AdminShutdown {
+                // Quoted, since the message may repeat what a stranger sent.
+                info!(reason = ?error.message(), "closing the connection");
+            }
+            socket.output.fatal(&error);
+        }
+        socket.close().await;
+    }
+}
+
+/// Why a connection ends.
+enum Hangup {
+    /// The client has left, or expects no answer.
+    Silent,
+    /// The client is told why, with the severity FATAL.
+    Fatal(Error),
+}
+
+impl Hangup {
+    fn shutdown() -> Self {
+        Self::Fatal(error!(AdminShutdown, "terminating connection due to administrator command"))
+    }
+}
+
+/// Only the query loop can recover from an error. Anywhere else, `?` ends the connection.
+impl From<Error> for Hangup {
+    fn from(error: Error) -> Self {
+        Self::Fatal(error)
+    }
+}
+
+impl From<io::Error> for Hangup {
+    fn from(cause: io::Error) -> Self {
+        debug!("lost the connection: {cause}");
+        Self::Silent
+    }
+}
