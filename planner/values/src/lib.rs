@@ -4,6 +4,7 @@
 //! Nothing here knows about Arrow, plans or storage, so the crate builds in seconds and is checked against
 //! PostgreSQL value by value. The planner lifts these functions over columns.
 
+pub mod array;
 pub mod binary;
 pub mod cast;
 pub mod compare;

@@ -11,11 +11,13 @@ mod patterns;
 mod resolve;
 mod strings;
 mod table;
+mod unify;
 
 use std::sync::LazyLock;
 
-pub use resolve::{Resolved, common_type};
+pub use resolve::{ArgSource, Resolved};
 pub use table::{Args, Body, Function, Group, Param, Rows, Table, Volatility};
+pub use unify::common_type;
 
 /// The functions of PostgreSQL's dialect.
 pub static POSTGRES: LazyLock<Table> = LazyLock::new(|| {
