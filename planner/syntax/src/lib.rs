@@ -3,36 +3,47 @@
 //! The tree holds only what Lakewire can mean: a clause that it has no place for is error 0A000 here, so that no
 //! later stage can ignore one. Names are already folded, and special forms such as `EXTRACT(f FROM x)` are already
 //! the function calls that PostgreSQL makes of them.
+//!
+//! The `lexer` cuts the text into tokens by PostgreSQL's rules, and the `parser` descends through them without ever
+//! backing up, so the time is linear. No tree is deeper than [`MAX_DEPTH`], so later stages may recurse freely.
 
 pub mod ast;
+mod keywords;
+mod lexer;
+mod parser;
 
-use lakewire_values::{Result, Type};
+use lakewire_values::{Field, Result, Type};
+
+use parser::Parser;
+
+/// How deeply expressions, queries, joins and types may nest, in all. Beyond it is error 54001.
+pub const MAX_DEPTH: usize = 1000;
 
 /// Parses every statement of a message. Empty statements are left out.
-pub fn parse(_sql: &str) -> Result<Vec<ast::Parsed>> {
-    todo!()
+pub fn parse(sql: &str) -> Result<Vec<ast::Parsed>> {
+    Parser::run(sql, |parser| parser.statements())
 }
 
 /// Parses the stored text of a view.
-pub fn parse_query(_sql: &str) -> Result<ast::Query> {
-    todo!()
+pub fn parse_query(sql: &str) -> Result<ast::Query> {
+    Parser::run(sql, |parser| parser.query().map(|query| *query))
 }
 
 /// Parses the stored text of a default, a check or a generated column.
-pub fn parse_expr(_sql: &str) -> Result<ast::Expr> {
-    todo!()
+pub fn parse_expr(sql: &str) -> Result<ast::Expr> {
+    Parser::run(sql, |parser| parser.expr())
 }
 
-pub fn parse_type(_sql: &str) -> Result<Type> {
-    todo!()
+pub fn parse_type(sql: &str) -> Result<Type> {
+    Parser::run(sql, |parser| parser.data_type())
 }
 
-/// Parses a list such as `id BIGINT, name STRING`.
-pub fn parse_schema(_sql: &str) -> Result<Vec<lakewire_values::Field>> {
-    todo!()
+/// Parses a list such as `id BIGINT, name STRING`. The names keep their case, as a struct's fields do.
+pub fn parse_schema(sql: &str) -> Result<Vec<Field>> {
+    Parser::run(sql, |parser| parser.schema())
 }
 
 /// Parses a comma-separated list of identifiers, such as the value of `search_path`.
-pub fn parse_identifiers(_sql: &str) -> Result<Vec<String>> {
-    todo!()
+pub fn parse_identifiers(sql: &str) -> Result<Vec<String>> {
+    lexer::split_identifiers(sql)
 }

@@ -1,0 +1,188 @@
+//! ALTER.
+
+use lakewire_values::Result;
+
+use super::relation::is_dataset;
+use crate::ast::{AlterAction, ObjectKind, Statement};
+use crate::parser::Parser;
+
+const UNSUPPORTED_ACTIONS: &[&str] = &[
+    "add partition",
+    "add trigger on update",
+    "alter constraint",
+    "alter trigger on update",
+    "attach partition",
+    "change column",
+    "cluster by",
+    "cluster on",
+    "depends on extension",
+    "detach partition",
+    "disable",
+    "drop feature",
+    "drop primary key",
+    "drop foreign key",
+    "drop row filter",
+    "enable",
+    "force row level security",
+    "inherit",
+    "no force row level security",
+    "no inherit",
+    "not of",
+    "of",
+    "owner to",
+    "rename constraint",
+    "replica identity",
+    "reset",
+    "set access method",
+    "set location",
+    "set logged",
+    "set owner to",
+    "set row filter",
+    "set schema",
+    "set tablespace",
+    "set tags",
+    "set unlogged",
+    "set without",
+    "unset tags",
+    "validate constraint",
+];
+
+const UNSUPPORTED_COLUMN_ACTIONS: &[&str] = &[
+    "add generated",
+    "after",
+    "comment",
+    "drop expression",
+    "drop identity",
+    "drop mask",
+    "first",
+    "options",
+    "reset",
+    "restart",
+    "set compression",
+    "set generated",
+    "set increment",
+    "set mask",
+    "set start",
+    "set statistics",
+    "set storage",
+    "set tags",
+    "sync identity",
+    "unset tags",
+];
+
+impl Parser<'_> {
+    pub(super) fn alter(&mut self) -> Result<Statement> {
+        self.refuse_after("ALTER", &["catalog", "database", "schema", "volume", "user", "role"])?;
+        let kind = self.object_kind("ALTER")?;
+        self.refuse(&["all in tablespace"])?;
+        let if_exists = self.eat("if exists");
+        let name = self.relation()?;
+        if kind == ObjectKind::View {
+            self.refuse_after("ALTER VIEW", &["as"]).map_err(|error| error.with_hint("Use CREATE OR REPLACE VIEW."))?;
+        }
+        let actions = self.list(|parser| parser.alter_actions(kind))?.into_iter().flatten().collect();
+        Ok(Statement::Alter { kind, name, if_exists, actions })
+    }
+
+    /// One item of the list, which may stand for several actions.
+    fn alter_actions(&mut self, kind: ObjectKind) -> Result<Vec<AlterAction>> {
+        self.refuse_after("ALTER with", UNSUPPORTED_ACTIONS)?;
+        self.refuse_as("set (", "a storage parameter")?;
+        // On a table, `DROP schedule` drops a column.
+        let scheduled = is_dataset(kind) || matches!(self.ahead(2).key(), "every" | "cron" | "refresh");
+        let action = if scheduled && self.eat("add schedule") {
+            AlterAction::AddSchedule(self.schedule()?)
+        } else if scheduled && self.eat("alter schedule") {
+            AlterAction::AlterSchedule(self.schedule()?)
+        } else if scheduled && self.eat("drop schedule") {
+            AlterAction::DropSchedule
+        } else if self.eat("set tblproperties") {
+            AlterAction::SetProperties(self.properties()?)
+        } else if self.eat("unset tblproperties") {
+            let if_exists = self.eat("if exists");
+            AlterAction::UnsetProperties { keys: self.parenthesized_list(Self::property_key)?, if_exists }
+        } else if self.eat("rename") {
+            self.rename()?
+        } else if self.eat("alter") {
+            self.alter_column()?
+        } else if self.eat("add") {
+            return self.additions();
+        } else {
+            self.expect("drop")?;
+            return self.removals();
+        };
+        Ok(vec![action])
+    }
+
+    fn rename(&mut self) -> Result<AlterAction> {
+        if self.eat("to") {
+            return self.name().map(AlterAction::Rename);
+        }
+        self.eat("column");
+        let from = self.ident()?;
+        self.expect("to")?;
+        Ok(AlterAction::RenameColumn { from, to: self.ident()? })
+    }
+
+    fn alter_column(&mut self) -> Result<AlterAction> {
+        self.eat("column");
+        let column = self.ident()?;
+        self.refuse_after("ALTER COLUMN with", UNSUPPORTED_COLUMN_ACTIONS)?;
+        self.refuse_as("set (", "a storage parameter")?;
+        if let Some(not_null) = self.choose(&[("set not null", true), ("drop not null", false)]) {
+            return Ok(AlterAction::SetNotNull { column, not_null });
+        }
+        if let Some(given) = self.choose(&[("set default", true), ("drop default", false)]) {
+            return Ok(AlterAction::SetDefault {
+                column,
+                default: given.then(|| self.stored(Self::expr)).transpose()?,
+            });
+        }
+        self.expect_any(&["type", "set data type"])?;
+        let ty = self.data_type()?;
+        self.after("collate", Self::bytewise_collation)?;
+        Ok(AlterAction::SetType { column, ty, using: self.after("using", Self::expr)? })
+    }
+
+    fn additions(&mut self) -> Result<Vec<AlterAction>> {
+        if self.at_table_constraint() {
+            return Ok(vec![AlterAction::AddConstraint(self.table_constraint()?)]);
+        }
+        if self.at_any(&["columns (", "column ("]) {
+            self.advance();
+            return Ok(self.parenthesized_list(Self::added_column)?.into_iter().flatten().collect());
+        }
+        self.eat("column");
+        self.added_column()
+    }
+
+    fn added_column(&mut self) -> Result<Vec<AlterAction>> {
+        let if_not_exists = self.eat("if not exists");
+        let after_name = self.ahead(1);
+        let mut constraints = Vec::new();
+        let column = self.column_definition(&mut constraints)?;
+        if column.ty.is_none() {
+            return Err(after_name.error("syntax error"));
+        }
+        self.refuse_after("ADD COLUMN with", &["first", "after"])?;
+        let constraints = constraints.into_iter().map(AlterAction::AddConstraint);
+        Ok([AlterAction::AddColumn { column, if_not_exists }].into_iter().chain(constraints).collect())
+    }
+
+    fn removals(&mut self) -> Result<Vec<AlterAction>> {
+        if self.eat("constraint") {
+            let if_exists = self.eat("if exists");
+            let name = self.ident()?;
+            // Nothing depends on a constraint, so there is nowhere to cascade.
+            self.cascade();
+            return Ok(vec![AlterAction::DropConstraint { name, if_exists }]);
+        }
+        if self.at_any(&["column", "columns (", "columns if exists"]) {
+            self.advance();
+        }
+        let if_exists = self.eat("if exists");
+        let names = if self.at("(") { self.columns()? } else { vec![self.ident()?] };
+        let cascade = self.cascade();
+        Ok(names.into_iter().map(|name| AlterAction::DropColumn { name, if_exists, cascade }).collect())
+    }
+}

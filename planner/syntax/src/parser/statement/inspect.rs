@@ -1,0 +1,140 @@
+//! EXPLAIN, SHOW and DESCRIBE.
+
+use lakewire_values::{Result, error};
+
+use crate::ast::{Name, ObjectKind, Statement};
+use crate::parser::Parser;
+use crate::parser::unsupported::unsupported;
+
+const LISTINGS: &[(&str, ObjectKind)] = &[
+    ("catalogs", ObjectKind::Catalog),
+    ("databases", ObjectKind::Catalog),
+    ("schemas", ObjectKind::Schema),
+    ("tables", ObjectKind::Table),
+    ("views", ObjectKind::View),
+    ("volumes", ObjectKind::Volume),
+    ("users", ObjectKind::User),
+];
+
+const UNSUPPORTED_LISTINGS: &[&str] = &[
+    "connections",
+    "create",
+    "external locations",
+    "flows",
+    "functions",
+    "grant",
+    "grants",
+    "groups",
+    "materialized views",
+    "partitions",
+    "pipelines",
+    "shares",
+    "sinks",
+    "storage credentials",
+    "streaming tables",
+    "table extended",
+    "tables dropped",
+    "user functions",
+];
+
+const UNEXPLAINED: &[&str] = &[
+    "insert",
+    "update",
+    "delete",
+    "merge",
+    "create",
+    "refresh",
+    "declare",
+    "execute",
+    "extended",
+    "formatted",
+    "cost",
+    "codegen",
+];
+
+impl Parser<'_> {
+    pub(super) fn explain(&mut self) -> Result<Statement> {
+        let (mut analyze, mut verbose) = (false, false);
+        if self.at("(") && !self.at_subquery() {
+            self.parenthesized_list(|parser| parser.explain_option(&mut analyze, &mut verbose))?;
+        } else {
+            analyze = self.eat_any(&["analyze", "analyse"]);
+            verbose = self.eat("verbose");
+        }
+        self.refuse_after("EXPLAIN", UNEXPLAINED)?;
+        let position = self.position();
+        match self.data_statement()? {
+            Statement::Query(query) => Ok(Statement::Explain { query, analyze, verbose }),
+            _ => Err(unsupported("EXPLAIN of a statement that writes", position)),
+        }
+    }
+
+    fn explain_option(&mut self, analyze: &mut bool, verbose: &mut bool) -> Result<()> {
+        let option = self.label()?;
+        let value = if self.at_any(&[",", ")"]) { "on".to_owned() } else { self.option_value()?.to_lowercase() };
+        let name = option.name.as_str();
+        let enabled = || match value.as_str() {
+            "true" | "on" | "1" => Ok(true),
+            "false" | "off" | "0" => Ok(false),
+            _ => Err(error!(SyntaxError, "{name} requires a Boolean value").at(option.position)),
+        };
+        let refuse = |feature: &str| Err(unsupported(&format!("EXPLAIN {}", feature.to_uppercase()), option.position));
+        match name {
+            "analyze" | "analyse" => *analyze = enabled()?,
+            "verbose" => *verbose = enabled()?,
+            "format" if value == "text" => {}
+            "format" => return refuse(&format!("format {value}")),
+            "costs" | "settings" | "buffers" | "wal" | "timing" | "summary" => {
+                if enabled()? {
+                    return refuse(name);
+                }
+            }
+            _ => return Err(error!(SyntaxError, "unrecognized EXPLAIN option \"{name}\"").at(option.position)),
+        }
+        Ok(())
+    }
+
+    pub(super) fn show(&mut self) -> Result<Statement> {
+        self.refuse_after("SHOW", UNSUPPORTED_LISTINGS)?;
+        if let Some(kind) = self.choose(LISTINGS) {
+            let parent = self.container()?;
+            let pattern = (self.eat("like") || self.peek().is_text()).then(|| self.string()).transpose()?;
+            return Ok(Statement::ShowObjects { kind, parent, pattern });
+        }
+        if self.eat("tblproperties") {
+            let relation = self.name()?;
+            self.refuse_as("(", "SHOW TBLPROPERTIES of one key")?;
+            return Ok(Statement::ShowProperties { relation });
+        }
+        if self.eat_any(&["columns in", "columns from"]) {
+            let mut name = self.name()?;
+            name.0.splice(..0, self.container()?.into_iter().flat_map(|schema| schema.0));
+            return Ok(Statement::Describe { kind: ObjectKind::Table, name, extended: false });
+        }
+        Ok(Statement::Show { name: if self.eat("all") { None } else { Some(self.setting()?) } })
+    }
+
+    fn container(&mut self) -> Result<Option<Name>> {
+        self.eat_any(&["in", "from"]).then(|| self.name()).transpose()
+    }
+
+    pub(super) fn describe(&mut self) -> Result<Statement> {
+        if self.ahead(1).is_label() {
+            self.refuse_after("DESCRIBE", &["history", "detail", "query", "select"])?;
+        }
+        let extended = self.extended();
+        let kind = self.optional_object_kind("DESCRIBE")?;
+        let extended = extended || self.extended();
+        let name = self.object_name(kind)?;
+        self.refuse_after("DESCRIBE", &["as json", "partition"])?;
+        if self.peek().is_ident() {
+            return Err(self.unsupported("DESCRIBE of one column"));
+        }
+        Ok(Statement::Describe { kind, name, extended })
+    }
+
+    /// Alone, either word is the name of a table.
+    fn extended(&mut self) -> bool {
+        self.ahead(1).is_label() && self.eat_any(&["extended", "formatted"])
+    }
+}

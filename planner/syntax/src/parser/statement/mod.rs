@@ -1,0 +1,139 @@
+//! Statements, told apart by their first words.
+
+mod access;
+mod alter;
+mod column;
+mod copy;
+mod dml;
+mod inspect;
+mod object;
+mod relation;
+mod session;
+
+use lakewire_values::Result;
+
+use super::Parser;
+use super::query::SelectInto;
+use crate::ast::{CreateMode, ObjectKind, Parsed, Statement, Stored, With};
+use crate::lexer::Kind;
+
+const UNSUPPORTED: &[&str] = &[
+    "analyse",
+    "analyze",
+    "apply changes",
+    "auto cdc",
+    "cache",
+    "call",
+    "checkpoint",
+    "close",
+    "cluster",
+    "commit prepared",
+    "convert to delta",
+    "copy into",
+    "declare",
+    "discard plans",
+    "discard sequences",
+    "discard temp",
+    "discard temporary",
+    "do",
+    "execute",
+    "fetch",
+    "fsck",
+    "import foreign schema",
+    "list",
+    "listen",
+    "load",
+    "lock",
+    "move",
+    "msck",
+    "notify",
+    "optimize",
+    "prepare",
+    "reassign owned",
+    "reindex",
+    "reorg",
+    "repair table",
+    "replace table",
+    "restore",
+    "rollback prepared",
+    "security label",
+    "uncache",
+    "undrop",
+    "unlisten",
+    "vacuum",
+];
+
+impl Parser<'_> {
+    pub fn statements(&mut self) -> Result<Vec<Parsed>> {
+        let mut parsed = Vec::new();
+        loop {
+            while self.eat(";") {}
+            if self.peek().kind == Kind::End {
+                return Ok(parsed);
+            }
+            let statement = self.statement()?;
+            if !self.at_statement_end() {
+                return Err(self.unexpected());
+            }
+            parsed.push(Parsed { statement, parameters: std::mem::take(&mut self.parameters) });
+        }
+    }
+
+    fn statement(&mut self) -> Result<Statement> {
+        if matches!(self.key(), "select" | "with" | "values" | "table" | "(" | "insert" | "update" | "delete" | "merge")
+        {
+            return self.data_statement();
+        }
+        self.refuse(UNSUPPORTED)?;
+        // Each rule starts after the first word.
+        let rule: fn(&mut Self) -> Result<Statement> = match self.key() {
+            "create" => Self::create,
+            "alter" => Self::alter,
+            "drop" => Self::drop_objects,
+            "comment" => Self::comment_on,
+            "refresh" => Self::refresh,
+            "truncate" => Self::truncate,
+            "copy" => Self::copy,
+            "grant" => Self::grant,
+            "revoke" => Self::revoke,
+            "explain" => Self::explain,
+            "show" => Self::show,
+            "describe" | "desc" => Self::describe,
+            "use" => Self::use_namespace,
+            "set" => Self::set,
+            "reset" => Self::reset,
+            "deallocate" => Self::deallocate,
+            "discard" => |parser| parser.expect("all").map(|()| Statement::DiscardAll),
+            _ => return self.transaction().map(Statement::Transaction),
+        };
+        self.advance();
+        rule(self)
+    }
+
+    /// A statement that may start with WITH.
+    fn data_statement(&mut self) -> Result<Statement> {
+        let start = self.peek().offset;
+        let with = self.with()?;
+        match self.key() {
+            "insert" => self.insert(with),
+            "update" => self.update(with),
+            "delete" => self.delete(with),
+            "merge" => self.merge(with),
+            _ => self.query_statement(with, start),
+        }
+    }
+
+    fn query_statement(&mut self, with: With, start: usize) -> Result<Statement> {
+        let parentheses = self.tokens[self.next..].iter().take_while(|token| token.key() == "(").count();
+        self.into = SelectInto::AllowedAt(self.next + parentheses);
+        let query = self.nested(|parser| parser.query_after(with))?;
+        let SelectInto::Found { name, temporary, bytes } = std::mem::replace(&mut self.into, SelectInto::Forbidden)
+        else {
+            return Ok(Statement::Query(query));
+        };
+        let mut table = relation::empty_relation(ObjectKind::Table, name, CreateMode::Create, temporary);
+        let text = [&self.sql[start..bytes.start], &self.sql[bytes.end..self.consumed()]].join(" ");
+        table.query = Some(Stored { tree: *query, text });
+        Ok(Statement::CreateRelation(table))
+    }
+}

@@ -1,0 +1,197 @@
+//! Creating and refreshing tables, views, materialized views and streaming tables.
+
+use lakewire_values::{Result, error};
+
+use crate::ast::{CreateMode, CreateRelation, Name, ObjectKind, Refresh, Schedule, Statement};
+use crate::lexer::Token;
+use crate::parser::Parser;
+
+const UNSUPPORTED_CLAUSES: &[&str] = &[
+    "partitioned by",
+    "partition by",
+    "partition of",
+    "cluster by",
+    "clustered by",
+    "location",
+    "trigger on update",
+    "refresh policy",
+    "with row filter",
+    "with schema",
+    "with metrics",
+    "default collation",
+    "options",
+    "stored as",
+    "flow",
+    "inherits",
+    "tablespace",
+    "on commit drop",
+    "on commit delete rows",
+    "shallow clone",
+    "deep clone",
+    "clone",
+];
+
+pub(super) fn empty_relation(kind: ObjectKind, name: Name, mode: CreateMode, temporary: bool) -> Box<CreateRelation> {
+    Box::new(CreateRelation {
+        kind,
+        name,
+        mode,
+        temporary,
+        columns: Vec::new(),
+        constraints: Vec::new(),
+        comment: None,
+        properties: Vec::new(),
+        schedule: None,
+        query: None,
+        no_data: false,
+    })
+}
+
+/// Whether relations of this kind are refreshed, and so may have a schedule.
+pub(super) fn is_dataset(kind: ObjectKind) -> bool {
+    matches!(kind, ObjectKind::MaterializedView | ObjectKind::StreamingTable)
+}
+
+impl<'a> Parser<'a> {
+    pub(super) fn create_relation(&mut self, kind: ObjectKind, replace: bool, temporary: bool) -> Result<Statement> {
+        let mode = self.create_mode(replace)?;
+        let mut relation = empty_relation(kind, self.name()?, mode, temporary);
+        self.refuse_after("CREATE TABLE", &["like", "of"])?;
+        let listed = self.eat("(");
+        let missing_type = if listed { self.relation_elements(&mut relation)? } else { None };
+        self.relation_clauses(&mut relation)?;
+
+        if self.eat("as") {
+            self.refuse(&["execute"])?;
+            relation.query = Some(self.stored(|parser| parser.query().map(|query| *query))?);
+            self.refuse(&["with check option", "with cascaded check option", "with local check option"])?;
+            relation.no_data = kind != ObjectKind::View && self.no_data();
+        } else if kind != ObjectKind::StreamingTable && !(kind == ObjectKind::Table && listed) {
+            return Err(self.unexpected());
+        } else if let Some(token) = missing_type {
+            return Err(token.error("syntax error"));
+        }
+        Ok(Statement::CreateRelation(relation))
+    }
+
+    /// Columns and constraints. Gives the first place where a type was left out, as it may be only before a query.
+    fn relation_elements(&mut self, relation: &mut CreateRelation) -> Result<Option<&'a Token<'a>>> {
+        let mut missing_type = None;
+        self.list_until(")", |parser| {
+            parser.refuse_after("CREATE TABLE", &["like"])?;
+            if parser.at_table_constraint() {
+                relation.constraints.push(parser.table_constraint()?);
+                return Ok(());
+            }
+            let after_name = parser.ahead(1);
+            let column = parser.column_definition(&mut relation.constraints)?;
+            if column.ty.is_none() {
+                missing_type.get_or_insert(after_name);
+            }
+            relation.columns.push(column);
+            Ok(())
+        })?;
+        Ok(missing_type)
+    }
+
+    fn relation_clauses(&mut self, relation: &mut CreateRelation) -> Result<()> {
+        let kind = relation.kind;
+        let (mut properties, mut format, mut oids, mut on_commit) = (None, None, None, None);
+        while self.once("comment", &mut relation.comment, Self::string)?
+            || self.once("tblproperties", &mut properties, Self::properties)?
+            || (is_dataset(kind) && self.once("schedule", &mut relation.schedule, Self::schedule)?)
+            || (kind != ObjectKind::View && self.once("using", &mut format, Self::table_format)?)
+            || (kind == ObjectKind::Table && self.once("without oids", &mut oids, |_| Ok(()))?)
+            || (relation.temporary && self.once("on commit preserve rows", &mut on_commit, |_| Ok(()))?)
+        {}
+        relation.properties = properties.unwrap_or_default();
+        if self.at("on commit preserve rows") {
+            return Err(
+                error!(InvalidTableDefinition, "ON COMMIT can only be used on temporary tables").at(self.position())
+            );
+        }
+        self.refuse_as("with (", if kind == ObjectKind::View { "a view option" } else { "a storage parameter" })?;
+        self.refuse(UNSUPPORTED_CLAUSES)
+    }
+
+    fn table_format(&mut self) -> Result<()> {
+        let format = self.ident()?;
+        if format.name.eq_ignore_ascii_case("delta") {
+            return Ok(());
+        }
+        Err(error!(FeatureNotSupported, "USING {} is not supported", format.name.to_uppercase())
+            .with_hint("Every table is stored as Delta Lake.")
+            .at(format.position))
+    }
+
+    fn no_data(&mut self) -> bool {
+        !self.eat("with data") && self.eat("with no data")
+    }
+
+    pub(super) fn properties(&mut self) -> Result<Vec<(String, String)>> {
+        self.parenthesized_list(|parser| {
+            let key = parser.property_key()?;
+            parser.eat("=");
+            Ok((key, parser.option_value()?))
+        })
+    }
+
+    /// A string, or a dotted name whose case matters, as in `delta.appendOnly`.
+    pub(super) fn property_key(&mut self) -> Result<String> {
+        if self.peek().is_text() {
+            return self.string();
+        }
+        let mut key = self.label_as_written()?;
+        while self.eat(".") {
+            key.extend([".", &self.label_as_written()?]);
+        }
+        Ok(key)
+    }
+
+    /// What follows SCHEDULE.
+    pub(super) fn schedule(&mut self) -> Result<Schedule> {
+        self.eat("refresh");
+        if self.eat("cron") {
+            let position = self.position();
+            let expression = self.string()?;
+            if self.at("at time zone local") {
+                let error = error!(InvalidParameterValue, "a schedule's time zone cannot be LOCAL");
+                return Err(error.with_hint("Name a zone, such as 'Europe/Paris'.").at(self.ahead(3).position));
+            }
+            return Ok(Schedule::Cron { expression, time_zone: self.after("at time zone", Self::string)?, position });
+        }
+        self.expect("every")?;
+        let count = self.integer()?;
+        let word = self.ident()?;
+        match word.name.strip_suffix('s').unwrap_or(&word.name) {
+            unit @ ("second" | "minute" | "hour" | "day" | "week") => {
+                Ok(Schedule::Every { count, unit: unit.to_owned() })
+            }
+            _ => Err(error!(InvalidParameterValue, "invalid schedule unit \"{}\"", word.name)
+                .with_hint("Use SECONDS, MINUTES, HOURS, DAYS or WEEKS, or SCHEDULE CRON.")
+                .at(word.position)),
+        }
+    }
+
+    pub(super) fn refresh(&mut self) -> Result<Statement> {
+        self.refuse_after("REFRESH", &["foreign", "function", "pipeline"])?;
+        let kind = self.expect_choice(&[
+            ("materialized view", ObjectKind::MaterializedView),
+            ("streaming table", ObjectKind::StreamingTable),
+            ("table", ObjectKind::Table),
+        ])?;
+        let concurrently = self.eat("concurrently");
+        let name = self.name()?;
+        let full = self.eat("full");
+        self.refuse_as("where", "REFRESH with WHERE")?;
+        let asynchronous = !self.eat("sync") && self.eat("async");
+        let position = self.position();
+        let no_data = self.no_data();
+        if concurrently && no_data {
+            return Err(
+                error!(SyntaxError, "CONCURRENTLY and WITH NO DATA options cannot be used together").at(position)
+            );
+        }
+        Ok(Statement::Refresh(Refresh { kind, name, full, asynchronous, concurrently, no_data }))
+    }
+}
