@@ -14,6 +14,7 @@ mod error;
 pub mod functions;
 pub mod json;
 pub mod numeric;
+mod regex;
 pub mod text;
 mod types;
 mod value;

@@ -4,13 +4,17 @@ mod aggregates;
 mod arithmetic;
 mod arrays;
 mod datetime;
+mod encoding;
 mod formatting;
 mod json;
+mod like;
 mod math;
 mod patterns;
+mod printf;
 mod resolve;
 mod strings;
 mod table;
+mod trigonometry;
 mod unify;
 
 use std::sync::LazyLock;
@@ -26,10 +30,14 @@ pub static POSTGRES: LazyLock<Table> = LazyLock::new(|| {
     arithmetic::register(&mut table);
     arrays::register(&mut table);
     datetime::register(&mut table);
+    encoding::register(&mut table);
     formatting::register(&mut table);
     json::register(&mut table);
+    like::register(&mut table);
     math::register(&mut table);
     patterns::register(&mut table);
+    printf::register(&mut table);
     strings::register(&mut table);
+    trigonometry::register(&mut table);
     table
 });

@@ -14,7 +14,7 @@ use crate::{Env, Field, Interval, Result, Type, Value};
 /// concat(any...) text                            the last parameter stands once or more
 /// array_append(anyarray, anyelement) anyarray    polymorphic: one common element type
 /// json_each(json) (key text, value json)         several result columns
-/// make_interval(years int4 = 0, …) interval      a parameter's name, and its default as text
+/// make_interval(years int4 = 0, …) interval      a parameter's name, and its default as text, in quotes if need be
 /// ```
 #[derive(Default)]
 pub struct Table {
@@ -182,7 +182,7 @@ fn parse_signature(signature: &'static str, body: Body) -> Option<Function> {
         let (name, ty) = param.split_once(' ').map_or((None, param), |(name, ty)| (Some(name), ty));
         params.push(parse_param(ty)?);
         param_names.push(name);
-        defaults.push(default);
+        defaults.push(default.map(|text| text.trim_matches('\'')));
     }
     let result = match result.strip_prefix('(') {
         Some(columns) => {

@@ -3,6 +3,7 @@
 mod array;
 pub(crate) mod bytea;
 mod float;
+pub(crate) mod letters;
 mod quote;
 mod record;
 pub(crate) mod scalar;
@@ -17,7 +18,7 @@ use crate::cast::{self, Context};
 use crate::{Digits, Env, Error, Result, Type, Value, bail, datetime, error, json, numeric};
 
 /// The most bytes in one value.
-const MAX_SIZE: usize = (1 << 30) - 5;
+pub(crate) const MAX_SIZE: usize = (1 << 30) - 5;
 
 /// Reads a value, applying the type's modifier as an assignment does.
 pub fn parse<'a>(text: &'a str, ty: &Type, env: &Env) -> Result<Value<'a>> {

@@ -22,7 +22,7 @@ pub(super) fn parse_bool(text: &str) -> Result<bool> {
     }
 }
 
-pub(super) fn parse_integer(text: &str, ty: &Type) -> Result<i64> {
+pub(crate) fn parse_integer(text: &str, ty: &Type) -> Result<i64> {
     let out_of_range = || error!(NumericValueOutOfRange, "value \"{text}\" is out of range for type {ty}");
     let value = trim_space(text).parse::<i64>().map_err(|cause| match cause.kind() {
         IntErrorKind::PosOverflow | IntErrorKind::NegOverflow => out_of_range(),
