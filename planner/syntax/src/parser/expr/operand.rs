@@ -83,7 +83,7 @@ impl Parser<'_> {
             return Err(self.unexpected());
         }
         let name = self.name_from(first)?;
-        if self.at("(") {
+        if self.at("(") && (token.key() != "values" || name.0.len() > 1) {
             let mut call = self.call(name)?;
             self.call_modifiers(&mut call)?;
             return Ok(ExprKind::Call(call));

@@ -4,6 +4,7 @@ use lakewire_values::{Result, error};
 
 use super::{call_of, cast_of};
 use crate::ast::{Expr, ExprKind, IsTest, Position, Quantifier};
+use crate::keywords;
 use crate::lexer::Kind;
 use crate::parser::Parser;
 
@@ -42,6 +43,9 @@ impl Parser<'_> {
         self.nested(|parser| {
             let mut left = parser.prefixed(grammar)?;
             while let Some(level) = parser.infix_level(grammar).filter(|&level| level > floor) {
+                if floor == Level::Lowest && parser.at_keyword_alias() {
+                    break;
+                }
                 left = match level {
                     Level::Or | Level::And => parser.connective(left, level),
                     _ => parser.infix(left, level, grammar),
@@ -89,17 +93,16 @@ impl Parser<'_> {
     }
 
     /// The level of the operator that comes next, if one does.
-    fn infix_level(&mut self, grammar: Grammar) -> Option<Level> {
+    fn infix_level(&self, grammar: Grammar) -> Option<Level> {
         if self.peek().kind == Kind::Punctuation {
             return self.at("::").then_some(Level::Cast);
         }
-        let level = match self.key() {
-            "is" if self.at_any(&["is distinct", "is not distinct"]) => return Some(Level::Is),
+        Some(match self.key() {
+            "is" if self.at_any(&["is distinct", "is not distinct"]) => Level::Is,
             _ if grammar == Grammar::Restricted => return self.symbol_level(),
-            "isnull" | "notnull" => return Some(Level::Is),
             "or" => Level::Or,
             "and" => Level::And,
-            "is" => Level::Is,
+            "is" | "isnull" | "notnull" => Level::Is,
             "between" | "in" | "like" | "ilike" => Level::Membership,
             "similar" if self.follows(1, "to") => Level::Membership,
             "rlike" | "regexp" | "div" if self.expr_follows(1) => Level::Membership,
@@ -109,13 +112,17 @@ impl Parser<'_> {
             "at" if self.follows(1, "time") => Level::TimeZone,
             "collate" => Level::Collate,
             _ => return self.symbol_level(),
-        };
-        // With nothing after it the word can only be an alias, as in `SELECT 1 and`.
-        if self.follows(1, ",") || self.list_end_follows(1) {
+        })
+    }
+
+    /// With nothing after it, an operator's keyword can only be an alias, as in `SELECT 1 and`.
+    fn at_keyword_alias(&mut self) -> bool {
+        let is_label = self.peek().is_label() && !keywords::needs_as(self.key());
+        let is_alias = is_label && (self.follows(1, ",") || self.list_end_follows(1));
+        if is_alias {
             self.furthest = self.furthest.max(self.next + 1);
-            return None;
         }
-        Some(level)
+        is_alias
     }
 
     /// A symbol, bare or in `OPERATOR(pg_catalog.…)`.

@@ -18,15 +18,9 @@ const JOINS: &[(&str, JoinKind)] = &[
     ("full outer join", JoinKind::Full),
 ];
 
+#[rustfmt::skip]
 const UNSUPPORTED_SUFFIXES: &[&str] = &[
-    "tablesample",
-    "watermark",
-    "pivot",
-    "unpivot",
-    "lateral view",
-    "left semi join",
-    "left anti join",
-    "semi join",
+    "tablesample", "watermark", "pivot", "unpivot", "lateral view", "left semi join", "left anti join", "semi join",
     "anti join",
 ];
 

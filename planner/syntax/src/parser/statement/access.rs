@@ -6,22 +6,10 @@ use crate::ast::{Grant, Ident, Statement};
 use crate::parser::Parser;
 use crate::parser::unsupported::unsupported;
 
+#[rustfmt::skip]
 const UNSUPPORTED_USER_OPTIONS: &[&str] = &[
-    "admin",
-    "bypassrls",
-    "connection limit",
-    "createdb",
-    "createrole",
-    "in group",
-    "in role",
-    "noinherit",
-    "nologin",
-    "replication",
-    "role",
-    "sysid",
-    "unencrypted password",
-    "user",
-    "valid until",
+    "admin", "bypassrls", "connection limit", "createdb", "createrole", "in group", "in role", "noinherit", "nologin",
+    "replication", "role", "sysid", "unencrypted password", "user", "valid until",
 ];
 
 /// Options that describe every user.

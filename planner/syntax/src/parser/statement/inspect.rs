@@ -16,39 +16,16 @@ const LISTINGS: &[(&str, ObjectKind)] = &[
     ("users", ObjectKind::User),
 ];
 
+#[rustfmt::skip]
 const UNSUPPORTED_LISTINGS: &[&str] = &[
-    "connections",
-    "create",
-    "external locations",
-    "flows",
-    "functions",
-    "grant",
-    "grants",
-    "groups",
-    "materialized views",
-    "partitions",
-    "pipelines",
-    "shares",
-    "sinks",
-    "storage credentials",
-    "streaming tables",
-    "table extended",
-    "tables dropped",
-    "user functions",
+    "connections", "create", "external locations", "flows", "functions", "grant", "grants", "groups",
+    "materialized views", "partitions", "pipelines", "shares", "sinks", "storage credentials", "streaming tables",
+    "table extended", "tables dropped", "user functions",
 ];
 
+#[rustfmt::skip]
 const UNEXPLAINED: &[&str] = &[
-    "insert",
-    "update",
-    "delete",
-    "merge",
-    "create",
-    "refresh",
-    "declare",
-    "execute",
-    "extended",
-    "formatted",
-    "cost",
+    "insert", "update", "delete", "merge", "create", "refresh", "declare", "execute", "extended", "formatted", "cost",
     "codegen",
 ];
 

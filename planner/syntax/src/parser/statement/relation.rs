@@ -6,29 +6,11 @@ use crate::ast::{CreateMode, CreateRelation, Name, ObjectKind, Refresh, Schedule
 use crate::lexer::Token;
 use crate::parser::Parser;
 
+#[rustfmt::skip]
 const UNSUPPORTED_CLAUSES: &[&str] = &[
-    "partitioned by",
-    "partition by",
-    "partition of",
-    "cluster by",
-    "clustered by",
-    "location",
-    "trigger on update",
-    "refresh policy",
-    "with row filter",
-    "with schema",
-    "with metrics",
-    "default collation",
-    "options",
-    "stored as",
-    "flow",
-    "inherits",
-    "tablespace",
-    "on commit drop",
-    "on commit delete rows",
-    "shallow clone",
-    "deep clone",
-    "clone",
+    "partitioned by", "partition by", "partition of", "cluster by", "clustered by", "location", "trigger on update",
+    "refresh policy", "with row filter", "with schema", "with metrics", "default collation", "options", "stored as",
+    "flow", "inherits", "tablespace", "on commit drop", "on commit delete rows", "shallow clone", "deep clone", "clone",
 ];
 
 pub(super) fn empty_relation(kind: ObjectKind, name: Name, mode: CreateMode, temporary: bool) -> Box<CreateRelation> {
