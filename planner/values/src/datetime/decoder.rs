@@ -174,7 +174,7 @@ impl Decoder {
             (None, _) if self.time_only => self.packed_time(text),
             (None, Some(_)) if self.seen & DATE == 0 => self.joined_date(text),
             (None, Some(3..)) => self.packed_time(text),
-            (None, None) if text.len() >= 6 && (self.seen & DATE == 0 || self.seen & TIME == 0) => self.packed(text),
+            (None, _) if text.len() >= 6 && (self.seen & DATE == 0 || self.seen & TIME == 0) => self.packed(text),
             (None, _) => self.date_number(text, self.month_is_named),
         }
     }
@@ -233,7 +233,7 @@ impl Decoder {
 
     /// Six or more digits: `yymmdd` with a year of any length, or a time if the date is known.
     fn packed(&mut self, digits: &str) -> Parse<()> {
-        if self.has(DATE) {
+        if self.has(DATE) || digits.contains('.') {
             return self.packed_time(digits);
         }
         let (year, rest) = digits.split_at(digits.len() - 4);

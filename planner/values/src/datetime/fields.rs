@@ -2,19 +2,22 @@
 
 use std::borrow::Cow;
 
+use bigdecimal::BigDecimal;
+
 use super::calendar::{self, Clock, Date, JULIAN_EPOCH, checked_timestamp, is_finite, is_finite_date, join, split};
 use super::words::{Keyword, Unit};
-use super::{MICROS_PER_HOUR, MICROS_PER_MINUTE, MICROS_PER_SECOND, TimeZone};
-use crate::{Error, Interval, Result, Type, Value, error};
+use super::{MICROS_PER_DAY, MICROS_PER_HOUR, MICROS_PER_MINUTE, MICROS_PER_SECOND, TimeZone};
+use crate::{Error, Interval, Result, Type, Value, error, numeric};
 
-/// An exact field, which the caller makes a numeric or a float.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// A field, which `extract` gives as a numeric and `date_part` as a float.
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Part {
     Whole(i64),
-    /// `unscaled / 10^scale`.
+    /// `unscaled / 10^scale`, and the float that PostgreSQL's order of operations gives, which may not be the nearest.
     Decimal {
         unscaled: i128,
         scale: u8,
+        float: f64,
     },
     /// A Julian day, and the microseconds since its midnight.
     Julian {
@@ -26,6 +29,29 @@ pub enum Part {
     },
     /// A field that goes round, such as the month, has no value at infinity.
     Undefined,
+}
+
+impl Part {
+    pub fn to_numeric(self) -> Result<Option<BigDecimal>> {
+        Ok(Some(match self {
+            Self::Whole(number) => number.into(),
+            Self::Decimal { unscaled, scale, .. } => BigDecimal::new(unscaled.into(), scale.into()),
+            Self::Julian { day, time } => numeric::divide(&time.into(), &MICROS_PER_DAY.into())? + day,
+            Self::Infinite { .. } => return Err(numeric::not_finite().with_hint("Use date_part, which gives a float.")),
+            Self::Undefined => return Ok(None),
+        }))
+    }
+
+    pub fn to_float(self) -> Option<f64> {
+        Some(match self {
+            Self::Whole(number) => number as f64,
+            Self::Decimal { float, .. } => float,
+            Self::Julian { day, time } => day as f64 + float_seconds(time, 1.0) / 86_400.0,
+            Self::Infinite { negative: true } => f64::NEG_INFINITY,
+            Self::Infinite { negative: false } => f64::INFINITY,
+            Self::Undefined => return None,
+        })
+    }
 }
 
 /// `zone` is used only if `ty` is `timestamptz`.
@@ -41,7 +67,7 @@ pub fn extract(field: &str, value: &Value<'_>, ty: &Type, zone: &TimeZone) -> Re
     };
     let part = match *value {
         Value::Date(days) => of_date(unit, days),
-        Value::Time(micros) if unit == Unit::Epoch => Some(seconds(micros.into())),
+        Value::Time(micros) if unit == Unit::Epoch => Some(epoch(micros)),
         Value::Time(micros) => of_clock(unit, micros),
         Value::Timestamp(micros) => of_timestamp(unit, micros, matches!(ty, Type::Timestamptz(_)).then_some(zone)),
         Value::Interval(interval) => of_interval(unit, interval),
@@ -62,7 +88,7 @@ fn of_timestamp(unit: Unit, micros: i64, zone: Option<&TimeZone>) -> Option<Part
     let offset = zone.map(|zone| zone.offset_at(micros));
     let (days, time) = split(micros.saturating_add(offset.unwrap_or(0) * MICROS_PER_SECOND));
     match unit {
-        Unit::Epoch => Some(seconds(micros.into())),
+        Unit::Epoch => Some(epoch(micros)),
         Unit::Julian => Some(Part::Julian { day: days + JULIAN_EPOCH, time }),
         Unit::Zone => Some(Part::Whole(offset?)),
         Unit::ZoneHour => Some(Part::Whole(offset? / 3600)),
@@ -99,10 +125,15 @@ fn of_day(unit: Unit, days: i64) -> Option<Part> {
 
 fn of_clock(unit: Unit, micros: i64) -> Option<Part> {
     let within_minute = micros % MICROS_PER_MINUTE;
+    let decimal = |scale, per_second| Part::Decimal {
+        unscaled: within_minute.into(),
+        scale,
+        float: float_seconds(within_minute, per_second),
+    };
     Some(match unit {
         Unit::Microsecond => Part::Whole(within_minute),
-        Unit::Millisecond => Part::Decimal { unscaled: within_minute.into(), scale: 3 },
-        Unit::Second => seconds(within_minute.into()),
+        Unit::Millisecond => decimal(3, 1000.0),
+        Unit::Second => decimal(6, 1.0),
         Unit::Minute => Part::Whole(Clock::from_micros(micros).minute),
         Unit::Hour => Part::Whole(Clock::from_micros(micros).hour),
         _ => return None,
@@ -117,8 +148,10 @@ fn of_interval(unit: Unit, interval: Interval) -> Option<Part> {
         Unit::Quarter => Part::Whole(months % 12 / 3 + 1),
         Unit::Epoch => {
             // Here a year is 365.25 days.
-            let years = join(months / 12 * 1461, 0) / 4;
-            seconds(years + join(months % 12 * 30 + days, interval.micros))
+            let seconds = [months / 12 * 31_557_600, months % 12 * 30 * 86_400, days * 86_400];
+            let whole = i128::from(seconds.iter().sum::<i64>()) * i128::from(MICROS_PER_SECOND);
+            let float = seconds.iter().fold(interval.micros as f64 / 1e6, |sum, part| sum + *part as f64);
+            Part::Decimal { unscaled: whole + i128::from(interval.micros), scale: 6, float }
         }
         _ => return months_in(unit).map(|length| Part::Whole(months / length)).or(of_clock(unit, interval.micros)),
     })
@@ -132,8 +165,13 @@ fn at_infinity(unit: Unit, negative: bool) -> Part {
     }
 }
 
-fn seconds(micros: i128) -> Part {
-    Part::Decimal { unscaled: micros, scale: 6 }
+fn epoch(micros: i64) -> Part {
+    Part::Decimal { unscaled: micros.into(), scale: 6, float: micros as f64 / 1e6 }
+}
+
+fn float_seconds(micros: i64, units_per_second: f64) -> f64 {
+    let (whole, fraction) = (micros / MICROS_PER_SECOND, micros % MICROS_PER_SECOND);
+    whole as f64 * units_per_second + fraction as f64 / (1e6 / units_per_second)
 }
 
 /// Truncates a `timestamptz` on the wall clock of `zone`, or without a zone a `timestamp`.

@@ -30,11 +30,11 @@ struct Change {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Day {
     /// `Mm.w.d`, where week 5 is the last.
-    OfMonth { month: u8, week: u8, weekday: u8 },
+    InMonth { month: u8, week: u8, weekday: u8 },
     /// `Jn`, from 1 and never counting a leap day.
-    OfCommonYear(u16),
+    Julian(u16),
     /// `n`, from 0.
-    OfYear(u16),
+    Ordinal(u16),
 }
 
 impl Seasons {
@@ -50,14 +50,14 @@ impl Seasons {
 impl Change {
     fn wall_time(self, year: i64) -> i64 {
         let days = match self.day {
-            Day::OfMonth { month, week, weekday: wanted } => {
+            Day::InMonth { month, week, weekday: wanted } => {
                 let first = Date::new(year, month.into(), 1);
                 let later = (i64::from(wanted) - weekday(first.days())).rem_euclid(7) + 7 * (i64::from(week) - 1);
                 first.days() + if later < first.days_in_month() { later } else { later - 7 }
             }
-            Day::OfCommonYear(day @ 60..) => Date::new(year, 3, 1).days() + i64::from(day) - 60,
-            Day::OfCommonYear(day) => Date::new(year, 1, 1).days() + i64::from(day) - 1,
-            Day::OfYear(day) => Date::new(year, 1, 1).days() + i64::from(day),
+            Day::Julian(day @ 60..) => Date::new(year, 3, 1).days() + i64::from(day) - 60,
+            Day::Julian(day) => Date::new(year, 1, 1).days() + i64::from(day) - 1,
+            Day::Ordinal(day) => Date::new(year, 1, 1).days() + i64::from(day),
         };
         days * SECONDS_PER_DAY + i64::from(self.wall_seconds)
     }
@@ -120,11 +120,11 @@ impl<'a> Reader<'a> {
         let day = if self.eat('M') {
             let month = self.number(1, 12).filter(|_| self.eat('.'))?;
             let week = self.number(1, 5).filter(|_| self.eat('.'))?;
-            Day::OfMonth { month, week, weekday: self.number(0, 6)? }
+            Day::InMonth { month, week, weekday: self.number(0, 6)? }
         } else if self.eat('J') {
-            Day::OfCommonYear(self.number(1, 365)?)
+            Day::Julian(self.number(1, 365)?)
         } else {
-            Day::OfYear(self.number(0, 365)?)
+            Day::Ordinal(self.number(0, 365)?)
         };
         Some(Change { day, wall_seconds: if self.eat('/') { self.seconds()? } else { 7200 } })
     }

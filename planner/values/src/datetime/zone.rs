@@ -7,6 +7,7 @@ use chrono::{DateTime, Offset as _, TimeZone as _};
 use chrono_tz::{OffsetComponents as _, Tz, TzOffset};
 
 use super::calendar::{Date, checked_timestamp, is_finite, timestamp_out_of_range};
+use super::lexer::{self, Fault};
 use super::output::write_offset;
 use super::posix::{self, Seasons};
 use super::{MICROS_PER_SECOND, abbreviations, parse_interval};
@@ -26,7 +27,7 @@ pub(super) enum Rule {
     /// Seconds east of Greenwich.
     Fixed(i64),
     Region(Tz),
-    /// A region without its daylight saving.
+    /// A region's standard time, in whole hours even before it had one.
     Standard(Tz),
     Seasonal(Seasons),
 }
@@ -62,6 +63,19 @@ impl TimeZone {
     pub fn lookup(name: &str) -> Result<Self> {
         let zone = Self::abbreviated(&name.to_ascii_lowercase()).or_else(|| Self::named(name));
         zone.ok_or_else(|| error!(InvalidParameterValue, "time zone \"{name}\" not recognized"))
+    }
+
+    /// A zone as `make_timestamptz` takes it: as [`Self::lookup`], except that a signed number counts eastward.
+    pub fn lookup_or_offset(name: &str) -> Result<Self> {
+        if name.starts_with(|c: char| c.is_ascii_digit()) {
+            let error = error!(InvalidParameterValue, "invalid input syntax for type numeric time zone: \"{name}\"");
+            return Err(error.with_hint("Numeric time zones must have \"-\" or \"+\" as first character."));
+        }
+        match lexer::offset(name) {
+            Ok(seconds_east) => Ok(Self::fixed(seconds_east)),
+            Err(Fault::Displacement) => Err(error!(InvalidParameterValue, "numeric time zone \"{name}\" out of range")),
+            Err(_) => Self::lookup(name),
+        }
     }
 
     /// A nameless zone, for conversions alone.
@@ -143,7 +157,9 @@ impl TimeZone {
         match &self.rule {
             Rule::Fixed(offset) => *offset,
             Rule::Region(region) => region_offset(*region, seconds).fix().local_minus_utc().into(),
-            Rule::Standard(region) => region_offset(*region, seconds).base_utc_offset().num_seconds(),
+            Rule::Standard(region) => {
+                (region_offset(*region, seconds).base_utc_offset().num_minutes() + 30).div_euclid(60) * 3600
+            }
             Rule::Seasonal(seasons) => seasons.offset_at(seconds),
         }
     }

@@ -1,3 +1,197 @@
-use super::Table;
+//! The aggregates, each as a fold over the rows of one group.
 
-pub(super) fn register(_table: &mut Table) {}
+mod percentiles;
+mod statistics;
+
+use std::collections::HashSet;
+
+use bigdecimal::BigDecimal;
+
+use super::json::build;
+use super::{Group, Table};
+use crate::datetime::interval;
+use crate::text::check_size;
+use crate::{Digits, Interval, Result, Type, Value, array, bail, cast, compare, numeric};
+
+pub(super) fn register(table: &mut Table) {
+    register_sums(table);
+    register_logic(table);
+    register_choices(table);
+    register_collections(table);
+    percentiles::register(table);
+    statistics::register(table);
+}
+
+fn register_sums(table: &mut Table) {
+    for signature in ["sum(int2) int8", "sum(int4) int8"] {
+        table.aggregate(signature, |g| {
+            unless_empty(g, || i64::try_from(integer_sum(g)).map_err(|_| cast::out_of_range(&Type::Int8)))
+        });
+    }
+    for signature in ["sum(int8) numeric", "sum(numeric) numeric"] {
+        table.aggregate(signature, |g| {
+            let digits = if let Type::Numeric(digits) = g.result { *digits } else { Digits::Free };
+            unless_empty(g, || numeric::conform(exact_sum(g), digits))
+        });
+    }
+    table.aggregate("sum(float4) float4", |g| float_sum(g, |left, right| (left as f32 + right as f32).into()));
+    table.aggregate("sum(float8) float8", |g| float_sum(g, |left, right| left + right));
+    table.aggregate("sum(interval) interval", |g| unless_empty(g, || interval_sum(g)));
+
+    for signature in ["avg(int2) numeric", "avg(int4) numeric", "avg(int8) numeric", "avg(numeric) numeric"] {
+        table.aggregate(signature, |g| unless_empty(g, || numeric::divide(&exact_sum(g), &count(g).into())));
+    }
+    table.aggregate("avg(interval) interval", |g| {
+        unless_empty(g, || interval::divide(interval_sum(g)?, count(g) as f64))
+    });
+}
+
+fn register_logic(table: &mut Table) {
+    for signature in ["bool_and(bool) bool", "every(bool) bool"] {
+        table.aggregate(signature, |g| unless_empty(g, || Ok(g.iter().all(|row| row.bool(0)))));
+    }
+    table.aggregate("bool_or(bool) bool", |g| unless_empty(g, || Ok(g.iter().any(|row| row.bool(0)))));
+    table.aggregate("count_if(bool) int8", |g| Ok(Value::Int(g.iter().filter(|row| row.bool(0)).count() as i64)));
+    macro_rules! bitwise {
+        ($name:literal, $operation:expr) => {
+            for signature in
+                [concat!($name, "(int2) int2"), concat!($name, "(int4) int4"), concat!($name, "(int8) int8")]
+            {
+                table.aggregate(signature, |g| Ok(g.iter().map(|row| row.int(0)).reduce($operation).into()));
+            }
+        };
+    }
+    bitwise!("bit_and", |left, right| left & right);
+    bitwise!("bit_or", |left, right| left | right);
+    bitwise!("bit_xor", |left, right| left ^ right);
+}
+
+fn register_choices(table: &mut Table) {
+    table.aggregate("min(anyelement) anyelement", |g| extreme(g, 0, "min"));
+    table.aggregate("max(anyelement) anyelement", |g| extreme(g, 0, "max"));
+    table.aggregate("min_by(anyelement, any) anyelement", |g| extreme(g, 1, "min_by")).lenient();
+    table.aggregate("max_by(anyelement, any) anyelement", |g| extreme(g, 1, "max_by")).lenient();
+    // The optional argument says whether to pass over NULLs.
+    table.aggregate("any_value(anyelement) anyelement", |g| Ok(first(g.rows.iter())));
+    for signature in ["any_value(anyelement, bool) anyelement", "first(anyelement, bool = false) anyelement"] {
+        table.aggregate(signature, |g| Ok(first(g.rows.iter()))).lenient();
+    }
+    table.aggregate("last(anyelement, bool = false) anyelement", |g| Ok(first(g.rows.iter().rev()))).lenient();
+}
+
+fn register_collections(table: &mut Table) {
+    table.aggregate("string_agg(text, text) text", string_agg).lenient();
+    table.aggregate("string_agg(bytea, bytea) bytea", bytea_agg).lenient();
+    table.aggregate("array_agg(anyelement) anyarray", array_agg).lenient();
+    table.aggregate("collect_list(anyelement) anyarray", |g| Ok(Value::Array(column(g, 0).cloned().collect())));
+    table.aggregate("collect_set(anyelement) anyarray", |g| {
+        require_order(g, 0, "collect_set")?;
+        let mut seen = HashSet::new();
+        Ok(Value::Array(column(g, 0).filter(|value| seen.insert(compare::key(value, &g.types[0]))).cloned().collect()))
+    });
+    table.aggregate("json_agg(any) json", build::aggregate_array).lenient();
+    table.aggregate("jsonb_agg(any) jsonb", build::aggregate_array).lenient();
+    table.aggregate("json_object_agg(any, any) json", build::aggregate_object).lenient();
+    table.aggregate("jsonb_object_agg(any, any) jsonb", build::aggregate_object).lenient();
+}
+
+fn unless_empty<'a, T: Into<Value<'a>>>(group: &Group<'a>, fold: impl FnOnce() -> Result<T>) -> Result<Value<'a>> {
+    if group.rows.is_empty() { Ok(Value::Null) } else { fold().map(Into::into) }
+}
+
+fn column<'a>(group: &Group<'a>, index: usize) -> impl Iterator<Item = &'a Value<'a>> + use<'a> {
+    group.rows.iter().map(move |row| &row[index])
+}
+
+fn count(group: &Group<'_>) -> i64 {
+    group.rows.len() as i64
+}
+
+fn integer_sum(group: &Group<'_>) -> i128 {
+    group.iter().map(|row| i128::from(row.int(0))).sum()
+}
+
+fn exact_sum(group: &Group<'_>) -> BigDecimal {
+    if group.types[0].is_integer() { integer_sum(group).into() } else { group.iter().map(|row| row.numeric(0)).sum() }
+}
+
+fn interval_sum(group: &Group<'_>) -> Result<Interval> {
+    group.iter().try_fold(Interval::default(), |sum, row| interval::add(sum, row.interval(0)))
+}
+
+fn float_sum<'a>(group: &Group<'a>, add: fn(f64, f64) -> f64) -> Result<Value<'a>> {
+    // Negative zero is the sum that changes no addend.
+    let mut terms = group.iter().map(|row| row.float(0));
+    unless_empty(group, || terms.try_fold(-0.0, |sum, term| statistics::unless_overflow(add(sum, term), &[sum, term])))
+}
+
+fn require_order(group: &Group<'_>, index: usize, name: &str) -> Result<()> {
+    if !compare::is_ordered(&group.types[index]) {
+        let types: Vec<_> = group.types.iter().map(|ty| ty.base().to_string()).collect();
+        bail!(UndefinedFunction, "function {name}({}) does not exist", types.join(", "));
+    }
+    Ok(())
+}
+
+/// The first argument of the row whose argument `key` is the least or the greatest. The last of equals wins.
+fn extreme<'a>(group: &Group<'a>, key: usize, name: &str) -> Result<Value<'a>> {
+    require_order(group, key, name)?;
+    let rows = group.rows.iter().filter(|row| !row[key].is_null());
+    let order =
+        |left: &&Vec<Value<'a>>, right: &&Vec<Value<'a>>| compare::compare(&left[key], &right[key], &group.types[key]);
+    let row = if name.starts_with("min") { rows.rev().min_by(order) } else { rows.max_by(order) };
+    Ok(row.map_or(Value::Null, |row| row[0].clone()))
+}
+
+fn first<'a>(mut rows: impl Iterator<Item = &'a Vec<Value<'a>>>) -> Value<'a> {
+    let row = rows.find(|row| !matches!(row[..], [Value::Null, Value::Bool(true)]));
+    row.map_or(Value::Null, |row| row[0].clone())
+}
+
+/// The values that are not NULL, each but the first after its own row's delimiter, if that is not NULL either.
+fn delimited<'a>(group: &Group<'a>) -> impl Iterator<Item = &'a Value<'a>> + use<'a> {
+    group.rows.iter().filter(|row| !row[0].is_null()).flat_map(|row| [&row[1], &row[0]]).skip(1)
+}
+
+fn string_agg<'a>(group: &Group<'a>) -> Result<Value<'a>> {
+    let mut joined = None::<String>;
+    for piece in delimited(group) {
+        if let Value::Text(text) = piece {
+            let joined = joined.get_or_insert_default();
+            check_size(joined.len() + text.len())?;
+            joined.push_str(text);
+        }
+    }
+    Ok(joined.into())
+}
+
+fn bytea_agg<'a>(group: &Group<'a>) -> Result<Value<'a>> {
+    let mut joined = None::<Vec<u8>>;
+    for piece in delimited(group) {
+        if let Value::Bytes(bytes) = piece {
+            let joined = joined.get_or_insert_default();
+            check_size(joined.len() + bytes.len())?;
+            joined.extend_from_slice(bytes);
+        }
+    }
+    Ok(joined.into())
+}
+
+/// Arrays are stacked into one more dimension, so they must all have one shape.
+fn array_agg<'a>(group: &Group<'a>) -> Result<Value<'a>> {
+    if matches!(group.types[0], Type::Array(_)) && !group.types[0].travels_as_json() {
+        let mut shape = None;
+        for value in column(group, 0) {
+            let Value::Array(elements) = value else { bail!(NullValueNotAllowed, "cannot accumulate null arrays") };
+            let lengths = array::lengths(elements);
+            array::check_dimensions(lengths.len() + 1)?;
+            match &shape {
+                None if lengths.is_empty() => bail!(ArraySubscriptError, "cannot accumulate empty arrays"),
+                None => shape = Some(lengths),
+                Some(shape) if *shape == lengths => {}
+                Some(_) => bail!(ArraySubscriptError, "cannot accumulate arrays of different dimensionality"),
+            }
+        }
+    }
+    unless_empty(group, || Ok(Value::Array(column(group, 0).cloned().collect())))
+}

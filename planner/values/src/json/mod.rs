@@ -9,6 +9,8 @@ mod node;
 mod number;
 mod parser;
 mod string;
+#[cfg(test)]
+mod tests;
 mod tree;
 
 pub(crate) use convert::write_as_key;

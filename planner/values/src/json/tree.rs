@@ -54,6 +54,14 @@ impl<'a> Jsonb<'a> {
         Printer::print(self, true)
     }
 
+    /// The `?` operator: whether this is, or has at its top level as a key or an element, the given string.
+    pub fn has_key(&self, key: &str) -> bool {
+        match self {
+            Self::Object(members) => find(members, key).is_ok(),
+            _ => self.contains(&Jsonb::String(key.into())),
+        }
+    }
+
     /// The `@>` operator. At the top level alone, an array also contains a bare scalar.
     pub fn contains(&self, other: &Self) -> bool {
         match self {
