@@ -21,7 +21,8 @@ impl Folder {
 
     /// Makes a file appear whole, as a scheduled refresh may list the folder at any moment.
     pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> PathBuf {
-        let (partial, path) = (self.path().join(".partial"), self.path().join(name));
+        let partial = self.path().join(format!(".partial-{:x}", rand::random::<u64>()));
+        let path = self.path().join(name);
         fs::create_dir_all(path.parent().unwrap_or(self.path()))
             .and_then(|()| fs::write(&partial, contents))
             .and_then(|()| fs::rename(&partial, &path))

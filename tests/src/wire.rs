@@ -1,11 +1,12 @@
 //! A client that sends single protocol messages, for what drivers hide: tags, portals and the transaction status.
 
+use std::io::ErrorKind::{ConnectionReset, UnexpectedEof};
 use std::io::{BufReader, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 
 use bytes::Buf;
 use tokio_postgres::config::Host;
-use tokio_postgres::{Config, NoTls};
+use tokio_postgres::{Config, Error, NoTls};
 
 use crate::{PATIENCE, block_on};
 
@@ -20,8 +21,14 @@ impl Wire {
         Self::over(TcpStream::connect(address).expect("connect"))
     }
 
-    /// Lets the driver do SCRAM on a copy of the socket.
     pub fn log_in(url: &str) -> Self {
+        let (wire, outcome) = Self::try_log_in(url);
+        outcome.expect("log in");
+        wire
+    }
+
+    /// Lets the driver do SCRAM on a copy of the socket, and returns the socket however that went.
+    pub fn try_log_in(url: &str) -> (Self, Result<(), Error>) {
         let config: Config = url.parse().expect("the URL is valid");
         let ([Host::Tcp(host)], &[port]) = (config.get_hosts(), config.get_ports()) else {
             panic!("{url} does not name one host and port");
@@ -29,13 +36,13 @@ impl Wire {
         let stream = TcpStream::connect((host.as_str(), port)).expect("connect");
         let copy = stream.try_clone().expect("copy the socket");
         copy.set_nonblocking(true).expect("unblock the socket");
-        block_on(async {
+        let outcome = block_on(async {
             let copy = tokio::net::TcpStream::from_std(copy).expect("register the socket");
             // A connection that is never polled sends no Terminate.
-            drop(config.connect_raw(copy, NoTls).await.expect("log in"));
+            config.connect_raw(copy, NoTls).await.map(drop)
         });
         stream.set_nonblocking(false).expect("block the socket");
-        Self::over(stream)
+        (Self::over(stream), outcome)
     }
 
     fn over(stream: TcpStream) -> Self {
@@ -121,7 +128,6 @@ impl Wire {
     }
 
     fn read(&mut self, buffer: &mut [u8]) -> Option<()> {
-        use std::io::ErrorKind::{ConnectionReset, UnexpectedEof};
         match self.stream.read_exact(buffer) {
             Ok(()) => Some(()),
             Err(cause) if matches!(cause.kind(), UnexpectedEof | ConnectionReset) => None,

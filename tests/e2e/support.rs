@@ -1,0 +1,89 @@
+//! Set-ups and checks that several topics use.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use lakewire_tests::tools::Oracle;
+use lakewire_tests::{Connection, Folder, Server};
+use serde_json::Value;
+use tokio_postgres::error::DbError;
+
+pub const NO_ROWS: [&str; 0] = [];
+
+/// Large enough that its join with itself never ends.
+pub const CREATE_BIG: &str = "CREATE TABLE big AS SELECT i FROM generate_series(1, 300000) AS g (i)";
+pub const ENDLESS: &str = "SELECT count(*) AS n FROM big a, big b WHERE (a.i + b.i) % 7 = 3";
+
+/// A new server and its administrator's connection. Dropping the server ends it, so bind it to a name.
+pub fn start() -> (Server, Connection) {
+    let server = Server::start();
+    let db = server.connect();
+    (server, db)
+}
+
+/// Plays a scenario against the URL of a real PostgreSQL, which proves what it expects, and then against Lakewire.
+pub fn like_postgres(scenario: impl Fn(&str)) {
+    if let Some(oracle) = Oracle::create() {
+        println!("On PostgreSQL");
+        scenario(&oracle.url());
+    }
+    println!("On Lakewire");
+    scenario(&Server::start().url());
+}
+
+/// The statement that makes or redefines a streaming table of a folder's files.
+pub fn stream_files(table: &str, folder: &Folder, format: &str) -> String {
+    format!(
+        "CREATE OR REFRESH STREAMING TABLE {table} AS SELECT * FROM STREAM read_files('{folder}', format => '{format}')"
+    )
+}
+
+/// JSON lines with one field, `id`.
+pub fn ids(ids: impl IntoIterator<Item = i64>) -> String {
+    ids.into_iter().map(|id| format!("{{\"id\": {id}}}\n")).collect()
+}
+
+/// Columns of a dataset's refreshes, oldest first.
+#[track_caller]
+pub fn refreshes(db: &Connection, dataset: &str, columns: &str) -> Vec<String> {
+    db.rows(&format!("SELECT {columns} FROM system.pipelines.refreshes WHERE dataset_name = '{dataset}' ORDER BY id"))
+}
+
+/// Checks that each phrase is somewhere in what psql would show.
+#[track_caller]
+pub fn assert_mentions(error: &DbError, phrases: &[&str]) {
+    let text = [Some(error.message()), error.detail(), error.hint(), error.where_()].map(Option::unwrap_or_default);
+    for phrase in phrases {
+        assert!(text.iter().any(|part| part.contains(phrase)), "{phrase:?} is not in {text:?}");
+    }
+}
+
+pub fn sqlstate(error: &tokio_postgres::Error) -> &str {
+    error.code().unwrap_or_else(|| panic!("{error:?} has no SQLSTATE")).code()
+}
+
+/// A table's `_delta_log`, as it is on disk at each call.
+pub struct DeltaLog {
+    pub location: String,
+}
+
+impl DeltaLog {
+    pub fn of(db: &Connection, table: &str) -> Self {
+        Self { location: db.detail(table, "Location") }
+    }
+
+    pub fn commit_path(&self, version: u64) -> PathBuf {
+        Path::new(&self.location).join(format!("_delta_log/{version:020}.json"))
+    }
+
+    pub fn version(&self) -> u64 {
+        (0..).take_while(|&version| self.commit_path(version).exists()).last().expect("the log has a commit")
+    }
+
+    /// The paths in a version's `add` or `remove` actions.
+    pub fn files(&self, version: u64, action: &str) -> Vec<String> {
+        let commit = fs::read_to_string(self.commit_path(version)).unwrap();
+        let actions = commit.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+        actions.filter_map(|line| Some(line[action]["path"].as_str()?.to_owned())).collect()
+    }
+}

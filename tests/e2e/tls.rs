@@ -1,0 +1,130 @@
+//! Encrypted connections.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use lakewire_tests::tools::Psql;
+use lakewire_tests::{ADMIN_PASSWORD, Connection, Folder, Process, Server, block_on, serve};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio_postgres::{Config, NoTls};
+use tokio_rustls::TlsConnector;
+use tokio_rustls::rustls::crypto::aws_lc_rs;
+use tokio_rustls::rustls::pki_types::CertificateDer;
+use tokio_rustls::rustls::{ClientConfig, RootCertStore};
+
+use crate::server::assert_refuses_to_start;
+use crate::support::sqlstate;
+
+const SSL_REQUEST: [u8; 8] = [0, 0, 0, 8, 4, 210, 22, 47];
+
+/// A self-signed certificate for 127.0.0.1, and the paths of its two files.
+struct Identity {
+    der: CertificateDer<'static>,
+    certificate: String,
+    key: String,
+    _folder: Folder,
+}
+
+impl Identity {
+    fn new() -> Self {
+        let (folder, made) = (Folder::new(), rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap());
+        Self {
+            der: made.cert.der().clone(),
+            certificate: folder.write("cert.pem", made.cert.pem()).display().to_string(),
+            key: folder.write("key.pem", made.signing_key.serialize_pem()).display().to_string(),
+            _folder: folder,
+        }
+    }
+
+    fn flags(&self) -> [&str; 4] {
+        ["--tls-cert", &self.certificate, "--tls-key", &self.key]
+    }
+
+    /// Logs in, trusting this certificate alone, and reads a result that spans many TLS records.
+    fn query(&self, address: SocketAddr) {
+        let mut roots = RootCertStore::empty();
+        roots.add(self.der.clone()).unwrap();
+        let builder = ClientConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()));
+        let tls = builder.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots);
+        let connector = TlsConnector::from(Arc::new(tls.with_no_client_auth()));
+        block_on(async {
+            let mut socket = TcpStream::connect(address).await.unwrap();
+            socket.write_all(&SSL_REQUEST).await.unwrap();
+            assert_eq!(socket.read_u8().await.unwrap(), b'S');
+            let stream = connector.connect(address.ip().into(), socket).await.unwrap();
+            let mut config = Config::new();
+            config.user("admin").password(ADMIN_PASSWORD).dbname("main");
+            let (client, connection) = config.connect_raw(stream, NoTls).await.unwrap();
+            tokio::spawn(connection);
+            let row = client.query_one("SELECT repeat('x', 1000000)", &[]).await.unwrap();
+            assert_eq!(row.get::<_, &str>(0).len(), 1_000_000);
+        });
+    }
+}
+
+#[test]
+fn with_a_certificate_tls_is_optional() {
+    let identity = Identity::new();
+    let server = Server::start_with(&identity.flags());
+    identity.query(server.address());
+    assert_eq!(server.connect().row("SELECT 1"), "1");
+}
+
+#[test]
+fn require_tls_refuses_a_plain_connection() {
+    let (identity, data) = (Identity::new(), Folder::new());
+    let variables = [
+        ("LAKEWIRE_TLS_CERT", identity.certificate.as_str()),
+        ("LAKEWIRE_TLS_KEY", identity.key.as_str()),
+        ("LAKEWIRE_REQUIRE_TLS", "1"),
+    ];
+    let mut by_variables = Process::spawn(serve(data.path()).envs(variables));
+    let by_flags = Server::start_with(&[&identity.flags()[..], &["--require-tls"]].concat());
+    for address in [by_variables.wait_until_listening(), by_flags.address()] {
+        identity.query(address);
+        let plain = Connection::try_open(&format!("postgresql://admin:{ADMIN_PASSWORD}@{address}/main"));
+        assert_eq!(sqlstate(&plain.err().unwrap()), "28000");
+    }
+}
+
+#[test]
+fn psql_verifies_the_certificate() {
+    let Some(psql) = Psql::find() else { return };
+    let identity = Identity::new();
+    let server = Server::start_with(&identity.flags());
+    let trusting = |certificate: &str| {
+        let url = format!("{}?sslmode=verify-full&sslrootcert={certificate}", server.url());
+        Process::run(psql.command(&url).args(["-c", "SELECT 1"]))
+    };
+    assert!(!trusting(&Identity::new().certificate).status.success());
+    let exit = trusting(&identity.certificate);
+    assert_eq!(exit.stdout, "1\n", "{exit:?}");
+}
+
+#[test]
+fn without_a_certificate_tls_is_declined() {
+    let server = Server::start();
+    block_on(async {
+        let mut socket = TcpStream::connect(server.address()).await.unwrap();
+        socket.write_all(&SSL_REQUEST).await.unwrap();
+        assert_eq!(socket.read_u8().await.unwrap(), b'N');
+    });
+}
+
+#[test]
+fn incomplete_or_unreadable_settings_stop_the_start() {
+    let (Identity { certificate, key, .. }, other, data) = &(Identity::new(), Identity::new(), Folder::new());
+    let missing = format!("{data}/missing.pem");
+    let cases: [(&[&str], &str); 6] = [
+        (&["--require-tls"], "--tls-cert"),
+        (&["--tls-cert", certificate], "--tls-key"),
+        (&["--tls-key", key], "--tls-cert"),
+        (&["--tls-cert", &missing, "--tls-key", key], "missing.pem"),
+        (&["--tls-cert", key, "--tls-key", key], "key.pem"),
+        (&["--tls-cert", certificate, "--tls-key", &other.key], "key.pem"),
+    ];
+    for (flags, cause) in cases {
+        assert_refuses_to_start(serve(data.path()).args(flags), cause);
+    }
+}
