@@ -1,0 +1,30 @@
+//! From a parsed statement to a checked plan.
+//!
+//! The life of a query:
+//!
+//! 1. [`bind()`] resolves its names in one catalog [`Root`](lakewire_catalog::Root), gives every expression its
+//!    PostgreSQL type, and builds a DataFusion plan in which every cast is explicit. Views are bound in place.
+//! 2. On the way it notes each privilege that the statement needs, and each lock. The plan stays sealed in a
+//!    [`Bound`] until [`Bound::authorize`] has checked those privileges.
+//! 3. The engine optimizes the plan with [`optimize::optimize`], and turns each [`Source`] leaf into a scan.
+//! 4. As it runs, the `kernels` apply PostgreSQL's functions to Arrow [`columns`].
+//!
+//! The planner does no I/O. What it cannot know it asks of a [`Host`] while binding, or a [`Runtime`] while running.
+
+mod bind;
+pub mod columns;
+mod command;
+mod context;
+mod error;
+mod files;
+mod kernels;
+pub mod optimize;
+mod source;
+pub mod system;
+
+pub use bind::{FileColumns, bind, bind_refresh};
+pub use command::*;
+pub use context::{Caller, Context, Host, Parameters, Runtime};
+pub use error::{IntoDataFusion, IntoSql, sql_error};
+pub use files::{CsvOptions, FileFormat, FileRead};
+pub use source::{Source, SourceKind};

@@ -1,0 +1,73 @@
+-- One row.
+CREATE TABLE server (
+    last_id INTEGER NOT NULL,
+    -- Salts the decoy verifiers of unknown users.
+    secret BLOB NOT NULL
+) STRICT;
+INSERT INTO server VALUES (16383, randomblob(32));
+
+CREATE TABLE objects (
+    id INTEGER PRIMARY KEY,
+    object TEXT NOT NULL,
+    -- The latest Delta version of a table.
+    version INTEGER,
+    cursor TEXT,
+    last_scheduled_run INTEGER
+) STRICT;
+
+CREATE TABLE grants (
+    object INTEGER NOT NULL REFERENCES objects ON DELETE CASCADE,
+    principal INTEGER NOT NULL,
+    privilege TEXT NOT NULL,
+    PRIMARY KEY (object, principal, privilege)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX grants_by_principal ON grants (principal);
+
+CREATE TABLE identities (
+    object INTEGER NOT NULL REFERENCES objects ON DELETE CASCADE,
+    column_id INTEGER NOT NULL,
+    used INTEGER NOT NULL,
+    PRIMARY KEY (object, column_id)
+) STRICT, WITHOUT ROWID;
+
+-- A file belongs to the versions from `added` up to, but not including, `removed`.
+CREATE TABLE data_files (
+    id INTEGER PRIMARY KEY,
+    -- Not a reference: a snapshot may still read a table that has since been dropped.
+    object INTEGER NOT NULL,
+    path TEXT NOT NULL,
+    bytes INTEGER NOT NULL,
+    rows INTEGER NOT NULL,
+    statistics TEXT NOT NULL,
+    added INTEGER NOT NULL,
+    removed INTEGER,
+    UNIQUE (object, path)
+) STRICT;
+CREATE INDEX data_files_by_added ON data_files (object, added);
+CREATE INDEX data_files_by_removed ON data_files (object, removed);
+
+-- Delta commits that may not have reached their table's _delta_log yet.
+CREATE TABLE outbox (
+    storage TEXT NOT NULL,
+    version INTEGER NOT NULL,
+    actions TEXT NOT NULL,
+    PRIMARY KEY (storage, version)
+) STRICT;
+
+CREATE TABLE files_read (
+    flow INTEGER NOT NULL REFERENCES objects ON DELETE CASCADE,
+    path TEXT NOT NULL,
+    bytes INTEGER NOT NULL,
+    modified INTEGER NOT NULL,
+    PRIMARY KEY (flow, path)
+) STRICT, WITHOUT ROWID;
+
+-- Outlives its dataset, whose name is kept as it was.
+CREATE TABLE refreshes (
+    id INTEGER PRIMARY KEY,
+    object INTEGER NOT NULL,
+    succeeded INTEGER NOT NULL,
+    refresh TEXT NOT NULL
+) STRICT;
+CREATE INDEX refreshes_by_object ON refreshes (object, id);
+CREATE INDEX refreshes_by_outcome ON refreshes (object, succeeded, id);

@@ -1,0 +1,338 @@
+//! The objects of the catalog. Their serialized form is stored, so a field is never renamed.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use chrono::{DateTime, Utc};
+use lakewire_values::{Field, Type};
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::Verifier;
+use crate::schedule::Schedule;
+
+/// An object's identity for life, and its OID.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Id(pub u32);
+
+impl Id {
+    /// The parent of catalogs and users.
+    pub const SERVER: Id = Id(1);
+    /// The principal that every user belongs to.
+    pub const PUBLIC: Id = Id(0);
+    /// PostgreSQL keeps lower OIDs for what is built in.
+    pub const FIRST: Id = Id(16_384);
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Object {
+    pub id: Id,
+    pub parent: Id,
+    pub name: String,
+    pub owner: Id,
+    pub comment: Option<String>,
+    pub body: Body,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Body {
+    User(User),
+    Catalog,
+    /// A temporary schema holds one session's temporary objects, and goes with it.
+    Schema {
+        temporary: bool,
+    },
+    Volume(Volume),
+    Relation(Box<Relation>),
+    /// A streaming query that feeds its parent table.
+    Flow(Definition),
+    Index(Index),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    User,
+    Catalog,
+    Schema,
+    Volume,
+    Table,
+    View,
+    MaterializedView,
+    StreamingTable,
+    Flow,
+    Index,
+}
+
+/// Two children of one parent may share a name only if these differ.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Namespace {
+    Users,
+    Catalogs,
+    Schemas,
+    Volumes,
+    Relations,
+    Flows,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct User {
+    pub superuser: bool,
+    pub verifier: Option<Verifier>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Volume {
+    Managed(Uuid),
+    External(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Relation {
+    pub kind: Kind,
+    pub columns: Vec<Column>,
+    /// The highest column id ever given out.
+    pub last_column: ColumnId,
+    pub constraints: Vec<Constraint>,
+    pub properties: BTreeMap<String, String>,
+    /// Raised when the contents are replaced, so that readers of its changes start over.
+    pub generation: u32,
+    /// The folder of its Delta table. A view has none.
+    pub storage: Option<Uuid>,
+    /// The query of a view or a materialized view.
+    pub definition: Option<Definition>,
+    pub schedule: Option<Scheduled>,
+    /// False for a materialized view left WITH NO DATA.
+    pub populated: bool,
+}
+
+/// A column's identity within its relation, through renames.
+pub type ColumnId = u16;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Column {
+    pub id: ColumnId,
+    pub name: String,
+    #[serde(rename = "type")]
+    pub ty: Type,
+    pub not_null: bool,
+    pub default: Option<ColumnDefault>,
+    pub comment: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ColumnDefault {
+    Expr(String),
+    Generated(RowExpr),
+    Identity { always: bool, start: i64, step: i64 },
+}
+
+/// An expression over a table's row: its text, and the column that each name in it meant.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RowExpr {
+    pub text: String,
+    pub columns: Vec<(String, ColumnId)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Constraint {
+    pub name: String,
+    pub kind: ConstraintKind,
+}
+
+/// Only checks are enforced.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ConstraintKind {
+    Check(RowExpr),
+    PrimaryKey(Vec<ColumnId>),
+    Unique(Vec<ColumnId>),
+    ForeignKey { columns: Vec<ColumnId>, table: Id, referenced: Vec<ColumnId> },
+}
+
+/// Recorded and listed, but never built.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Index {
+    pub table: Id,
+    pub unique: bool,
+    pub method: String,
+    pub keys: Vec<RowExpr>,
+    pub predicate: Option<RowExpr>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Scheduled {
+    pub schedule: Schedule,
+    pub since: DateTime<Utc>,
+}
+
+/// A stored query: its text as written, and what its names meant then. Binding it again therefore freezes `*` and
+/// survives renames.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Definition {
+    pub text: String,
+    pub dialect: Dialect,
+    /// The zone that a refresh runs in. A plain view follows its reader's.
+    pub time_zone: String,
+    pub references: Vec<Reference>,
+    /// The columns inferred for each `read_files` call, by the call's path and options.
+    pub file_schemas: BTreeMap<String, Vec<Field>>,
+    /// The columns that a streaming table declared, whose types a full refresh keeps.
+    pub declared: Vec<ColumnId>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Dialect {
+    #[default]
+    Postgres,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Reference {
+    pub name: Vec<String>,
+    pub object: Id,
+    pub columns: Vec<(String, ColumnId)>,
+}
+
+impl Object {
+    pub fn kind(&self) -> Kind {
+        match &self.body {
+            Body::User(_) => Kind::User,
+            Body::Catalog => Kind::Catalog,
+            Body::Schema { .. } => Kind::Schema,
+            Body::Volume(_) => Kind::Volume,
+            Body::Relation(relation) => relation.kind,
+            Body::Flow(_) => Kind::Flow,
+            Body::Index(_) => Kind::Index,
+        }
+    }
+
+    pub fn relation(&self) -> Option<&Relation> {
+        match &self.body {
+            Body::Relation(relation) => Some(relation),
+            _ => None,
+        }
+    }
+
+    pub fn with_relation(&self, relation: Relation) -> Object {
+        Object { body: Body::Relation(Box::new(relation)), ..self.clone() }
+    }
+
+    pub fn definition(&self) -> Option<&Definition> {
+        match &self.body {
+            Body::Relation(relation) => relation.definition.as_ref(),
+            Body::Flow(definition) => Some(definition),
+            _ => None,
+        }
+    }
+
+    /// The objects, other than its parent, that this one cannot outlive unchanged.
+    pub fn dependencies(&self) -> BTreeSet<Id> {
+        let references = self.definition().into_iter().flat_map(|definition| &definition.references);
+        let mut ids: BTreeSet<Id> = references.map(|reference| reference.object).collect();
+        if let Body::Index(index) = &self.body {
+            ids.insert(index.table);
+        }
+        for constraint in self.relation().into_iter().flat_map(|relation| &relation.constraints) {
+            if let ConstraintKind::ForeignKey { table, .. } = constraint.kind {
+                ids.insert(table);
+            }
+        }
+        ids.remove(&self.id);
+        ids
+    }
+}
+
+impl Volume {
+    pub fn managed() -> Self {
+        Self::Managed(Uuid::new_v4())
+    }
+}
+
+impl Kind {
+    pub fn namespace(self) -> Namespace {
+        match self {
+            Kind::User => Namespace::Users,
+            Kind::Catalog => Namespace::Catalogs,
+            Kind::Schema => Namespace::Schemas,
+            Kind::Volume => Namespace::Volumes,
+            Kind::Flow => Namespace::Flows,
+            Kind::Table | Kind::View | Kind::MaterializedView | Kind::StreamingTable | Kind::Index => {
+                Namespace::Relations
+            }
+        }
+    }
+
+    /// The kind as a statement spells it.
+    pub fn keyword(self) -> String {
+        self.to_string().to_uppercase()
+    }
+
+    /// Whether a refresh fills it.
+    pub fn is_dataset(self) -> bool {
+        matches!(self, Kind::MaterializedView | Kind::StreamingTable)
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Kind::User => "user",
+            Kind::Catalog => "catalog",
+            Kind::Schema => "schema",
+            Kind::Volume => "volume",
+            Kind::Table => "table",
+            Kind::View => "view",
+            Kind::MaterializedView => "materialized view",
+            Kind::StreamingTable => "streaming table",
+            Kind::Flow => "flow",
+            Kind::Index => "index",
+        })
+    }
+}
+
+impl Relation {
+    pub fn new(kind: Kind) -> Self {
+        Self {
+            kind,
+            columns: Vec::new(),
+            last_column: 0,
+            constraints: Vec::new(),
+            properties: BTreeMap::new(),
+            generation: 0,
+            storage: (kind != Kind::View).then(Uuid::new_v4),
+            definition: None,
+            schedule: None,
+            populated: true,
+        }
+    }
+
+    pub fn column(&self, id: ColumnId) -> Option<&Column> {
+        self.columns.iter().find(|column| column.id == id)
+    }
+
+    pub fn fields(&self) -> Vec<Field> {
+        self.columns.iter().map(|column| Field::new(&column.name, column.ty.clone())).collect()
+    }
+}
+
+impl RowExpr {
+    pub fn uses(&self, column: ColumnId) -> bool {
+        self.columns.iter().any(|(_, id)| *id == column)
+    }
+}
+
+impl ConstraintKind {
+    pub fn uses(&self, column: ColumnId) -> bool {
+        match self {
+            Self::Check(expr) => expr.uses(column),
+            Self::PrimaryKey(columns) | Self::Unique(columns) | Self::ForeignKey { columns, .. } => {
+                columns.contains(&column)
+            }
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! What is stored in place of a password: a SCRAM-SHA-256 verifier (RFC 5802), which cannot be used to log in.
+
+use std::fmt;
+
+use base64::Engine as _;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use hmac::{Hmac, Mac};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use subtle::ConstantTimeEq;
+
+const ITERATIONS: u32 = 4096;
+const SALT_BYTES: usize = 16;
+
+type Key = [u8; 32];
+
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Verifier {
+    iterations: u32,
+    salt: Vec<u8>,
+    stored_key: Key,
+    server_key: Key,
+}
+
+impl Verifier {
+    /// As in PostgreSQL, text that is already a verifier is kept, so that a client need not send the password.
+    pub fn new(password: &str) -> Self {
+        Self::parse(password).unwrap_or_else(|| Self::derive(password, &rand::random::<[u8; SALT_BYTES]>()))
+    }
+
+    /// Stands in for a user who cannot log in. Its salt is as stable as a real one, so it gives nothing away.
+    pub fn decoy(secret: &[u8], user: &str) -> Self {
+        let salt = hmac(secret, user.as_bytes())[..SALT_BYTES].to_vec();
+        Self { iterations: ITERATIONS, salt, stored_key: rand::random(), server_key: rand::random() }
+    }
+
+    pub fn salt(&self) -> &[u8] {
+        &self.salt
+    }
+
+    pub fn iterations(&self) -> u32 {
+        self.iterations
+    }
+
+    /// The server's signature, if the proof shows that the client knows the password.
+    pub fn check_proof(&self, auth_message: &[u8], proof: &[u8]) -> Option<[u8; 32]> {
+        let client_key = xor(&Key::try_from(proof).ok()?, &hmac(&self.stored_key, auth_message));
+        let matches = Key::from(Sha256::digest(client_key)).ct_eq(&self.stored_key);
+        bool::from(matches).then(|| hmac(&self.server_key, auth_message))
+    }
+
+    fn derive(password: &str, salt: &[u8]) -> Self {
+        // Clients fall back to the raw text when SASLprep refuses it.
+        let password = stringprep::saslprep(password).unwrap_or(password.into());
+        let mut round = hmac(password.as_bytes(), &[salt, &1u32.to_be_bytes()].concat());
+        let mut salted = round;
+        for _ in 1..ITERATIONS {
+            round = hmac(password.as_bytes(), &round);
+            salted = xor(&salted, &round);
+        }
+        let stored_key = Sha256::digest(hmac(&salted, b"Client Key")).into();
+        Self { iterations: ITERATIONS, salt: salt.to_vec(), stored_key, server_key: hmac(&salted, b"Server Key") }
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        let (parameters, keys) = text.strip_prefix("SCRAM-SHA-256$")?.split_once('$')?;
+        let (iterations, salt) = parameters.split_once(':')?;
+        let (stored_key, server_key) = keys.split_once(':')?;
+        let key = |text| Key::try_from(BASE64.decode(text).ok()?).ok();
+        Some(Self {
+            iterations: iterations.parse().ok()?,
+            salt: BASE64.decode(salt).ok()?,
+            stored_key: key(stored_key)?,
+            server_key: key(server_key)?,
+        })
+    }
+}
+
+fn hmac(key: &[u8], message: &[u8]) -> Key {
+    let mac = Hmac::<Sha256>::new_from_slice(key).expect("HMAC takes a key of any length");
+    mac.chain_update(message).finalize().into_bytes().into()
+}
+
+fn xor(left: &Key, right: &Key) -> Key {
+    std::array::from_fn(|index| left[index] ^ right[index])
+}
+
+impl TryFrom<String> for Verifier {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        Self::parse(&text).ok_or("malformed SCRAM verifier")
+    }
+}
+
+impl From<Verifier> for String {
+    fn from(verifier: Verifier) -> String {
+        let [salt, stored_key, server_key] =
+            [&verifier.salt[..], &verifier.stored_key, &verifier.server_key].map(|bytes| BASE64.encode(bytes));
+        format!("SCRAM-SHA-256${}:{salt}${stored_key}:{server_key}", verifier.iterations)
+    }
+}
+
+impl fmt::Debug for Verifier {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Verifier")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The exchange in section 3 of RFC 7677.
+    #[test]
+    fn accepts_only_the_published_proof() {
+        let verifier = Verifier::derive("pencil", &BASE64.decode("W22ZaJ0SNY7soEsUEjb6gQ==").unwrap());
+        let nonce = "rOprNGfwEbeRWgbNEkqO%hvYDpWUa2RaTCAfuxFIlj)hNlF$k0";
+        let message = format!("n=user,r=rOprNGfwEbeRWgbNEkqO,r={nonce},s=W22ZaJ0SNY7soEsUEjb6gQ==,i=4096,c=biws,r={nonce}");
+        let mut proof = BASE64.decode("dHzbZapWIk4jUhN+Ute9ytag9zjfMHgsqmmiz7AndVQ=").unwrap();
+
+        let signature = verifier.check_proof(message.as_bytes(), &proof).unwrap();
+        assert_eq!(BASE64.encode(signature), "6rriTRBi23WpRR/wtup+mMhUZUn/dB5nLTJRsjl95G4=");
+        assert_eq!(Verifier::new(&String::from(verifier.clone())), verifier);
+
+        proof[0] ^= 1;
+        assert_eq!(verifier.check_proof(message.as_bytes(), &proof), None);
+    }
+}

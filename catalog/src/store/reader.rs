@@ -1,0 +1,96 @@
+//! Look-ups in the tables that grow. Readers never wait for the writer.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use chrono::{DateTime, Utc};
+use lakewire_values::Result;
+use parking_lot::Mutex;
+use rusqlite::{Connection, Params, Row, params};
+
+use super::{DataFile, Json, RefreshRecord, connect, failure};
+use crate::Id;
+
+pub struct Reader {
+    path: PathBuf,
+    idle: Mutex<Vec<Connection>>,
+}
+
+impl Reader {
+    pub(super) fn new(path: PathBuf) -> Self {
+        Self { path, idle: Mutex::default() }
+    }
+
+    /// The files of one version of a table, oldest first.
+    pub fn files_at(&self, table: Id, version: i64) -> Result<Vec<Arc<DataFile>>> {
+        let sql = "SELECT path, bytes, rows, statistics, id FROM data_files INDEXED BY data_files_by_removed
+                   WHERE object = ?1 AND removed IS NULL AND added <= ?2
+                   UNION ALL
+                   SELECT path, bytes, rows, statistics, id FROM data_files INDEXED BY data_files_by_removed
+                   WHERE object = ?1 AND removed > ?2 AND added <= ?2
+                   ORDER BY id";
+        self.query(sql, params![table.0, version], data_file)
+    }
+
+    /// The files added by the versions after `after`, up to and including `until`.
+    pub fn files_added(&self, table: Id, after: i64, until: i64) -> Result<Vec<Arc<DataFile>>> {
+        let sql = "SELECT path, bytes, rows, statistics FROM data_files
+                   WHERE object = ? AND added > ? AND added <= ? ORDER BY added, id";
+        self.query(sql, params![table.0, after, until], data_file)
+    }
+
+    /// The first of those versions that removed a file.
+    pub fn first_removal(&self, table: Id, after: i64, until: i64) -> Result<Option<i64>> {
+        let sql = "SELECT removed FROM data_files WHERE object = ? AND removed > ? AND removed <= ?
+                   ORDER BY removed LIMIT 1";
+        self.query::<_, Vec<i64>>(sql, params![table.0, after, until], |row| row.get(0)).map(|mut found| found.pop())
+    }
+
+    pub fn files_read(&self, flow: Id) -> Result<HashSet<String>> {
+        self.query("SELECT path FROM files_read WHERE flow = ?", [flow.0], |row| row.get(0))
+    }
+
+    /// Every refresh with its number, oldest first.
+    pub fn refreshes(&self) -> Result<Vec<(i64, RefreshRecord)>> {
+        let read = |row: &Row| Ok((row.get(0)?, row.get::<_, Json<_>>(1)?.0));
+        self.query("SELECT id, refresh FROM refreshes ORDER BY id", [], read)
+    }
+
+    pub fn latest_refresh(&self, dataset: Id) -> Result<Option<RefreshRecord>> {
+        self.one_refresh("SELECT refresh FROM refreshes WHERE object = ? ORDER BY id DESC LIMIT 1", dataset)
+    }
+
+    pub fn latest_success(&self, dataset: Id) -> Result<Option<RefreshRecord>> {
+        let sql = "SELECT refresh FROM refreshes WHERE object = ? AND succeeded = 1 ORDER BY id DESC LIMIT 1";
+        self.one_refresh(sql, dataset)
+    }
+
+    pub fn last_scheduled_run(&self, dataset: Id) -> Result<Option<DateTime<Utc>>> {
+        let sql = "SELECT last_scheduled_run FROM objects WHERE id = ? AND last_scheduled_run IS NOT NULL";
+        let found: Vec<i64> = self.query(sql, [dataset.0], |row| row.get(0))?;
+        Ok(found.first().copied().and_then(DateTime::from_timestamp_micros))
+    }
+
+    fn one_refresh(&self, sql: &str, dataset: Id) -> Result<Option<RefreshRecord>> {
+        let mut found: Vec<Json<_>> = self.query(sql, [dataset.0], |row| row.get(0))?;
+        Ok(found.pop().map(|record| record.0))
+    }
+
+    fn query<T, C: FromIterator<T>>(
+        &self,
+        sql: &str,
+        parameters: impl Params,
+        read: impl FnMut(&Row) -> rusqlite::Result<T>,
+    ) -> Result<C> {
+        let idle = self.idle.lock().pop();
+        let connection = idle.map_or_else(|| connect(&self.path), Ok)?;
+        let rows = connection.prepare_cached(sql).and_then(|mut query| query.query_map(parameters, read)?.collect());
+        self.idle.lock().push(connection);
+        rows.map_err(failure)
+    }
+}
+
+fn data_file(row: &Row) -> rusqlite::Result<Arc<DataFile>> {
+    Ok(Arc::new(DataFile { path: row.get(0)?, bytes: row.get(1)?, rows: row.get(2)?, statistics: row.get(3)? }))
+}

@@ -1,0 +1,171 @@
+//! The one connection that writes.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use lakewire_values::{Error, Result};
+use rusqlite::{Connection, Params, Transaction, params};
+use uuid::Uuid;
+
+use super::{Commit, FilesRead, Json, LogEntry, Reader, TableVersion, connect, failure, migrate};
+use crate::{Change, Cursor, Grant, Id, Object, Root};
+
+pub struct Store {
+    connection: Connection,
+    path: PathBuf,
+}
+
+pub enum CommitError {
+    RolledBack(Error),
+    /// The commit may or may not be on disk. Only opening the store again can tell.
+    Unknown(Error),
+}
+
+impl Store {
+    pub fn open(path: &Path) -> Result<Self> {
+        let mut connection = connect(path)?;
+        migrate(&mut connection)?;
+        Ok(Self { connection, path: path.to_owned() })
+    }
+
+    pub fn reader(&self) -> Reader {
+        Reader::new(self.path.clone())
+    }
+
+    /// The highest id ever committed, and the server's secret.
+    pub fn server(&self) -> Result<(Id, Vec<u8>)> {
+        let read = |row: &rusqlite::Row| Ok((Id(row.get(0)?), row.get(1)?));
+        self.connection.query_row("SELECT last_id, secret FROM server", [], read).map_err(failure)
+    }
+
+    pub fn load_root(&self) -> Result<Root> {
+        let mut root = Root::default();
+        self.each_row("SELECT object, version, cursor FROM objects", |row| {
+            let Json::<Object>(object) = row.get(0)?;
+            if let Some(version) = row.get(1)? {
+                root.set_version(object.id, version);
+            }
+            if let Some(Json::<Cursor>(cursor)) = row.get(2)? {
+                root.apply_unchecked(&Change::Advance(object.id, Arc::new(cursor)));
+            }
+            root.apply_unchecked(&Change::put(object));
+            Ok(())
+        })?;
+        self.each_row("SELECT object, principal, privilege FROM grants", |row| {
+            let Json(privilege) = row.get(2)?;
+            root.apply_unchecked(&Change::Grant(Grant { object: Id(row.get(0)?), principal: Id(row.get(1)?), privilege }));
+            Ok(())
+        })?;
+        self.each_row("SELECT object, column_id, used FROM identities", |row| {
+            let used = row.get::<_, i64>(2)? as u64;
+            root.apply_unchecked(&Change::Identity { table: Id(row.get(0)?), column: row.get(1)?, used });
+            Ok(())
+        })?;
+        Ok(root)
+    }
+
+    /// In the order that they must be published.
+    pub fn load_outbox(&self) -> Result<Vec<LogEntry>> {
+        let mut entries = Vec::new();
+        self.each_row("SELECT storage, version, actions FROM outbox ORDER BY storage, version", |row| {
+            let Json(storage) = row.get(0)?;
+            entries.push(LogEntry { storage, version: row.get(1)?, actions: row.get(2)? });
+            Ok(())
+        })?;
+        Ok(entries)
+    }
+
+    /// Makes a group of commits durable at once, and strikes the `published` log entries from the outbox.
+    pub fn commit(&mut self, commits: &[Commit], published: &[(Uuid, i64)]) -> Result<(), CommitError> {
+        let rolled_back = |cause| CommitError::RolledBack(failure(cause));
+        let transaction = self.connection.transaction().map_err(rolled_back)?;
+        for (storage, version) in published {
+            let sql = "DELETE FROM outbox WHERE storage = ? AND version = ?";
+            run(&transaction, sql, params![Json(storage), version]).map_err(rolled_back)?;
+        }
+        commits.iter().try_for_each(|commit| write_commit(&transaction, commit)).map_err(rolled_back)?;
+        transaction.commit().map_err(|cause| match cause.sqlite_error_code() {
+            // The log's commit record could not have been written whole.
+            Some(rusqlite::ErrorCode::DiskFull) => rolled_back(cause),
+            _ => CommitError::Unknown(failure(cause)),
+        })
+    }
+
+    fn each_row(&self, sql: &str, visit: impl FnMut(&rusqlite::Row) -> rusqlite::Result<()>) -> Result<()> {
+        let mut statement = self.connection.prepare(sql).map_err(failure)?;
+        statement.query_map([], visit).and_then(Iterator::collect).map_err(failure)
+    }
+}
+
+fn run(transaction: &Transaction, sql: &str, parameters: impl Params) -> rusqlite::Result<()> {
+    transaction.prepare_cached(sql)?.execute(parameters).map(drop)
+}
+
+fn write_commit(transaction: &Transaction, commit: &Commit) -> rusqlite::Result<()> {
+    commit.changes.iter().try_for_each(|change| write_change(transaction, change))?;
+    commit.versions.iter().try_for_each(|version| write_version(transaction, version))?;
+    commit.files_read.iter().try_for_each(|read| write_files_read(transaction, read))?;
+    for refresh in &commit.refreshes {
+        let sql = "INSERT INTO refreshes (object, succeeded, refresh) VALUES (?, ?, ?)";
+        run(transaction, sql, params![refresh.dataset.0, refresh.failure.is_none(), Json(refresh)])?;
+    }
+    if let Some((dataset, time)) = commit.scheduled_run {
+        let sql = "UPDATE objects SET last_scheduled_run = ? WHERE id = ?";
+        run(transaction, sql, params![time.timestamp_micros(), dataset.0])?;
+    }
+    Ok(())
+}
+
+fn write_change(transaction: &Transaction, change: &Change) -> rusqlite::Result<()> {
+    match change {
+        Change::Put(object) => {
+            run(transaction, "UPDATE server SET last_id = max(last_id, ?)", [object.id.0])?;
+            let sql = "INSERT INTO objects (id, object) VALUES (?1, ?2) ON CONFLICT DO UPDATE SET object = ?2";
+            run(transaction, sql, params![object.id.0, Json(object)])
+        }
+        Change::Remove(id) => {
+            run(transaction, "DELETE FROM grants WHERE principal = ?", [id.0])?;
+            run(transaction, "DELETE FROM objects WHERE id = ?", [id.0])
+        }
+        Change::Grant(Grant { object, principal, privilege }) => {
+            let sql = "INSERT OR IGNORE INTO grants VALUES (?, ?, ?)";
+            run(transaction, sql, params![object.0, principal.0, Json(privilege)])
+        }
+        Change::Revoke(Grant { object, principal, privilege }) => {
+            let sql = "DELETE FROM grants WHERE object = ? AND principal = ? AND privilege = ?";
+            run(transaction, sql, params![object.0, principal.0, Json(privilege)])
+        }
+        Change::Advance(id, cursor) => {
+            run(transaction, "UPDATE objects SET cursor = ? WHERE id = ?", params![Json(cursor), id.0])
+        }
+        Change::Identity { table, column, used } => {
+            let sql = "INSERT INTO identities VALUES (?1, ?2, ?3)
+                       ON CONFLICT DO UPDATE SET used = iif(?3 = 0, 0, max(used, ?3))";
+            run(transaction, sql, params![table.0, column, *used as i64])
+        }
+    }
+}
+
+fn write_version(transaction: &Transaction, version: &TableVersion) -> rusqlite::Result<()> {
+    let TableVersion { table, added, removed, log } = version;
+    for file in removed {
+        let sql = "UPDATE data_files SET removed = ? WHERE object = ? AND path = ?";
+        run(transaction, sql, params![log.version, table.0, file.path])?;
+    }
+    for file in added {
+        let sql = "INSERT INTO data_files (object, path, bytes, rows, statistics, added) VALUES (?, ?, ?, ?, ?, ?)";
+        run(transaction, sql, params![table.0, file.path, file.bytes, file.rows, file.statistics, log.version])?;
+    }
+    run(transaction, "UPDATE objects SET version = ? WHERE id = ?", params![log.version, table.0])?;
+    run(transaction, "INSERT INTO outbox VALUES (?, ?, ?)", params![Json(log.storage), log.version, log.actions])
+}
+
+fn write_files_read(transaction: &Transaction, read: &FilesRead) -> rusqlite::Result<()> {
+    if read.reset {
+        run(transaction, "DELETE FROM files_read WHERE flow = ?", [read.flow.0])?;
+    }
+    read.files.iter().try_for_each(|file| {
+        let sql = "INSERT INTO files_read VALUES (?, ?, ?, ?)";
+        run(transaction, sql, params![read.flow.0, file.path, file.bytes, file.modified])
+    })
+}

@@ -1,0 +1,247 @@
+//! ALTER. Column mapping is off, so dropping, renaming or retyping a column writes the table anew.
+
+use lakewire_catalog::{ColumnDefault, Kind, Namespace, Object, Relation};
+use lakewire_syntax::ast::{self, AlterAction, ColumnDef, Ident, Name, ObjectKind};
+use lakewire_values::cast::{self, Context};
+use lakewire_values::{Error, Result, Type, bail, error};
+
+use super::columns::{add_column, column_type, expect_flat_generation, expect_name_free};
+use super::relation::set_properties;
+use super::{notice, put, steps};
+use crate::bind::Binder;
+use crate::bind::dml::column_index;
+use crate::bind::names::{kind_of, wrong_kind};
+use crate::bind::scope::{Clause, Frame, Scope, Typed};
+use crate::{Command, Operation, Step};
+
+/// What must be done to the stored rows.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Work {
+    Nothing,
+    Validate,
+    Rewrite,
+}
+
+struct Alteration {
+    object: Object,
+    relation: Relation,
+    /// The columns as they were, and each present column's value in terms of them.
+    before: Scope,
+    values: Vec<Option<Typed>>,
+    work: Work,
+    cascade: bool,
+    steps: Vec<Step>,
+}
+
+impl Alteration {
+    fn current(&self) -> Object {
+        self.object.with_relation(self.relation.clone())
+    }
+
+    fn index(&self, column: &Ident) -> Result<usize> {
+        column_index(&self.current(), column)
+    }
+
+    fn needs(&mut self, work: Work) {
+        self.work = self.work.max(work);
+    }
+}
+
+impl Binder<'_> {
+    pub(in crate::bind) fn alter(&mut self, kind: ObjectKind, name: &Name, if_exists: bool, actions: &[AlterAction]) -> Result<Command> {
+        let kind = kind_of(kind);
+        let tag = format!("ALTER {}", kind.keyword());
+        let object = match self.find(kind, name)? {
+            Some(object) => object,
+            None if if_exists => return steps(tag, vec![notice(format!("relation \"{name}\" does not exist, skipping"))]),
+            None => return Err(self.missing(kind, name)),
+        };
+        // As in PostgreSQL, ALTER TABLE reaches any relation.
+        if kind != Kind::Table {
+            self.expect_kind(object, kind)?;
+        }
+        self.manage(object);
+        let Some(relation) = object.relation() else {
+            let [AlterAction::Rename(new)] = actions else { return Err(wrong_kind(object, "table")) };
+            return steps(tag, vec![put(self.renamed(object.clone(), new)?)]);
+        };
+        self.defining = true;
+        let rows = relation.storage.map(|_| self.stored(object, false)).transpose()?.map(|(rel, _)| rel);
+        let columns = rows.as_ref().map(|rel| rel.columns.clone()).unwrap_or_default();
+        let values = columns.iter().map(|column| Some(column.typed())).collect();
+        let before = Scope::of(self.range_name(object), columns);
+        let mut table = Alteration { object: object.clone(), relation: relation.clone(), before, values, work: Work::Nothing, cascade: false, steps: Vec::new() };
+        actions.iter().try_for_each(|action| self.alter_relation(&mut table, action))?;
+        expect_flat_generation(&table.relation)?;
+
+        let altered = table.current();
+        if table.work == Work::Rewrite && table.cascade {
+            let broken = self.broken_dependents(&altered)?.into_iter().map(|(dependent, _)| dependent).collect::<Vec<_>>();
+            table.steps.extend(broken.iter().map(|dependent| notice(format!("drop cascades to {}", self.label(dependent)))));
+            table.steps.extend(self.removal(broken, true)?);
+        } else if table.work == Work::Rewrite {
+            self.expect_dependents_intact(&altered)?;
+        }
+        table.steps.extend(self.stale_indexes(&altered));
+        table.steps.push(put(altered.clone()));
+        match (rows, table.work) {
+            (Some(rows), Work::Validate) => table.steps.push(Step::Write(self.validate_rows(&altered, rows.plan, table.values)?)),
+            (Some(rows), Work::Rewrite) => table.steps.push(Step::Write(self.write_rows(&altered, Operation::Overwrite, rows.plan, table.values)?)),
+            _ => {}
+        }
+        steps(tag, table.steps)
+    }
+
+    fn renamed(&mut self, object: Object, new: &Name) -> Result<Object> {
+        if new.0.len() > 1 && self.schema_for(new)?.id != object.parent {
+            return Err(Error::unsupported("moving a relation to another schema").at(new.position()));
+        }
+        let name = new.last().name.clone();
+        self.lock_name(object.parent, object.kind(), &name);
+        match self.root.child(object.parent, Namespace::Relations, &name) {
+            Some(other) => Err(other.already_exists()),
+            None => Ok(Object { name, ..object }),
+        }
+    }
+
+    fn alter_relation(&mut self, table: &mut Alteration, action: &AlterAction) -> Result<()> {
+        let (kind, name) = (table.relation.kind, table.object.name.clone());
+        match action {
+            AlterAction::Rename(new) => table.object = self.renamed(table.object.clone(), new)?,
+            AlterAction::SetProperties(properties) => set_properties(&mut table.relation, properties)?,
+            AlterAction::UnsetProperties { keys, if_exists } => {
+                for key in keys {
+                    if table.relation.properties.remove(key).is_none() && !if_exists {
+                        bail!(UndefinedObject, "\"{name}\" has no property \"{key}\"");
+                    }
+                }
+            }
+            AlterAction::AddSchedule(_) | AlterAction::AlterSchedule(_) | AlterAction::DropSchedule if !kind.is_dataset() => {
+                return Err(wrong_kind(&table.current(), "streaming table or a materialized view"));
+            }
+            AlterAction::AddSchedule(_) if table.relation.schedule.is_some() => {
+                return Err(error!(DuplicateObject, "\"{name}\" already has a schedule").with_hint("Use ALTER SCHEDULE."));
+            }
+            AlterAction::AlterSchedule(_) | AlterAction::DropSchedule if table.relation.schedule.is_none() => {
+                return Err(error!(UndefinedObject, "\"{name}\" has no schedule").with_hint("Use ADD SCHEDULE."));
+            }
+            AlterAction::AddSchedule(schedule) | AlterAction::AlterSchedule(schedule) => table.relation.schedule = Some(self.scheduled(schedule)?),
+            AlterAction::DropSchedule => table.relation.schedule = None,
+            AlterAction::RenameColumn { .. } | AlterAction::DropColumn { .. } if kind == Kind::StreamingTable => {
+                return Err(Error::unsupported("renaming or dropping a column of a streaming table").with_detail("Its query fills its columns by name."));
+            }
+            AlterAction::RenameColumn { from, to } => {
+                let index = table.index(from)?;
+                let mut column = table.relation.columns.remove(index);
+                expect_name_free(&table.relation, &to.name)?;
+                column.name = to.name.clone();
+                table.relation.columns.insert(index, column);
+                table.needs(Work::Rewrite);
+            }
+            _ if !matches!(kind, Kind::Table | Kind::StreamingTable) => return Err(wrong_kind(&table.current(), "table")),
+            AlterAction::AddColumn { column, if_not_exists } => self.add_table_column(table, column, *if_not_exists)?,
+            AlterAction::DropColumn { name: column, if_exists, cascade } => match table.index(column) {
+                Err(missing) if *if_exists => table.steps.push(notice(format!("{missing}, skipping"))),
+                index => drop_column(table, index?, *cascade)?,
+            },
+            AlterAction::SetType { column, ty, using } => self.retype(table, table.index(column)?, ty, using.as_ref())?,
+            AlterAction::SetNotNull { column, not_null } => set_not_null(table, table.index(column)?, *not_null)?,
+            AlterAction::SetDefault { column, default } => {
+                let index = table.index(column)?;
+                if matches!(table.relation.columns[index].default, Some(ColumnDefault::Generated(_) | ColumnDefault::Identity { always: true, .. })) {
+                    bail!(SyntaxError, "column \"{}\" of relation \"{name}\" is a generated column", column.name);
+                }
+                let default = default.clone().map(|default| self.column_default(&table.relation, index, &ast::ColumnDefault::Expr(default)));
+                table.relation.columns[index].default = default.transpose()?;
+            }
+            AlterAction::AddConstraint(constraint) => {
+                table.steps.extend(self.add_constraint(&table.object, &mut table.relation, constraint)?);
+                table.needs(Work::Validate);
+            }
+            AlterAction::DropConstraint { name: constraint, if_exists } => {
+                let missing = format!("constraint \"{}\" of relation \"{name}\" does not exist", constraint.name);
+                match table.relation.constraints.iter().position(|other| other.name == constraint.name) {
+                    Some(index) => _ = table.relation.constraints.remove(index),
+                    None if *if_exists => table.steps.push(notice(format!("{missing}, skipping"))),
+                    None => bail!(UndefinedObject, "{missing}"),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn add_table_column(&mut self, table: &mut Alteration, def: &ColumnDef, if_not_exists: bool) -> Result<()> {
+        let name = &def.name.name;
+        if table.relation.columns.iter().any(|column| column.name == *name) {
+            let exists = format!("column \"{name}\" of relation \"{}\" already exists", table.object.name);
+            if !if_not_exists {
+                bail!(DuplicateColumn, "{exists}");
+            }
+            table.steps.push(notice(format!("{exists}, skipping")));
+            return Ok(());
+        }
+        let ty = def.ty.clone().ok_or_else(|| error!(SyntaxError, "column \"{name}\" needs a type"))?;
+        add_column(&mut table.relation, &[], name, ty)?;
+        let index = table.relation.columns.len() - 1;
+        self.describe_column(&mut table.relation, index, def)?;
+        table.values.push(Some(self.default_value(&table.object, &table.relation.columns[index])?));
+        // Delta reads a column that a file lacks as NULL.
+        table.needs(match (&def.default, def.not_null) {
+            (Some(_), _) => Work::Rewrite,
+            (None, true) => Work::Validate,
+            (None, false) => Work::Nothing,
+        });
+        Ok(())
+    }
+
+    fn retype(&mut self, table: &mut Alteration, index: usize, ty: &Type, using: Option<&ast::Expr>) -> Result<()> {
+        let name = table.relation.columns[index].name.clone();
+        let ty = column_type(table.relation.kind, &name, ty.clone())?;
+        let value = match using {
+            Some(using) => self.in_frame(Frame::new(table.before.clone(), Clause::Stored("transform expressions")), |binder| binder.expr(using))?,
+            None => table.values[index].clone().unwrap_or_else(|| self.null(&ty)),
+        };
+        if !cast::is_allowed(&value.ty, &ty, Context::Assignment) {
+            return Err(error!(DatatypeMismatch, "column \"{name}\" cannot be cast automatically to type {ty}")
+                .with_hint(format!("You might need to specify \"USING {name}::{ty}\".")));
+        }
+        table.values[index] = Some(self.cast(value, &ty, Context::Assignment)?);
+        table.relation.columns[index].ty = ty;
+        self.default_value(&table.current(), &table.relation.columns[index])?;
+        table.needs(Work::Rewrite);
+        Ok(())
+    }
+}
+
+fn drop_column(table: &mut Alteration, index: usize, cascade: bool) -> Result<()> {
+    let dropped = table.relation.columns.remove(index);
+    table.values.remove(index);
+    let uses = |column: &lakewire_catalog::Column| matches!(&column.default, Some(ColumnDefault::Generated(expr)) if expr.uses(dropped.id));
+    while let Some(index) = table.relation.columns.iter().position(uses) {
+        if !cascade {
+            let generated = &table.relation.columns[index].name;
+            bail!(DependentObjectsStillExist, "cannot drop column \"{}\" because column \"{generated}\" depends on it", dropped.name);
+        }
+        drop_column(table, index, cascade)?;
+    }
+    if table.relation.columns.is_empty() {
+        return Err(Error::unsupported("a table without columns").with_detail("Delta Lake does not allow one."));
+    }
+    table.relation.constraints.retain(|constraint| !constraint.kind.uses(dropped.id));
+    table.cascade |= cascade;
+    table.needs(Work::Rewrite);
+    Ok(())
+}
+
+fn set_not_null(table: &mut Alteration, index: usize, not_null: bool) -> Result<()> {
+    let column = &mut table.relation.columns[index];
+    let in_key = |constraint: &lakewire_catalog::Constraint| {
+        matches!(&constraint.kind, lakewire_catalog::ConstraintKind::PrimaryKey(key) if key.contains(&column.id))
+    };
+    if !not_null && table.relation.constraints.iter().any(in_key) {
+        bail!(InvalidTableDefinition, "column \"{}\" is in a primary key", column.name);
+    }
+    column.not_null = not_null;
+    table.needs(if not_null { Work::Validate } else { Work::Nothing });
+    Ok(())
+}

@@ -1,0 +1,81 @@
+//! Creating catalogs, schemas and volumes.
+
+use std::path::Path;
+
+use lakewire_catalog::{Body, Id, Kind, Object, Right, Volume};
+use lakewire_syntax::ast::{CreateMode, Ident, Name};
+use lakewire_values::{Error, Result, bail, error};
+
+use super::{Slot, put, steps};
+use crate::bind::Binder;
+use crate::{Command, system};
+
+fn mode(if_not_exists: bool) -> CreateMode {
+    if if_not_exists { CreateMode::IfNotExists } else { CreateMode::Create }
+}
+
+impl Binder<'_> {
+    pub(in crate::bind) fn create_catalog(&mut self, name: &Ident, if_not_exists: bool, comment: &Option<String>) -> Result<Command> {
+        const TAG: &str = "CREATE CATALOG";
+        if name.name == system::CATALOG {
+            return Err(error!(ReservedName, "the catalog name \"{}\" is reserved", name.name).at(name.position));
+        }
+        if let Slot::Taken(skipped) = self.claim(Id::SERVER, Kind::Catalog, &name.name, mode(if_not_exists))? {
+            return steps(TAG, vec![skipped]);
+        }
+        let catalog = self.new_object(Id::SERVER, &name.name, comment, Body::Catalog)?;
+        let public = self.new_object(catalog.id, "public", &None, Body::Schema { temporary: false })?;
+        steps(TAG, vec![put(catalog), put(public)])
+    }
+
+    pub(in crate::bind) fn create_schema(&mut self, name: &Name, if_not_exists: bool, comment: &Option<String>) -> Result<Command> {
+        const TAG: &str = "CREATE SCHEMA";
+        let (catalog, schema) = match &name.0[..] {
+            [schema] => (self.current_catalog()?, &schema.name),
+            [catalog, schema] => (self.catalog(catalog)?, &schema.name),
+            _ => bail!(SyntaxError, "improper qualified name (too many dotted names): {name}"),
+        };
+        if schema.starts_with("pg_") || schema == "information_schema" {
+            return Err(error!(ReservedName, "unacceptable schema name \"{schema}\"").with_detail("It is reserved for system schemas."));
+        }
+        if let Slot::Taken(skipped) = self.claim(catalog.id, Kind::Schema, schema, mode(if_not_exists))? {
+            return steps(TAG, vec![skipped]);
+        }
+        steps(TAG, vec![put(self.new_object(catalog.id, schema, comment, Body::Schema { temporary: false })?)])
+    }
+
+    pub(in crate::bind) fn create_volume(&mut self, name: &Name, mode: CreateMode, location: &Option<String>, comment: &Option<String>) -> Result<Command> {
+        const TAG: &str = "CREATE VOLUME";
+        let schema = self.schema_for(name)?.id;
+        if self.root.is_temporary(schema) {
+            return Err(Error::unsupported("a temporary volume"));
+        }
+        let volume = match location {
+            Some(location) => {
+                self.need(Right::Superuser("name a location"));
+                Volume::External(local_folder(location)?)
+            }
+            None => Volume::managed(),
+        };
+        let object = match (self.claim(schema, Kind::Volume, &name.last().name, mode)?, volume) {
+            (Slot::Taken(skipped), _) => return steps(TAG, vec![skipped]),
+            (Slot::Free, volume) => self.new_object(schema, &name.last().name, comment, Body::Volume(volume))?,
+            (Slot::Replacing(old), Volume::Managed(_)) if matches!(old.body, Body::Volume(Volume::Managed(_))) => {
+                Object { comment: comment.clone(), ..old.clone() }
+            }
+            (Slot::Replacing(old), volume) => Object { comment: comment.clone(), body: Body::Volume(volume), ..old.clone() },
+        };
+        steps(TAG, vec![put(object)])
+    }
+}
+
+fn local_folder(location: &str) -> Result<String> {
+    let path = location.strip_prefix("file://").unwrap_or(location);
+    if let Some((scheme, _)) = path.split_once("://") {
+        return Err(Error::unsupported(format!("a volume on {scheme}://")));
+    }
+    if !Path::new(path).is_absolute() {
+        bail!(InvalidParameterValue, "the location of a volume must be an absolute path, not \"{location}\"");
+    }
+    Ok(path.to_owned())
+}

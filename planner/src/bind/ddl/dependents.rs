@@ -1,0 +1,78 @@
+//! Whether the queries that read a relation survive a change to it.
+
+use std::collections::BTreeSet;
+
+use lakewire_catalog::{Body, Change, Definition, Id, Kind, Object};
+use lakewire_values::{Error, Result, bail, error};
+
+use super::columns::only_adds_fields;
+use super::feed_columns;
+use crate::bind::Binder;
+use crate::{Context, Parameters, Step};
+
+impl<'a> Binder<'a> {
+    /// Binds each dependent again as if `changed` were stored, and gives those that fail, with the cause.
+    pub(super) fn broken_dependents(&mut self, changed: &Object) -> Result<Vec<(&'a Object, Error)>> {
+        let root = self.root.apply([&Change::put(changed.clone())])?;
+        let mut broken = Vec::new();
+        for dependent in self.root.dependents(changed.id).filter(|dependent| dependent.definition().is_some()) {
+            let mut binder = Binder::new(Context { root: &root, ..self.context }, Parameters::default());
+            binder.defining = true;
+            broken.extend(binder.expect_same_results(dependent).err().map(|cause| (dependent, cause)));
+        }
+        Ok(broken)
+    }
+
+    fn expect_same_results(&mut self, dependent: &Object) -> Result<()> {
+        let (rel, _) = self.stored_query(self.running_text(dependent)?)?;
+        if let Body::Flow(definition) = &dependent.body {
+            return feed_columns(&mut self.root.relation(dependent.parent)?.clone(), &rel.columns, &definition.declared, false).map(drop);
+        }
+        let columns = &self.root.relation(dependent.id)?.columns;
+        match columns.iter().zip(&rel.columns).find(|(column, result)| !only_adds_fields(&column.ty, &result.ty)) {
+            Some((column, result)) => bail!(DatatypeMismatch, "column \"{}\" would change from {} to {}", column.name, column.ty, result.ty),
+            None => Ok(()),
+        }
+    }
+
+    pub(in crate::bind) fn expect_dependents_intact(&mut self, changed: &Object) -> Result<()> {
+        let Some((dependent, cause)) = self.broken_dependents(changed)?.into_iter().next() else { return Ok(()) };
+        Err(error!(DependentObjectsStillExist, "cannot change {} because {} depends on it", self.label(changed), self.label(dependent))
+            .with_detail(format!("It would break: {cause}."))
+            .with_hint("Drop or replace the dependent first."))
+    }
+
+    /// A flow goes by its table's name.
+    pub(super) fn label(&self, object: &Object) -> String {
+        match object.kind() {
+            Kind::Flow => format!("the query of streaming table {}", self.root.full_name(object.parent)),
+            kind => format!("{kind} {}", self.root.full_name(object.id)),
+        }
+    }
+
+    pub(super) fn expect_acyclic(&self, object: &Object, definition: Option<&Definition>) -> Result<()> {
+        let reads = |definition: Option<&Definition>| -> Vec<Id> {
+            definition.into_iter().flat_map(|definition| &definition.references).map(|reference| reference.object).collect()
+        };
+        let (mut pending, mut seen) = (reads(definition), BTreeSet::new());
+        while let Some(id) = pending.pop() {
+            if id == object.id {
+                bail!(InvalidObjectDefinition, "{} \"{}\" would read itself", object.kind(), object.name);
+            }
+            if seen.insert(id) {
+                pending.extend(self.root.get(id).into_iter().chain(self.flow_of(id)).flat_map(|object| reads(object.definition())));
+            }
+        }
+        Ok(())
+    }
+
+    /// Removes the indexes on columns that the table no longer has.
+    pub(super) fn stale_indexes(&self, changed: &Object) -> Vec<Step> {
+        let is_gone = |id| changed.relation().is_none_or(|relation| relation.column(id).is_none());
+        let is_stale = |object: &&Object| match &object.body {
+            Body::Index(index) => index.keys.iter().chain(&index.predicate).flat_map(|key| &key.columns).any(|(_, id)| is_gone(*id)),
+            _ => false,
+        };
+        self.root.dependents(changed.id).filter(is_stale).map(|index| Step::Change(Change::Remove(index.id))).collect()
+    }
+}

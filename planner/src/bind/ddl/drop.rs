@@ -1,0 +1,101 @@
+//! DROP.
+
+use std::collections::BTreeSet;
+
+use lakewire_catalog::{Change, ConstraintKind, Id, Kind, Object};
+use lakewire_syntax::ast::{Name, ObjectKind};
+use lakewire_values::{Result, bail, error};
+
+use super::{notice, put, steps};
+use crate::bind::Binder;
+use crate::bind::names::kind_of;
+use crate::{Command, LockMode, Step};
+
+impl<'a> Binder<'a> {
+    pub(in crate::bind) fn drop(&mut self, kind: ObjectKind, names: &[Name], if_exists: bool, cascade: bool) -> Result<Command> {
+        let kind = kind_of(kind);
+        let (mut named, mut list) = (Vec::new(), Vec::new());
+        for name in names {
+            match self.find(kind, name)? {
+                Some(object) => {
+                    self.expect_kind(object, kind)?;
+                    self.manage(object);
+                    self.expect_unused(object)?;
+                    named.push(object);
+                }
+                None if if_exists => list.push(notice(format!("{kind} \"{name}\" does not exist, skipping"))),
+                None => return Err(self.missing(kind, name)),
+            }
+        }
+        list.extend(self.removal(named, cascade)?);
+        steps(format!("DROP {}", if kind == Kind::User { "ROLE".into() } else { kind.keyword() }), list)
+    }
+
+    fn expect_unused(&self, object: &Object) -> Result<()> {
+        if [self.context.caller.catalog, self.context.caller.user].contains(&object.id) {
+            bail!(ObjectInUse, "cannot drop the current {}", object.kind());
+        }
+        let mut others = self.root.objects().filter(|other| other.id != object.id);
+        match (object.kind() == Kind::User).then(|| others.find(|other| other.owner == object.id)).flatten() {
+            Some(owned) => bail!(DependentObjectsStillExist, "user \"{}\" cannot be dropped because it owns {}", object.name, self.label(owned)),
+            None => Ok(()),
+        }
+    }
+
+    /// The steps that remove objects, with all that they contain and, under CASCADE, all that depends on them.
+    pub(super) fn removal(&mut self, mut doomed: Vec<&'a Object>, cascade: bool) -> Result<Vec<Step>> {
+        let mut ids: BTreeSet<Id> = doomed.iter().map(|object| object.id).collect();
+        let (mut cascaded, mut referrers) = (Vec::new(), Vec::new());
+        let mut next = 0;
+        while let Some(&object) = doomed.get(next) {
+            next += 1;
+            for other in self.root.children(object.id).chain(self.root.dependents(object.id)) {
+                // A foreign key goes, and its table stays.
+                if other.parent != object.id && other.relation().is_some() && !reads(other, object.id) {
+                    referrers.push(other);
+                } else if ids.insert(other.id) {
+                    doomed.push(other);
+                    cascaded.extend((!self.goes_with(other, object)).then_some(other));
+                }
+            }
+        }
+        cascaded.retain(|object| object.kind() != Kind::Flow || !ids.contains(&object.parent));
+        referrers.retain(|table| !ids.contains(&table.id));
+        referrers.sort_by_key(|table| table.id);
+        referrers.dedup_by_key(|table| table.id);
+        let keys = referrers.iter().map(|table| format!("a foreign key of {}", self.label(table)));
+        let labels: Vec<String> = cascaded.iter().map(|object| self.label(object)).chain(keys).collect();
+        if !cascade && !labels.is_empty() {
+            return Err(error!(DependentObjectsStillExist, "cannot drop {} because other objects depend on it", self.label(doomed[0]))
+                .with_detail(labels.iter().map(|label| format!("{label} depends on it")).collect::<Vec<_>>().join("\n"))
+                .with_hint("Use DROP ... CASCADE to drop the dependent objects too."));
+        }
+        let mut steps: Vec<Step> = labels.into_iter().map(|label| notice(format!("drop cascades to {label}"))).collect();
+        for table in referrers {
+            self.lock(table.id, LockMode::Exclusive);
+            let mut relation = self.root.relation(table.id)?.clone();
+            relation.constraints.retain(|key| !matches!(key.kind, ConstraintKind::ForeignKey { table, .. } if ids.contains(&table)));
+            steps.push(put(table.with_relation(relation)));
+        }
+        for object in doomed {
+            // A refresh locks a flow by its table.
+            self.lock(if object.kind() == Kind::Flow { object.parent } else { object.id }, LockMode::Exclusive);
+            steps.push(Step::Change(Change::Remove(object.id)));
+        }
+        Ok(steps)
+    }
+
+    /// Whether dropping `owner` takes `part` along even without CASCADE.
+    fn goes_with(&self, part: &Object, owner: &Object) -> bool {
+        match part.kind() {
+            Kind::Index => true,
+            Kind::Flow => part.parent == owner.id,
+            Kind::Schema => part.name == "public",
+            _ => false,
+        }
+    }
+}
+
+fn reads(object: &Object, source: Id) -> bool {
+    object.definition().is_some_and(|definition| definition.references.iter().any(|reference| reference.object == source))
+}

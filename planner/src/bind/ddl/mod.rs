@@ -1,0 +1,107 @@
+//! Statements that change the catalog. Each becomes a list of [`Step`]s, and changes nothing itself.
+
+mod access;
+mod alter;
+mod columns;
+mod constraints;
+mod containers;
+mod datasets;
+mod dependents;
+mod drop;
+mod relation;
+
+use lakewire_catalog::{Body, Change, Id, Kind, Object, Privilege, Right};
+use lakewire_syntax::ast::{CreateMode, Ident, Name, ObjectKind};
+use lakewire_values::{Notice, Result};
+
+pub(super) use columns::only_adds_fields;
+pub(super) use datasets::{feed_columns, file_hints};
+
+use super::Binder;
+use super::dml::column_index;
+use super::names::{kind_of, wrong_kind};
+use crate::{Command, Lock, LockMode, LockTarget, Step};
+
+/// What a CREATE finds under its name.
+enum Slot<'a> {
+    Free,
+    Replacing(&'a Object),
+    /// IF NOT EXISTS, and it does.
+    Taken(Step),
+}
+
+fn put(object: Object) -> Step {
+    Step::Change(Change::put(object))
+}
+
+fn notice(message: String) -> Step {
+    Step::Notice(Notice::new(message))
+}
+
+fn steps(tag: impl Into<String>, steps: Vec<Step>) -> Result<Command> {
+    Ok(Command::Steps { tag: tag.into(), steps })
+}
+
+impl<'a> Binder<'a> {
+    fn claim(&mut self, parent: Id, kind: Kind, name: &str, mode: CreateMode) -> Result<Slot<'a>> {
+        let creating = match kind {
+            Kind::Catalog => Right::Superuser("create a catalog"),
+            Kind::User => Right::Superuser("create a user"),
+            Kind::Schema => Right::Privilege(parent, Privilege::CreateSchema),
+            Kind::Volume => Right::Privilege(parent, Privilege::CreateVolume),
+            Kind::MaterializedView => Right::Privilege(parent, Privilege::CreateMaterializedView),
+            _ => Right::Privilege(parent, Privilege::CreateTable),
+        };
+        // A temporary schema that is yet to be made is its maker's own.
+        if parent == Id::SERVER || self.root.get(parent).is_some() {
+            self.root.check(lakewire_catalog::Need { user: self.text.user, right: creating })?;
+            self.need(creating);
+        }
+        self.lock_name(parent, kind, name);
+        match (self.root.child(parent, kind.namespace(), name), mode) {
+            (None, _) => Ok(Slot::Free),
+            (Some(existing), CreateMode::Create) => Err(existing.already_exists()),
+            (Some(existing), CreateMode::IfNotExists) => Ok(Slot::Taken(notice(format!("{}, skipping", existing.already_exists())))),
+            (Some(existing), CreateMode::Replace) if existing.kind() != kind => Err(wrong_kind(existing, kind)),
+            (Some(existing), CreateMode::Replace) => {
+                self.manage(existing);
+                Ok(Slot::Replacing(existing))
+            }
+        }
+    }
+
+    fn lock_name(&mut self, parent: Id, kind: Kind, name: &str) {
+        self.locks.push(Lock { target: LockTarget::Name(parent, kind.namespace(), name.to_owned()), mode: LockMode::Exclusive });
+        if self.root.get(parent).is_some() {
+            self.lock(parent, LockMode::Shared);
+        }
+    }
+
+    fn manage(&mut self, object: &Object) {
+        self.need(if object.kind() == Kind::User { Right::Superuser("manage users") } else { Right::Manage(object.id) });
+        self.lock(object.id, LockMode::Exclusive);
+    }
+
+    fn new_object(&self, parent: Id, name: &str, comment: &Option<String>, body: Body) -> Result<Object> {
+        let (id, owner) = (self.context.host.new_id()?, self.text.user);
+        Ok(Object { id, parent, name: name.to_owned(), owner, comment: comment.clone(), body })
+    }
+
+    pub(super) fn comment(&mut self, kind: ObjectKind, name: &Name, comment: &Option<String>) -> Result<Command> {
+        let object = self.resolve(kind_of(kind), name)?;
+        // Databricks says TABLE for any relation.
+        if kind != ObjectKind::Table || object.relation().is_none() {
+            self.expect_kind(object, kind_of(kind))?;
+        }
+        self.manage(object);
+        steps("COMMENT", vec![put(Object { comment: comment.clone().filter(|text| !text.is_empty()), ..object.clone() })])
+    }
+
+    pub(super) fn comment_on_column(&mut self, relation: &Name, column: &Ident, comment: &Option<String>) -> Result<Command> {
+        let object = self.relation(relation)?;
+        self.manage(object);
+        let mut relation = self.root.relation(object.id)?.clone();
+        relation.columns[column_index(object, column)?].comment = comment.clone().filter(|text| !text.is_empty());
+        steps("COMMENT", vec![put(object.with_relation(relation))])
+    }
+}

@@ -1,0 +1,199 @@
+//! Creating tables and views, and what all relations share.
+
+use lakewire_catalog::{Body, Change, ColumnDefault, Definition, Id, Kind, Object, Relation};
+use lakewire_syntax::ast::{self, ColumnDef, CreateRelation, Stored};
+use lakewire_values::{Error, Result, bail, error};
+
+use super::columns::{add_column, expect_flat_generation};
+use super::{Slot, notice, put, steps};
+use crate::bind::names::kind_of;
+use crate::bind::scope::{Col, Rel};
+use crate::bind::{Binder, Text};
+use crate::{Command, LockMode, Operation, Step};
+
+/// A relation that is being defined.
+pub(super) struct Draft<'a> {
+    pub object: Object,
+    pub relation: Relation,
+    /// The one that it replaces.
+    pub old: Option<&'a Relation>,
+    pub steps: Vec<Step>,
+}
+
+impl Draft<'_> {
+    pub fn finished(&self) -> Object {
+        self.object.with_relation(self.relation.clone())
+    }
+
+    fn add_column(&mut self, name: &str, ty: lakewire_values::Type) -> Result<()> {
+        add_column(&mut self.relation, self.old.map_or(&[], |old| &old.columns), name, ty).map(drop)
+    }
+
+    pub fn add_declared(&mut self, columns: &[ColumnDef]) -> Result<()> {
+        for ColumnDef { name, ty, .. } in columns {
+            let ty = ty.clone().ok_or_else(|| error!(SyntaxError, "column \"{}\" needs a type", name.name));
+            ty.and_then(|ty| self.add_column(&name.name, ty)).map_err(|error| error.at(name.position))?;
+        }
+        Ok(())
+    }
+
+    /// A query's columns, under the names and types that a list may give to the first of them.
+    pub fn add_results(&mut self, results: &[Col], declared: &[ColumnDef]) -> Result<()> {
+        if declared.len() > results.len() {
+            bail!(SyntaxError, "CREATE {} specifies more column names than columns", self.relation.kind.keyword());
+        }
+        for (index, result) in results.iter().enumerate() {
+            let def = declared.get(index);
+            let ty = def.and_then(|def| def.ty.clone()).unwrap_or_else(|| result.ty.clone());
+            self.add_column(def.map_or(&result.name, |def| &def.name.name), ty)?;
+        }
+        Ok(())
+    }
+}
+
+impl<'a> Binder<'a> {
+    pub(in crate::bind) fn create_relation(&mut self, create: &CreateRelation) -> Result<Command> {
+        let CreateRelation { kind, name, mode, temporary, columns: _, constraints: _, comment, properties, schedule, query, no_data } = create;
+        let kind = kind_of(*kind);
+        let tag = format!("CREATE {}", kind.keyword());
+        if schedule.is_some() && !kind.is_dataset() || *no_data && matches!(kind, Kind::View | Kind::StreamingTable) {
+            return Err(Error::unsupported(format!("SCHEDULE or WITH NO DATA on a {kind}")));
+        }
+        let mut temporary = *temporary || self.names_temporary_schema(&name.0[..name.0.len() - 1]);
+        let mut prelude = Vec::new();
+        let mut view = None;
+        if let (Kind::View, Some(query)) = (kind, query) {
+            let (_, definition) = view.insert(self.define(query, self.new_text())?);
+            if !temporary && self.reads_temporary(definition) {
+                prelude.push(notice(format!("view \"{}\" will be a temporary view", name.last().name)));
+                temporary = true;
+            }
+        }
+        let schema = if temporary { self.own_temporary_schema(kind, name, &mut prelude)? } else { self.schema_for(name)?.id };
+        let mut relation = Relation::new(kind);
+        let (object, old) = match self.claim(schema, kind, &name.last().name, *mode)? {
+            Slot::Taken(skipped) => return steps(tag, vec![skipped]),
+            Slot::Free => (self.new_object(schema, &name.last().name, comment, Body::Catalog)?, None),
+            Slot::Replacing(existing) => {
+                let old = self.root.relation(existing.id)?;
+                (relation.storage, relation.last_column) = (old.storage, old.last_column);
+                relation.generation = old.generation + u32::from(kind != Kind::StreamingTable);
+                (Object { comment: comment.clone(), ..existing.clone() }, Some(old))
+            }
+        };
+        set_properties(&mut relation, properties)?;
+        let mut draft = Draft { object, relation, old, steps: prelude };
+        self.reschedule(&mut draft, schedule.as_ref())?;
+        let counts_rows = match (kind, view, query) {
+            (Kind::Table, ..) => self.table_steps(&mut draft, create)?,
+            (_, Some((rel, definition)), _) => self.view_steps(&mut draft, create, &rel, definition).map(|()| false)?,
+            (Kind::MaterializedView, _, Some(query)) => self.materialized_view_steps(&mut draft, create, query)?,
+            (Kind::StreamingTable, _, Some(query)) => self.streaming_table_steps(&mut draft, create, query).map(|()| false)?,
+            _ => return Err(Error::unsupported(format!("a {kind} without a query"))),
+        };
+        let tag = if query.is_some() && kind == Kind::Table { "CREATE TABLE AS".into() } else { tag };
+        steps(if counts_rows { "SELECT".into() } else { tag }, draft.steps)
+    }
+
+    fn own_temporary_schema(&mut self, kind: Kind, name: &ast::Name, prelude: &mut Vec<Step>) -> Result<Id> {
+        if kind.is_dataset() {
+            return Err(Error::unsupported(format!("a temporary {kind}")));
+        }
+        if name.0.len() > 1 && !self.names_temporary_schema(&name.0[..name.0.len() - 1]) {
+            bail!(InvalidTableDefinition, "cannot create temporary relation in non-temporary schema");
+        }
+        if let Some(schema) = self.temporary_schema() {
+            return Ok(schema.id);
+        }
+        let schema = self.new_object(Id::SERVER, &self.context.caller.temporary_schema(), &None, Body::Schema { temporary: true })?;
+        let id = schema.id;
+        prelude.push(put(schema));
+        Ok(id)
+    }
+
+    pub(super) fn new_text(&self) -> Text {
+        Text::new(self.text.user, self.text.env.clone())
+    }
+
+    pub(super) fn reads_temporary(&self, definition: &Definition) -> bool {
+        definition.references.iter().any(|reference| self.root.is_temporary(reference.object))
+    }
+
+    /// Binds a query that is to be stored.
+    pub(super) fn define(&mut self, query: &Stored<ast::Query>, text: Text) -> Result<(Rel, Definition)> {
+        self.defining = true;
+        let (rel, recorded) = self.in_text(text, |binder| binder.query(&query.tree))?;
+        recorded.references.iter().for_each(|reference| self.lock(reference.object, LockMode::Shared));
+        let time_zone = self.context.host.setting("TimeZone")?;
+        Ok((rel, Definition { text: query.text.clone(), time_zone, ..recorded }))
+    }
+
+    /// Adds the details and constraints to a draft that has all its columns, and then the step that stores it.
+    pub(super) fn store_draft(&mut self, draft: &mut Draft, create: &CreateRelation) -> Result<Object> {
+        if draft.relation.columns.is_empty() && draft.relation.storage.is_some() {
+            return Err(Error::unsupported("a table without columns").with_detail("Delta Lake does not allow one."));
+        }
+        for def in &create.columns {
+            let index = draft.relation.columns.iter().position(|column| column.name == def.name.name);
+            index.map(|index| self.describe_column(&mut draft.relation, index, def)).transpose()?;
+        }
+        expect_flat_generation(&draft.relation)?;
+        // A foreign key may refer to a primary key that is written after it.
+        let mut constraints: Vec<_> = create.constraints.iter().collect();
+        constraints.sort_by_key(|constraint| matches!(constraint.kind, ast::ConstraintKind::ForeignKey { .. }));
+        for constraint in constraints {
+            draft.steps.extend(self.add_constraint(&draft.object, &mut draft.relation, constraint)?);
+        }
+        let object = draft.finished();
+        if draft.old.is_some() {
+            self.expect_acyclic(&object, object.definition())?;
+            self.expect_dependents_intact(&object)?;
+            draft.steps.extend(self.stale_indexes(&object));
+        }
+        draft.steps.push(put(object.clone()));
+        Ok(object)
+    }
+
+    fn table_steps(&mut self, draft: &mut Draft, create: &CreateRelation) -> Result<bool> {
+        self.defining = create.no_data;
+        let rel = create.query.as_ref().map(|query| self.query(&query.tree)).transpose()?;
+        match &rel {
+            Some(rel) => draft.add_results(&rel.columns, &create.columns)?,
+            None => draft.add_declared(&create.columns)?,
+        }
+        let table = self.store_draft(draft, create)?;
+        for column in draft.relation.columns.iter().filter(|_| draft.old.is_some()) {
+            if matches!(column.default, Some(ColumnDefault::Identity { .. })) {
+                draft.steps.push(Step::Change(Change::Identity { table: table.id, column: column.id, used: 0 }));
+            }
+        }
+        let Some(rel) = rel.filter(|_| !create.no_data) else {
+            draft.steps.extend(draft.old.map(|_| Step::Truncate(table.id)));
+            return Ok(false);
+        };
+        let given = draft.relation.columns.iter().zip(&rel.columns).map(|(column, result)| self.given(column, result.typed(), false).map(Some));
+        let values = given.collect::<Result<_>>()?;
+        draft.steps.push(Step::Write(self.write_rows(&table, Operation::Overwrite, rel.plan, values)?));
+        Ok(true)
+    }
+
+    pub(super) fn view_steps(&mut self, draft: &mut Draft, create: &CreateRelation, rel: &Rel, definition: Definition) -> Result<()> {
+        draft.add_results(&rel.columns, &create.columns)?;
+        for (column, result) in draft.relation.columns.iter().zip(&rel.columns) {
+            self.assign(result.typed(), &column.name, &column.ty)?;
+        }
+        draft.relation.definition = Some(definition);
+        self.store_draft(draft, create).map(drop)
+    }
+}
+
+pub(super) fn set_properties(relation: &mut Relation, properties: &[(String, String)]) -> Result<()> {
+    for (key, value) in properties {
+        // These change how a Delta table behaves, so to store one and not obey it would be to ignore it.
+        if key.to_lowercase().starts_with("delta.") && !key.to_lowercase().starts_with("delta.autooptimize.") {
+            return Err(Error::unsupported(format!("the table property {key}")));
+        }
+        relation.properties.insert(key.clone(), value.clone());
+    }
+    Ok(())
+}

@@ -1,0 +1,104 @@
+//! MERGE: one join, a column that says which clause each joined row falls under, and a CASE on it for each value.
+
+use datafusion::logical_expr::{Expr, lit};
+use lakewire_catalog::{Column, ColumnDefault};
+use lakewire_syntax::ast::{self, Ident, JoinKind, MergeAction, MergeClause, MergeWhen};
+use lakewire_values::{Result, Type, bail, error};
+
+use super::{Changes, Target};
+use crate::bind::query::RowIds;
+use crate::bind::scope::{Clause, Frame, Scope, Typed, find_column};
+use crate::bind::{Binder, plan};
+use crate::{Operation, Write};
+
+impl Binder<'_> {
+    pub(in crate::bind) fn merge(&mut self, merge: &ast::Merge) -> Result<Write> {
+        self.with(&merge.with, |binder| binder.merge_rows(merge))
+    }
+
+    fn merge_rows(&mut self, ast::Merge { with: _, target, source, on, clauses }: &ast::Merge) -> Result<Write> {
+        let (target, stored) = self.target(target)?;
+        let mut source = self.input(source, &Scope::default())?;
+        let in_source = self.unique_name("in_source");
+        source.plan = plan::extend(source.plan, [(lit(true), in_source.clone())])?;
+        let (target_scope, source_scope) = (stored.scope.clone(), source.scope.clone());
+        let both = target_scope.clone().and(source_scope.clone())?;
+        let on = self.in_frame(Frame::new(both.clone(), Clause::Other("JOIN conditions")), |binder| binder.condition(on, "JOIN/ON"))?;
+        let has = |when| clauses.iter().any(|clause| clause.when == when);
+        let kind = match (has(MergeWhen::NotMatchedBySource), has(MergeWhen::NotMatched)) {
+            (false, false) => JoinKind::Inner,
+            (true, false) => JoinKind::Left,
+            (false, true) => JoinKind::Right,
+            (true, true) => JoinKind::Full,
+        };
+        let joined = self.join_inputs(stored, source, kind, Some(on), both.clone())?.plan;
+
+        let (in_source, in_target) = (plan::column(&in_source), target.ids.file.clone());
+        let (mut choices, mut rows) = (Vec::new(), Vec::new());
+        for (number, MergeClause { when, condition, action }) in (0i32..).zip(clauses) {
+            if clauses[..number as usize].iter().any(|earlier| earlier.when == *when && earlier.condition.is_none()) {
+                bail!(SyntaxError, "unreachable WHEN clause specified after unconditional WHEN clause");
+            }
+            let (applies, scope) = match when {
+                MergeWhen::Matched => (in_source.clone().is_not_null().and(in_target.clone().is_not_null()), &both),
+                MergeWhen::NotMatched => (in_target.clone().is_null(), &source_scope),
+                MergeWhen::NotMatchedBySource => (in_source.clone().is_null(), &target_scope),
+            };
+            self.in_frame(Frame::new(scope.clone(), Clause::Other("MERGE")), |binder| {
+                let condition = condition.as_ref().map(|condition| binder.condition(condition, "WHEN")).transpose()?;
+                let chosen = if *action == MergeAction::Nothing { plan::null(&Type::Int4) } else { lit(number) };
+                choices.push((condition.into_iter().fold(applies, Expr::and), chosen));
+                rows.extend(binder.merged_row(&target, &source_scope, action)?.map(|row| (number, row)));
+                Ok(())
+            })?;
+        }
+        let id = self.unique_name("clause");
+        let chosen = plan::column(&id);
+        let input = plan::extend(joined, [(plan::case(None, choices, plan::null(&Type::Int4), &Type::Int4), id)])?;
+        let mut input = plan::filter(input, chosen.clone().is_not_null())?;
+        let mut add = None;
+        if !rows.is_empty() {
+            let value = |(index, column): (usize, &crate::bind::scope::Col)| {
+                let branches = rows.iter().map(|(number, row)| (chosen.clone().eq(lit(*number)), row[index].expr.clone())).collect();
+                Some(Typed::new(plan::case(None, branches, plan::null(&column.ty), &column.ty), column.ty.clone()))
+            };
+            let row;
+            (input, row) = self.new_row(target.object, input, target.columns.iter().enumerate().map(value).collect())?;
+            add = Some((chosen.in_list(rows.iter().map(|(number, _)| lit(*number)).collect(), false), row));
+        }
+        let remove: Option<RowIds> = Some(target.ids);
+        self.write(target.object, Operation::Merge, Changes { input, remove, add, returning: Vec::new() })
+    }
+
+    /// The row that an action stores, if it stores one.
+    fn merged_row(&mut self, target: &Target, source: &Scope, action: &MergeAction) -> Result<Option<Vec<Typed>>> {
+        let stored = &self.root.relation(target.object.id)?.columns;
+        let mut values: Vec<Option<Typed>> = vec![None; stored.len()];
+        match action {
+            MergeAction::Delete | MergeAction::Nothing => return Ok(None),
+            MergeAction::Update(assignments) => return self.assigned_row(target, assignments).map(Some),
+            MergeAction::Insert { columns, values: given } => {
+                for (index, value) in self.filled_columns(target.object, columns, given.len())?.into_iter().zip(given) {
+                    values[index] = Some(self.given_value(target.object, &stored[index], value, false)?);
+                }
+            }
+            MergeAction::UpdateAll | MergeAction::InsertAll => {
+                for (index, column) in stored.iter().enumerate() {
+                    let kept = (*action == MergeAction::UpdateAll).then(|| target.columns[index].typed());
+                    values[index] = self.same_named(column, source)?.or(kept);
+                }
+            }
+        }
+        let complete = |(value, column): (Option<Typed>, _)| value.map_or_else(|| self.default_value(target.object, column), Ok);
+        values.into_iter().zip(stored).map(complete).collect::<Result<_>>().map(Some)
+    }
+
+    fn same_named(&mut self, column: &Column, source: &Scope) -> Result<Option<Typed>> {
+        match (find_column(&source.columns, &Ident { name: column.name.clone(), quoted: false, position: None })?, &column.default) {
+            (_, Some(ColumnDefault::Generated(_))) | (None, Some(ColumnDefault::Identity { .. })) => Ok(None),
+            (Some(found), _) => self.given(column, found.typed(), false).map(Some),
+            (None, _) => Err(error!(UndefinedColumn, "the source of MERGE has no column \"{}\"", column.name)
+                .with_hint("SET * and INSERT * take every column of the target from the source, by name.")),
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! Statements that change rows. Each becomes one [`Write`](crate::Write): rows to remove and rows to add.
+
+mod insert;
+mod merge;
+mod row;
+mod update;
+
+use lakewire_catalog::{Change, ColumnDefault, Kind, Object, Privilege, Right};
+use lakewire_syntax::ast::{self, Name, SelectItem};
+use lakewire_values::{Result, error};
+
+pub(super) use row::{Changes, column_index};
+
+use super::query::{Input, Item, RowIds};
+use super::scope::{Clause, Col, Frame, Scope};
+use super::Binder;
+use crate::{Command, LockMode, Step};
+
+/// The table that a statement changes, read with the place of each row.
+struct Target<'a> {
+    object: &'a Object,
+    name: Vec<String>,
+    columns: Vec<Col>,
+    ids: RowIds,
+}
+
+impl<'a> Binder<'a> {
+    pub(super) fn writable(&mut self, name: &Name, mode: LockMode) -> Result<&'a Object> {
+        let object = self.relation(name)?;
+        if !matches!(object.kind(), Kind::Table | Kind::StreamingTable) {
+            let error = error!(WrongObjectType, "cannot change {} \"{}\"", object.kind(), object.name);
+            return Err(error.with_hint("Change the tables that it reads.").at(name.position()));
+        }
+        self.need(Right::Privilege(object.id, Privilege::Modify));
+        self.lock(object.id, mode);
+        Ok(object)
+    }
+
+    fn target_name(&self, target: &ast::Target, object: &Object) -> Vec<String> {
+        target.alias.as_ref().map_or_else(|| self.range_name(object), |alias| vec![alias.name.clone()])
+    }
+
+    fn target(&mut self, target: &ast::Target) -> Result<(Target<'a>, Input)> {
+        let object = self.writable(&target.name, LockMode::Write)?;
+        self.need(Right::Privilege(object.id, Privilege::Select));
+        let (rel, ids) = self.stored(object, true)?;
+        let ids = ids.ok_or_else(|| lakewire_values::Error::internal("a target has no row ids"))?;
+        let target = Target { object, name: self.target_name(target, object), columns: rel.columns.clone(), ids };
+        let input = Input::new(rel, target.name.clone(), None)?;
+        Ok((target, input))
+    }
+
+    fn returning(&mut self, list: &[SelectItem], scope: Scope) -> Result<Vec<Item>> {
+        self.in_frame(Frame::new(scope, Clause::Other("RETURNING")), |binder| {
+            let items = binder.select_items(list)?.into_iter();
+            items.map(|item| Ok(Item { value: binder.settle(item.value)?, ..item })).collect()
+        })
+    }
+
+    pub(super) fn truncate(&mut self, tables: &[Name], restart_identity: bool) -> Result<Command> {
+        let mut steps = Vec::new();
+        for name in tables {
+            let table = self.writable(name, LockMode::Exclusive)?.id;
+            steps.push(Step::Truncate(table));
+            for column in self.root.relation(table)?.columns.iter().filter(|_| restart_identity) {
+                if matches!(column.default, Some(ColumnDefault::Identity { .. })) {
+                    steps.push(Step::Change(Change::Identity { table, column: column.id, used: 0 }));
+                }
+            }
+        }
+        Ok(Command::Steps { tag: "TRUNCATE TABLE".into(), steps })
+    }
+}

@@ -1,0 +1,144 @@
+//! Completing a row that is to be stored: its defaults, its generated columns and its checks.
+
+use datafusion::logical_expr::{Expr, LogicalPlan, Operator, lit, not};
+use lakewire_catalog::{Column, ColumnDefault, ConstraintKind, Object, Relation, RowExpr};
+use lakewire_syntax::ast::{self, Ident};
+use lakewire_values::{Error, Result, Type, error};
+
+use crate::bind::query::{Item, RowIds};
+use crate::bind::scope::{Clause, Col, Frame, Scope, Typed, find_named};
+use crate::bind::{Binder, Text, plan};
+use crate::kernels::HostCall;
+use crate::{Operation, Write};
+
+pub(in crate::bind) struct Changes {
+    pub input: LogicalPlan,
+    pub remove: Option<RowIds>,
+    /// Whether there is a row to add, and that row.
+    pub add: Option<(Expr, Vec<Col>)>,
+    pub returning: Vec<Item>,
+}
+
+fn relation_of(table: &Object) -> Result<&Relation> {
+    table.relation().ok_or_else(|| Error::internal("only a relation has rows"))
+}
+
+pub(in crate::bind) fn column_index(table: &Object, name: &Ident) -> Result<usize> {
+    let found = find_named(&relation_of(table)?.columns, name, |column| &column.name)?;
+    found.map(|(index, _)| index).ok_or_else(|| {
+        error!(UndefinedColumn, "column \"{}\" of relation \"{}\" does not exist", name.name, table.name).at(name.position)
+    })
+}
+
+impl Binder<'_> {
+    /// A generated column's value is left NULL here, and computed by [`Self::new_row`].
+    pub(in crate::bind) fn default_value(&mut self, table: &Object, column: &Column) -> Result<Typed> {
+        let value = match &column.default {
+            None | Some(ColumnDefault::Generated(_)) => return Ok(self.null(&column.ty)),
+            Some(ColumnDefault::Expr(text)) => self.row_expr(&RowExpr { text: text.clone(), columns: Vec::new() }, table, &[])?,
+            Some(ColumnDefault::Identity { start, step, .. }) => {
+                self.host_call(HostCall::Identity { table: table.id, column: column.id, start: *start, step: *step }, Vec::new())
+            }
+        };
+        self.assign(value, &column.name, &column.ty)
+    }
+
+    /// What a statement gives for a column, which may be DEFAULT.
+    pub(super) fn given_value(&mut self, table: &Object, column: &Column, value: &ast::Expr, overriding: bool) -> Result<Typed> {
+        if value.kind == ast::ExprKind::Default {
+            return self.default_value(table, column);
+        }
+        self.expr(value).and_then(|value| self.given(column, value, overriding))
+    }
+
+    pub(in crate::bind) fn given(&mut self, column: &Column, value: Typed, overriding: bool) -> Result<Typed> {
+        let refusal = || error!(GeneratedAlways, "column \"{}\" can only be given DEFAULT", column.name);
+        match column.default {
+            Some(ColumnDefault::Generated(_)) => Err(refusal().with_detail("It is a generated column.")),
+            Some(ColumnDefault::Identity { always: true, .. }) if !overriding => {
+                Err(refusal().with_detail("It is an identity column defined as GENERATED ALWAYS."))
+            }
+            _ => self.assign(value, &column.name, &column.ty),
+        }
+    }
+
+    fn row_expr(&mut self, expr: &RowExpr, table: &Object, row: &[Col]) -> Result<Typed> {
+        let stored = &relation_of(table)?.columns;
+        let named = |(name, id): &(String, u16)| {
+            Some(Col { name: name.clone(), ..row.get(stored.iter().position(|column| column.id == *id)?)?.clone() })
+        };
+        let scope = Scope::of(Vec::new(), expr.columns.iter().filter_map(named).collect());
+        let tree = lakewire_syntax::parse_expr(&expr.text).map_err(Error::without_position)?;
+        let frame = Frame::new(scope, Clause::Stored("a table's definition"));
+        let text = Text::new(self.text.user, self.text.env.clone());
+        let (bound, _) = self.in_text(text, |binder| binder.in_frame(frame, |binder| binder.expr(&tree))).map_err(Error::without_position)?;
+        Ok(Typed { position: None, ..bound })
+    }
+
+    /// Adds the columns of the new row to a plan. A value of `None` is the column's default.
+    pub(in crate::bind) fn new_row(&mut self, table: &Object, input: LogicalPlan, values: Vec<Option<Typed>>) -> Result<(LogicalPlan, Vec<Col>)> {
+        let stored = &relation_of(table)?.columns;
+        let origin = |column: &Column| Some((table.id.0, column.id as i16));
+        let row: Vec<Col> = stored.iter().map(|column| Col { origin: origin(column), ..self.new_column(&column.name, column.ty.clone()) }).collect();
+        let (mut plain, mut generated) = (Vec::new(), Vec::new());
+        for ((column, value), new) in stored.iter().zip(values).zip(&row) {
+            if let Some(ColumnDefault::Generated(expr)) = &column.default {
+                let value = self.row_expr(expr, table, &row)?;
+                generated.push((self.assign(value, &column.name, &column.ty)?.expr, new.id.clone()));
+            } else {
+                plain.push((value.map_or_else(|| self.default_value(table, column), Ok)?.expr, new.id.clone()));
+            }
+        }
+        Ok((plan::extend(plan::extend(input, plain)?, generated)?, row))
+    }
+
+    fn checks(&mut self, table: &Object, row: &[Col]) -> Result<Vec<(Expr, Error)>> {
+        let (relation, name) = (relation_of(table)?, &table.name);
+        let mut checks = Vec::new();
+        for (column, value) in relation.columns.iter().zip(row).filter(|(column, _)| column.not_null) {
+            let message = format!("null value in column \"{}\" of relation \"{name}\" violates not-null constraint", column.name);
+            checks.push((value.expr().is_not_null(), error!(NotNullViolation, "{message}")));
+        }
+        for constraint in &relation.constraints {
+            if let ConstraintKind::Check(expr) = &constraint.kind {
+                let holds = self.row_expr(expr, table, row).and_then(|holds| self.coerce(holds, &Type::Bool))?;
+                let error = error!(CheckViolation, "new row for relation \"{name}\" violates check constraint \"{}\"", constraint.name);
+                checks.push((holds.expr.is_not_false(), error));
+            }
+        }
+        Ok(checks)
+    }
+
+    pub(in crate::bind) fn write(&mut self, table: &Object, operation: Operation, changes: Changes) -> Result<Write> {
+        let Changes { input, remove, add, returning } = changes;
+        let (removes, adds) = (remove.is_some(), add.is_some());
+        let mut exprs: Vec<Expr> = remove.into_iter().flat_map(|ids| [ids.file, ids.row]).collect();
+        let mut checks = Vec::new();
+        if let Some((present, row)) = add {
+            exprs.push(present);
+            exprs.extend(row.iter().map(Col::expr));
+            for (holds, error) in self.checks(table, &row)? {
+                exprs.push(holds);
+                checks.push(error);
+            }
+        }
+        exprs.extend(returning.iter().map(|item| item.value.expr.clone()));
+        let plan = plan::project(input, exprs.into_iter().map(|expr| expr.alias(self.unique_name("written"))).collect())?;
+        let returning = returning.iter().map(Item::column).collect();
+        Ok(Write { table: table.id, operation, plan, removes, adds, checks, returning })
+    }
+
+    /// Adds one row for each of the input's.
+    pub(in crate::bind) fn write_rows(&mut self, table: &Object, operation: Operation, input: LogicalPlan, values: Vec<Option<Typed>>) -> Result<Write> {
+        let (input, row) = self.new_row(table, input, values)?;
+        self.write(table, operation, Changes { input, remove: None, add: Some((lit(true), row)), returning: Vec::new() })
+    }
+
+    /// A write of just the rows that fail a check, which therefore fails or writes nothing.
+    pub(in crate::bind) fn validate_rows(&mut self, table: &Object, input: LogicalPlan, values: Vec<Option<Typed>>) -> Result<Write> {
+        let (input, row) = self.new_row(table, input, values)?;
+        let holds = self.checks(table, &row)?.into_iter().map(|(holds, _)| holds).collect();
+        let input = plan::filter(input, not(plan::balanced(holds, Operator::And)))?;
+        self.write(table, Operation::Insert, Changes { input, remove: None, add: Some((lit(true), row)), returning: Vec::new() })
+    }
+}

@@ -1,0 +1,188 @@
+//! Calls of the functions and operators in the signature table.
+
+use datafusion::logical_expr::Expr;
+use lakewire_syntax::ast;
+use lakewire_values::cast::{self, Context};
+use lakewire_values::functions::{ArgSource, Body, Function, POSTGRES, Resolved, Volatility};
+use lakewire_values::{Digits, Error, Result, SqlState, Type, Value, bail, error};
+
+use super::coerce::{constant, digits_of};
+use crate::bind::scope::{Clause, Typed};
+use crate::bind::{Binder, plan};
+use crate::columns::STORED_SCALE;
+use crate::kernels::{Call, internal, spark_call};
+
+/// A call whose arguments have been cast to its overload.
+pub(in crate::bind) struct Applied {
+    pub function: &'static Function,
+    pub args: Vec<Typed>,
+    pub result: Type,
+}
+
+/// The name of a function, which may stand in `pg_catalog`.
+pub(in crate::bind) fn function_name(call: &ast::Call) -> Result<&str> {
+    match call.name.parts()[..] {
+        [name] | ["pg_catalog", name] => Ok(name),
+        _ => Err(error!(UndefinedFunction, "function {} does not exist", call.name)),
+    }
+}
+
+/// Refuses the clauses that only an aggregate or a window function takes.
+pub(in crate::bind) fn expect_plain(call: &ast::Call) -> Result<()> {
+    let ast::Call { name, args: _, star, distinct, order_by, within_group, filter, ignore_nulls, over } = call;
+    let clauses = [
+        (*star, "(*)"),
+        (*distinct, "DISTINCT"),
+        (!order_by.is_empty(), "ORDER BY"),
+        (!within_group.is_empty(), "WITHIN GROUP"),
+        (filter.is_some(), "FILTER"),
+        (*ignore_nulls, "IGNORE NULLS"),
+        (over.is_some(), "OVER"),
+    ];
+    match clauses.into_iter().find(|(present, _)| *present) {
+        Some((_, clause)) => bail!(WrongObjectType, "{clause} specified, but {name} is not an aggregate function"),
+        None => Ok(()),
+    }
+}
+
+impl Binder<'_> {
+    pub(in crate::bind) fn internal_call(&self, name: &str, args: Vec<Typed>, result: Type) -> Typed {
+        self.kernel(internal(name), args, result)
+    }
+
+    pub(in crate::bind) fn kernel(&self, function: &'static Function, args: Vec<Typed>, result: Type) -> Typed {
+        let (exprs, types) = args.into_iter().map(|arg| (arg.expr, arg.ty)).unzip();
+        Typed::new(Call::new(function, types, result.clone(), self.text.env.clone()).on(exprs), result)
+    }
+
+    pub(in crate::bind) fn operator(&mut self, op: &str, operands: Vec<Typed>) -> Result<Typed> {
+        let resolved = POSTGRES.resolve_operator(op, &types_of(&operands))?;
+        let applied = self.apply(resolved, operands)?;
+        Ok(self.kernel(applied.function, applied.args, applied.result))
+    }
+
+    pub(super) fn call(&mut self, call: &ast::Call) -> Result<Typed> {
+        let name = function_name(call)?;
+        let is_aggregate = |function: &Function| matches!(function.body, Body::Aggregate(_) | Body::OrderedSet(_));
+        if name == "count" || POSTGRES.overloads(name).iter().any(is_aggregate) {
+            return self.aggregate_call(name, call);
+        }
+        if let Some(window) = self.ranking_call(name, call)? {
+            return Ok(window);
+        }
+        expect_plain(call)?;
+        if let Some(special) = self.special_call(name, call)? {
+            return Ok(special);
+        }
+        let args = self.arguments(name, call)?;
+        if POSTGRES.overloads(name).is_empty() {
+            return self.call_outside_table(name, args);
+        }
+        let applied = self.resolve_call(name, args)?;
+        match applied.function.body {
+            Body::Set(_) => self.lift_set(applied),
+            _ => Ok(self.kernel(applied.function, applied.args, applied.result)),
+        }
+    }
+
+    pub(in crate::bind) fn resolve_call(&mut self, name: &str, args: Vec<Typed>) -> Result<Applied> {
+        let resolved = POSTGRES.resolve_function(name, &types_of(&args))?;
+        self.apply(resolved, args)
+    }
+
+    pub(in crate::bind) fn arguments(&mut self, name: &str, call: &ast::Call) -> Result<Vec<Typed>> {
+        let args = self.exprs(call.args.iter().map(|arg| &arg.value))?;
+        let names: Vec<_> = call.args.iter().map(|arg| arg.name.as_ref().map(|name| name.name.as_str())).collect();
+        if names.iter().all(Option::is_none) {
+            return Ok(args);
+        }
+        let placed = POSTGRES.order_named_arguments(name, &names)?.into_iter().map(|source| match source {
+            ArgSource::Given(index) => Ok(args[index].clone()),
+            ArgSource::Default(text) => self.text_literal(text, Type::Unknown),
+        });
+        placed.collect()
+    }
+
+    fn apply(&mut self, resolved: Resolved<'static>, mut args: Vec<Typed>) -> Result<Applied> {
+        let Resolved { function, arg_types, result } = resolved;
+        for default in function.defaults.iter().skip(args.len()).flatten() {
+            args.push(self.text_literal(default, Type::Unknown)?);
+        }
+        let args = args.into_iter().zip(&arg_types).map(|(arg, ty)| match ty {
+            Type::Unknown => self.settle(arg),
+            _ if arg.ty == *ty => Ok(arg),
+            _ => self.adapt(arg, ty, Context::Assignment),
+        });
+        let args = args.collect::<Result<Vec<_>>>()?;
+        self.volatile_calls += usize::from(function.volatility == Volatility::Volatile);
+        let known_scale = (result == Type::NUMERIC).then(|| result_scale(function.name, &args)).flatten();
+        Ok(Applied { function, args, result: known_scale.map_or(result, |scale| Type::Numeric(Digits::Scaled(scale))) })
+    }
+
+    /// A type's name is a cast, as in `date(ts)`, and Spark's own functions come last.
+    fn call_outside_table(&mut self, name: &str, mut args: Vec<Typed>) -> Result<Typed> {
+        if let (Some(ty), [arg]) = (Type::from_short_name(name), &args[..])
+            && cast::is_allowed(&arg.ty, &ty, Context::Explicit)
+        {
+            return self.adapt(args.remove(0), &ty, Context::Explicit);
+        }
+        let missing = POSTGRES.resolve_function(name, &types_of(&args)).err();
+        let args = args.into_iter().map(|arg| self.settle(arg).map(|arg| (arg.expr, arg.ty))).collect::<Result<_>>()?;
+        match spark_call(name, args) {
+            Some((expr, ty)) => Ok(Typed::new(expr, ty)),
+            None => Err(missing.unwrap_or_else(|| Error::internal("a function without overloads was resolved"))),
+        }
+    }
+
+    /// All the rows of a set-returning call, as one array.
+    pub(in crate::bind) fn set_as_list(&self, applied: Applied) -> Expr {
+        self.kernel(applied.function, applied.args, applied.result.array()).expr
+    }
+
+    fn lift_set(&mut self, applied: Applied) -> Result<Typed> {
+        let clause = self.frame().clause;
+        if !matches!(clause, Clause::Select | Clause::GroupBy) {
+            let refusal = clause.refuses("set-returning functions", SqlState::FeatureNotSupported);
+            return Err(refusal.with_hint("You might be able to move the function into a LATERAL FROM item."));
+        }
+        let (name, ty) = (applied.function.name, applied.result.clone());
+        let list = self.set_as_list(applied);
+        let row = Typed::new(self.lift(name, list, |lifted| &mut lifted.sets), ty);
+        Ok(if row.ty.fields().is_some_and(|fields| fields.len() == 1) { self.field_at(row, 0) } else { row })
+    }
+
+    /// Hands a call to its query, to be computed by a node of its own, and gives the column that will hold it.
+    pub(super) fn lift(
+        &mut self,
+        name: &str,
+        call: Expr,
+        list: fn(&mut crate::bind::scope::Lifted) -> &mut Vec<(Expr, String)>,
+    ) -> Expr {
+        let id = self.unique_name(name);
+        let calls = list(&mut self.frame().lifted);
+        match calls.iter().find(|(known, _)| *known == call && !call.is_volatile()) {
+            Some((_, id)) => plan::column(id),
+            None => plan::column(&calls.push_mut((call, id)).1),
+        }
+    }
+}
+
+fn types_of(args: &[Typed]) -> Vec<Type> {
+    args.iter().map(|arg| arg.ty.clone()).collect()
+}
+
+/// The scale of a numeric result, where the arguments' types settle it.
+fn result_scale(name: &str, args: &[Typed]) -> Option<u8> {
+    let scale = |index: usize| digits_of(&args.get(index)?.ty).map(|(_, scale)| scale);
+    match (name, args) {
+        ("+" | "-" | "%" | "mod", [_, _]) => Some(scale(0)?.max(scale(1)?)),
+        ("*", [_, _]) => Some(scale(0)? + scale(1)?).filter(|scale| *scale <= STORED_SCALE),
+        ("+" | "-" | "@" | "abs" | "sum", [_]) => scale(0),
+        ("round" | "trunc" | "ceil" | "ceiling" | "floor" | "sign", [_]) | ("div", _) => Some(0),
+        ("round" | "trunc", [_, digits]) => match constant(digits)? {
+            Value::Int(digits) => u8::try_from(digits.max(0)).ok().filter(|digits| *digits <= STORED_SCALE),
+            _ => None,
+        },
+        _ => None,
+    }
+}

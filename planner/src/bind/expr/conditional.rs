@@ -1,0 +1,98 @@
+//! CASE and its shorthands.
+
+use datafusion::logical_expr::Expr;
+use lakewire_syntax::ast;
+use lakewire_values::compare::is_ordered;
+use lakewire_values::{Result, Type, bail};
+
+use crate::bind::scope::{Clause, Typed};
+use crate::bind::{Binder, plan};
+
+impl Binder<'_> {
+    /// A set-returning call would run for every row, whichever branch is taken.
+    fn conditionally<T>(&mut self, bind: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        match self.frame().clause {
+            Clause::Select => self.in_clause(Clause::Conditional, bind),
+            _ => bind(self),
+        }
+    }
+
+    pub(super) fn case(
+        &mut self,
+        operand: Option<&ast::Expr>,
+        branches: &[(ast::Expr, ast::Expr)],
+        otherwise: Option<&ast::Expr>,
+    ) -> Result<Typed> {
+        self.conditionally(|binder| {
+            let tests = branches.iter().map(|(test, _)| test);
+            let (operand, tests) = match operand {
+                Some(operand) => binder.case_tests(operand, tests)?,
+                None => (None, tests.map(|test| binder.condition(test, "CASE/WHEN")).collect::<Result<_>>()?),
+            };
+            // PostgreSQL weighs the ELSE first.
+            let mut results = vec![otherwise.map_or(Ok(binder.null(&Type::Unknown)), |result| binder.expr(result))?];
+            results.extend(binder.exprs(branches.iter().map(|(_, result)| result))?);
+            let (mut results, ty) = binder.unify("CASE", results)?;
+            let otherwise = results.remove(0).expr;
+            let branches = tests.into_iter().zip(results.into_iter().map(|result| result.expr)).collect();
+            Ok(Typed::new(plan::case(operand, branches, otherwise, &ty), ty))
+        })
+    }
+
+    /// Keeps the operand apart where it can, so that it is computed once.
+    fn case_tests<'e>(
+        &mut self,
+        operand: &ast::Expr,
+        tests: impl Iterator<Item = &'e ast::Expr>,
+    ) -> Result<(Option<Expr>, Vec<Expr>)> {
+        let operand = self.expr(operand).and_then(|operand| self.settle(operand))?;
+        let mut pairs = Vec::new();
+        for test in self.exprs(tests)? {
+            let (left, right) = self.comparable("=", operand.clone(), test)?;
+            pairs.push((self.sort_key(left)?, self.sort_key(right)?));
+        }
+        let form = pairs[0].0.clone();
+        if pairs.iter().all(|(left, _)| *left == form) {
+            return Ok((Some(form), pairs.into_iter().map(|(_, test)| test).collect()));
+        }
+        Ok((None, pairs.into_iter().map(|(left, right)| left.eq(right)).collect()))
+    }
+
+    pub(super) fn coalesce(&mut self, args: &[&ast::Expr]) -> Result<Typed> {
+        let values = self.conditionally(|binder| binder.exprs(args.iter().copied()))?;
+        self.first_not_null(values)
+    }
+
+    pub(in crate::bind) fn first_not_null(&mut self, values: Vec<Typed>) -> Result<Typed> {
+        let (mut values, ty) = self.unify("COALESCE", values)?;
+        let last = values.pop().map_or_else(|| plan::null(&ty), |last| last.expr);
+        if values.is_empty() {
+            return Ok(Typed::new(last, ty));
+        }
+        let branches = values.into_iter().map(|value| (value.expr.clone().is_not_null(), value.expr)).collect();
+        Ok(Typed::new(plan::case(None, branches, last, &ty), ty))
+    }
+
+    pub(super) fn nullif(&mut self, value: &ast::Expr, sentinel: &ast::Expr) -> Result<Typed> {
+        let (value, sentinel) = (self.expr(value)?, self.expr(sentinel)?);
+        // The result is the first argument as its `=` operator takes it.
+        let compared = lakewire_values::functions::POSTGRES.comparison_type("=", &value.ty, &sentinel.ty)?;
+        let is_time = |ty: &Type| matches!(ty, Type::Date | Type::Timestamp(_) | Type::Timestamptz(_));
+        let value = match &value.ty {
+            own if own.base() == compared || own.is_integer() && compared.is_integer() => value,
+            own if own.is_float() || is_time(own) || *own == Type::Name => value,
+            _ => self.coerce(value, &compared)?,
+        };
+        let equal = self.compare("=", value.clone(), sentinel)?;
+        Ok(Typed::new(plan::case(None, vec![(equal, plan::null(&value.ty))], value.expr, &value.ty), value.ty))
+    }
+
+    pub(super) fn extreme(&mut self, name: &str, args: &[&ast::Expr]) -> Result<Typed> {
+        let values = self.exprs(args.iter().copied())?;
+        let (values, ty) = self.unify(&name.to_uppercase(), values)?;
+        if !is_ordered(&ty) {
+            bail!(UndefinedFunction, "could not identify a comparison function for type {ty}");
+        }
+        Ok(self.internal_call(name, values, ty))
+    }
+}

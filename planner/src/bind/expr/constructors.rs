@@ -1,0 +1,136 @@
+//! Making rows, structs, maps and arrays, and taking elements from them.
+
+use datafusion::logical_expr::lit;
+use lakewire_syntax::ast::{self, ExprKind, Ident};
+use lakewire_values::cast::Context;
+use lakewire_values::{Error, Field, Result, Type, Value, bail, error};
+
+use super::{column_name, constant, literal};
+use crate::bind::Binder;
+use crate::bind::scope::Typed;
+
+impl Binder<'_> {
+    pub(super) fn row_fields(&mut self, fields: &[ast::Expr]) -> Result<Vec<Typed>> {
+        let mut values = Vec::new();
+        for field in fields {
+            match &field.kind {
+                ExprKind::WholeRow(name) => values.extend(self.star(&name.0)?.into_iter().map(|(_, value)| value)),
+                _ => values.push(self.expr(field)?),
+            }
+        }
+        Ok(values)
+    }
+
+    pub(in crate::bind) fn anonymous_row(&mut self, values: Vec<Typed>) -> Result<Typed> {
+        let named = values.into_iter().zip(1..).map(|(value, number)| (format!("f{number}"), value));
+        self.composite(named.collect(), Type::Record)
+    }
+
+    fn composite(&mut self, fields: Vec<(String, Typed)>, kind: fn(Vec<Field>) -> Type) -> Result<Typed> {
+        let (names, values): (Vec<_>, Vec<_>) = fields.into_iter().unzip();
+        let values = values.into_iter().map(|value| self.settle(value)).collect::<Result<Vec<_>>>()?;
+        let fields = names.into_iter().zip(&values).map(|(name, value)| Field::new(name, value.ty.clone())).collect();
+        Ok(self.internal_call("row", values, kind(fields)))
+    }
+
+    pub(super) fn struct_constructor(&mut self, fields: &[(ast::Expr, Option<Ident>)]) -> Result<Typed> {
+        let mut named = Vec::new();
+        for ((value, alias), number) in fields.iter().zip(1..) {
+            let name = match (alias, &value.kind) {
+                (Some(alias), _) => alias.name.clone(),
+                (None, ExprKind::Column(_) | ExprKind::Field(..)) => column_name(value),
+                (None, _) => format!("col{number}"),
+            };
+            named.push((name, self.expr(value)?));
+        }
+        self.composite(named, Type::Struct)
+    }
+
+    pub(super) fn named_struct(&mut self, args: &[&ast::Expr]) -> Result<Typed> {
+        let mut named = Vec::new();
+        for pair in args.chunks(2) {
+            let [ast::Expr { kind: ExprKind::String(name), .. }, value] = pair else {
+                bail!(InvalidParameterValue, "named_struct takes pairs of a constant name and a value");
+            };
+            named.push((name.clone(), self.expr(value)?));
+        }
+        self.composite(named, Type::Struct)
+    }
+
+    pub(super) fn map_constructor(&mut self, args: &[&ast::Expr]) -> Result<Typed> {
+        if !args.len().is_multiple_of(2) {
+            bail!(InvalidParameterValue, "map takes pairs of a key and a value");
+        }
+        let keys = self.exprs(args.iter().copied().step_by(2))?;
+        let values = self.exprs(args.iter().copied().skip(1).step_by(2))?;
+        let ((keys, key_type), (values, value_type)) = (self.unify("MAP", keys)?, self.unify("MAP", values)?);
+        let args = keys.into_iter().zip(values).flat_map(|(key, value)| [key, value]).collect();
+        Ok(self.internal_call("map", args, Type::Map(Box::new(key_type), Box::new(value_type))))
+    }
+
+    /// `wanted` is the element type of a cast around the constructor, which decides how its elements are read.
+    pub(super) fn array_constructor(&mut self, elements: &[ast::Expr], wanted: Option<&Type>) -> Result<Typed> {
+        if elements.is_empty() {
+            let Some(wanted) = wanted else {
+                return Err(error!(IndeterminateDatatype, "cannot determine type of empty array")
+                    .with_hint("Explicitly cast to the desired type, for example ARRAY[]::integer[]."));
+            };
+            return literal(Value::Array(Vec::new()), wanted.clone().array());
+        }
+        let mut values = Vec::new();
+        for element in elements {
+            let value = match &element.kind {
+                ExprKind::Array(inner) => self.array_constructor(inner, wanted)?,
+                _ => self.expr(element)?,
+            };
+            values.push(match wanted {
+                Some(wanted) if value.ty.element().is_none() => self.adapt(value, wanted, Context::Explicit)?,
+                _ => value,
+            });
+        }
+        let (values, element) = self.unify("ARRAY", values)?;
+        match values.iter().map(constant).collect::<Option<Vec<_>>>() {
+            Some(constants) if element.element().is_none() => literal(Value::Array(constants), element.array()),
+            _ => Ok(self.internal_call("array", values, element.array())),
+        }
+    }
+
+    pub(super) fn subscript(&mut self, container: &ast::Expr, index: &ast::Expr) -> Result<Typed> {
+        let (container, index) = (self.expr(container)?, self.expr(index)?);
+        match container.ty.clone() {
+            Type::Array(element) => {
+                let index = self.array_index(index)?;
+                Ok(self.internal_call("element", vec![container, index], *element))
+            }
+            Type::Map(key, value) => {
+                let index = self.cast(index, &key.base(), Context::Assignment)?;
+                Ok(self.internal_call("element", vec![container, index], *value))
+            }
+            Type::Jsonb => self.operator("->", vec![container, index]),
+            other => bail!(DatatypeMismatch, "cannot subscript type {other} because it does not support subscripting"),
+        }
+    }
+
+    pub(super) fn slice(&mut self, array: &ast::Expr, lower: Option<&ast::Expr>, upper: Option<&ast::Expr>) -> Result<Typed> {
+        if matches!(array.kind, ExprKind::Slice { .. } | ExprKind::Index(..)) {
+            return Err(Error::unsupported("a slice of several dimensions"));
+        }
+        let array = self.expr(array)?;
+        if array.ty.element().is_none() {
+            bail!(DatatypeMismatch, "cannot subscript type {} because it does not support subscripting", array.ty);
+        }
+        let mut bound = |bound: Option<&ast::Expr>, default: i32| match bound {
+            Some(bound) => self.expr(bound).and_then(|bound| self.array_index(bound)),
+            None => Ok(Typed::new(lit(default), Type::Int4)),
+        };
+        let (lower, upper, ty) = (bound(lower, 1)?, bound(upper, i32::MAX)?, array.ty.clone());
+        Ok(self.internal_call("slice", vec![array, lower, upper], ty))
+    }
+
+    fn array_index(&mut self, index: Typed) -> Result<Typed> {
+        if !lakewire_values::cast::is_allowed(&index.ty, &Type::Int4, Context::Assignment) {
+            return Err(error!(DatatypeMismatch, "array subscript must have type integer").at(index.position));
+        }
+        self.cast(index, &Type::Int4, Context::Assignment)
+    }
+}

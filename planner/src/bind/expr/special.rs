@@ -1,0 +1,111 @@
+//! What looks like a function but needs the binder: its type follows no signature, or it reads the session.
+
+use lakewire_syntax::ast;
+use lakewire_values::{Error, Field, Interval, Result, SqlState, Type, Value, bail};
+
+use super::literal;
+use crate::bind::scope::{Clause, Typed};
+use crate::bind::{Binder, plan};
+use crate::kernels::HostCall;
+
+impl Binder<'_> {
+    pub(super) fn special_call(&mut self, name: &str, call: &ast::Call) -> Result<Option<Typed>> {
+        if call.args.iter().any(|arg| arg.name.is_some()) {
+            return Ok(None);
+        }
+        let args: Vec<&ast::Expr> = call.args.iter().map(|arg| &arg.value).collect();
+        let bound = match (name, &args[..]) {
+            ("coalesce", [_, ..]) | ("nvl" | "ifnull", [_, _]) => self.coalesce(&args),
+            ("nullif", [value, sentinel]) => self.nullif(value, sentinel),
+            ("greatest" | "least", [_, ..]) => self.extreme(name, &args),
+            ("if" | "iff", [test, then, otherwise]) => self.case(None, &[((*test).clone(), (*then).clone())], Some(otherwise)),
+            ("named_struct", _) => self.named_struct(&args),
+            ("map", _) => self.map_constructor(&args),
+            ("window", [time, spans @ ..]) if (1..=3).contains(&spans.len()) => self.time_window(time, spans),
+            ("grouping", [_, ..]) => self.grouping(&args),
+            ("pg_typeof", [value]) => {
+                let oid = self.expr(value)?.ty.oid();
+                literal(Value::Int(oid.into()), Type::RegType)
+            }
+            ("pg_sleep", [seconds]) => {
+                let seconds = self.expr(seconds).and_then(|seconds| self.coerce(seconds, &Type::Float8))?;
+                Ok(self.host_call(HostCall::Sleep, vec![seconds]))
+            }
+            _ => return self.session_call(name, &args),
+        };
+        bound.map(Some)
+    }
+
+    pub(in crate::bind) fn host_call(&mut self, call: HostCall, args: Vec<Typed>) -> Typed {
+        self.volatile_calls += 1;
+        let result = call.result();
+        Typed::new(call.on(args.into_iter().map(|arg| arg.expr).collect(), self.runtime.clone()), result)
+    }
+
+    fn session_call(&mut self, name: &str, args: &[&ast::Expr]) -> Result<Option<Typed>> {
+        let caller = self.context.caller;
+        let name_of = |id| self.root.get(id).map(|object| object.name.as_str());
+        let bound = match (name, args) {
+            ("current_user" | "session_user" | "current_role" | "user", []) => literal(name_of(caller.user).into(), Type::Name),
+            ("current_database" | "current_catalog", []) => literal(name_of(caller.catalog).into(), Type::Name),
+            ("current_schema", []) => literal(self.search_path().next().map(|schema| schema.name.as_str()).into(), Type::Name),
+            ("pg_backend_pid", []) => literal(caller.process_id.into(), Type::Int4),
+            ("version", []) => {
+                let version = format!("PostgreSQL {}", self.context.host.setting("server_version")?);
+                literal(version.into(), Type::Text)
+            }
+            ("current_setting", [setting]) => match &setting.kind {
+                ast::ExprKind::String(setting) => literal(self.context.host.setting(setting)?.into(), Type::Text),
+                _ => Err(Error::unsupported("current_setting of a name that is not a constant")),
+            },
+            _ => return Ok(None),
+        };
+        bound.map(Some)
+    }
+
+    /// `window(time, width [, slide [, offset]])`.
+    fn time_window(&mut self, time: &ast::Expr, spans: &[&ast::Expr]) -> Result<Typed> {
+        let clause = self.frame().clause;
+        if matches!(clause, Clause::Other(_) | Clause::Stored(_)) {
+            return Err(clause.refuses("time windows", SqlState::FeatureNotSupported));
+        }
+        let mut args = self.in_clause(Clause::Other("window()"), |binder| {
+            let time = binder.expr(time)?;
+            let mut args = vec![match time.ty {
+                Type::Timestamp(_) | Type::Timestamptz(_) => time,
+                Type::Date | Type::Unknown => binder.coerce(time, &Type::TIMESTAMP)?,
+                other => bail!(DatatypeMismatch, "window() takes a timestamp, not {other}"),
+            }];
+            for span in spans {
+                args.push(binder.expr(span).and_then(|span| binder.coerce(span, &Type::Interval))?);
+            }
+            Ok(args)
+        })?;
+        let sliding = args.len() > 2;
+        if args.len() < 4 {
+            args.push(literal(Interval::default().into(), Type::Interval)?);
+        }
+        let ty = Type::Struct(["start", "end"].map(|name| Field::new(name, args[0].ty.base())).into());
+        let call = match sliding {
+            true => self.internal_call("windows", args, ty.clone().array()).expr,
+            false => self.internal_call("window", args, ty.clone()).expr,
+        };
+        let column = self.new_column("window", ty);
+        let known = &mut self.frame().lifted.time_windows;
+        Ok(match known.iter().find(|(known, ..)| *known == call) {
+            Some((_, column, _)) => column.typed(),
+            None => known.push_mut((call, column, sliding)).1.typed(),
+        })
+    }
+
+    fn grouping(&mut self, args: &[&ast::Expr]) -> Result<Typed> {
+        self.expect_aggregates_allowed("grouping operations")?;
+        if args.len() > 31 {
+            bail!(ProgramLimitExceeded, "GROUPING must have fewer than 32 arguments");
+        }
+        let keys = self.in_clause(Clause::AggregateArgument, |binder| binder.exprs(args.iter().copied()))?;
+        let id = self.unique_name("grouping");
+        self.frame().lifted.groupings.push((keys.into_iter().map(|key| key.expr).collect(), id.clone()));
+        Ok(Typed::new(plan::column(&id), Type::Int4))
+    }
+}

@@ -1,0 +1,194 @@
+//! The binder: resolves names, works out types, and builds plans.
+//!
+//! Every column of every plan has a name of its own, such as `total#12`, and the names that users see are kept
+//! beside the plan. So output names may repeat, and no later stage can mistake one column for another.
+
+mod copy;
+mod ddl;
+mod dml;
+mod expr;
+mod inspect;
+mod names;
+pub(crate) mod plan;
+mod query;
+mod refresh;
+mod scope;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use lakewire_catalog::{Definition, Id, Need, Right, Root};
+use lakewire_syntax::ast::Statement;
+use lakewire_values::{Env, Error, Field, Result, Type, bail};
+
+pub(crate) use expr::native_aggregate;
+pub use refresh::{FileColumns, bind_refresh};
+use scope::Frame;
+
+use crate::kernels::RuntimeSlot;
+use crate::{Bound, Column, Command, Context, FileRead, Lock, LockMode, LockTarget, Parameters};
+
+/// Views within views, which each cost the stack as much as a whole statement.
+const MAX_VIEW_DEPTH: usize = 100;
+
+/// Binds any statement but those that the session itself answers: transaction control and settings.
+pub fn bind(context: Context<'_>, statement: &Statement, parameters: Parameters) -> Result<Bound<Command>> {
+    let mut binder = Binder::new(context, parameters);
+    let command = binder.statement(statement)?;
+    Ok(binder.finish(command))
+}
+
+struct Binder<'a> {
+    context: Context<'a>,
+    root: &'a Root,
+    parameters: Parameters,
+    needs: Vec<Need>,
+    locks: Vec<Lock>,
+    runtime: RuntimeSlot,
+    names_given: usize,
+    /// Calls of volatile functions so far. The count tells whether a part of a query made any.
+    volatile_calls: usize,
+    /// Whether the query is bound only to be stored or checked, and will not run.
+    defining: bool,
+    tables_read: Vec<Id>,
+    table_streams: Vec<Id>,
+    file_streams: Vec<(Arc<FileRead>, Vec<Field>)>,
+    text: Text,
+}
+
+/// What belongs to one text, the statement's or a stored query's, and does not reach into the views that it reads.
+struct Text {
+    user: Id,
+    env: Env,
+    depth: usize,
+    /// What the names of a stored query meant.
+    frozen: Option<Definition>,
+    /// What the names mean now, should the text be stored.
+    recorded: Definition,
+    /// The columns that an earlier definition found in its files, which need not be read again.
+    earlier_file_schemas: BTreeMap<String, Vec<Field>>,
+    /// Whether files' columns are inferred even where they are known, as for a full refresh.
+    infers_again: bool,
+    streams: Streams,
+    /// One for each query that encloses the expression being bound, outermost first.
+    frames: Vec<Frame>,
+    common_tables: Vec<query::CommonTable>,
+}
+
+#[derive(Default)]
+enum Streams {
+    #[default]
+    Refused,
+    /// With the columns that the streaming table declares for its files.
+    Allowed(Vec<Field>),
+}
+
+impl Text {
+    fn new(user: Id, env: Env) -> Self {
+        let (recorded, streams, earlier_file_schemas) = Default::default();
+        Self { user, env, depth: 0, frozen: None, recorded, earlier_file_schemas, infers_again: false, streams, frames: Vec::new(), common_tables: Vec::new() }
+    }
+}
+
+impl<'a> Binder<'a> {
+    fn new(context: Context<'a>, parameters: Parameters) -> Self {
+        Self {
+            context,
+            root: context.root,
+            parameters,
+            needs: Vec::new(),
+            locks: Vec::new(),
+            runtime: RuntimeSlot::default(),
+            names_given: 0,
+            volatile_calls: 0,
+            defining: false,
+            tables_read: Vec::new(),
+            table_streams: Vec::new(),
+            file_streams: Vec::new(),
+            text: Text::new(context.caller.user, context.caller.env.clone()),
+        }
+    }
+
+    fn finish<T>(mut self, plan: T) -> Bound<T> {
+        let parameters = match self.parameters {
+            Parameters::Types(types) => types.into_iter().map(|ty| if ty == Type::Unknown { Type::Text } else { ty }).collect(),
+            Parameters::Values(values) => values.iter().map(|(ty, _)| ty.clone()).collect(),
+        };
+        // One order for everyone keeps single statements from deadlocking.
+        self.locks.sort_by(|left, right| left.target.cmp(&right.target).then(right.mode.cmp(&left.mode)));
+        self.locks.dedup_by(|weaker, stronger| weaker.target == stronger.target);
+        Bound { plan, needs: self.needs, runtime: self.runtime, locks: self.locks, parameters }
+    }
+
+    fn statement(&mut self, statement: &Statement) -> Result<Command> {
+        Ok(match statement {
+            Statement::Query(query) => Command::Query(self.top_query(query)?),
+            Statement::Explain { query, analyze, verbose } => {
+                let columns = vec![Column::new("QUERY PLAN", Type::Text)];
+                Command::Explain { query: self.top_query(query)?, analyze: *analyze, verbose: *verbose, columns }
+            }
+            Statement::Insert(insert) => Command::Write(self.insert(insert)?),
+            Statement::Update(update) => Command::Write(self.update(update)?),
+            Statement::Delete(delete) => Command::Write(self.delete(delete)?),
+            Statement::Merge(merge) => Command::Write(self.merge(merge)?),
+            Statement::Copy(copy) => self.copy(copy)?,
+            Statement::Truncate { tables, restart_identity } => self.truncate(tables, *restart_identity)?,
+            Statement::CreateCatalog { name, if_not_exists, comment } => self.create_catalog(name, *if_not_exists, comment)?,
+            Statement::CreateSchema { name, if_not_exists, comment } => self.create_schema(name, *if_not_exists, comment)?,
+            Statement::CreateVolume { name, mode, location, comment } => self.create_volume(name, *mode, location, comment)?,
+            Statement::CreateRelation(create) => self.create_relation(create)?,
+            Statement::CreateIndex(create) => self.create_index(create)?,
+            Statement::CreateUser { name, password, superuser } => self.create_user(name, password, *superuser)?,
+            Statement::Alter { kind, name, if_exists, actions } => self.alter(*kind, name, *if_exists, actions)?,
+            Statement::Drop { kind, names, if_exists, cascade } => self.drop(*kind, names, *if_exists, *cascade)?,
+            Statement::Comment { kind, name, comment } => self.comment(*kind, name, comment)?,
+            Statement::CommentOnColumn { relation, column, comment } => self.comment_on_column(relation, column, comment)?,
+            Statement::Grant(grant) => self.grant(grant, true)?,
+            Statement::Revoke(grant) => self.grant(grant, false)?,
+            Statement::Refresh(refresh) => self.refresh(refresh)?,
+            Statement::ShowObjects { kind, parent, pattern } => self.show_objects(*kind, parent.as_ref(), pattern)?,
+            Statement::ShowProperties { relation } => self.show_properties(relation)?,
+            Statement::Describe { kind, name, extended } => self.describe(*kind, name, *extended)?,
+            Statement::UseCatalog(name) => self.use_catalog(name)?,
+            Statement::UseSchema(name) => self.use_schema(name)?,
+            Statement::Set { .. }
+            | Statement::ResetAll
+            | Statement::Show { .. }
+            | Statement::Transaction(_)
+            | Statement::Deallocate { .. }
+            | Statement::DiscardAll => return Err(Error::internal("a session's own statement reached the binder")),
+        })
+    }
+
+    fn need(&mut self, right: Right) {
+        let need = Need { user: self.text.user, right };
+        if !self.needs.contains(&need) {
+            self.needs.push(need);
+        }
+    }
+
+    fn lock(&mut self, id: Id, mode: LockMode) {
+        self.locks.push(Lock { target: LockTarget::Object(id), mode });
+    }
+
+    fn unique_name(&mut self, hint: &str) -> String {
+        self.names_given += 1;
+        format!("{hint}#{}", self.names_given)
+    }
+
+    /// Binds another text as `user`, and returns what its names meant beside the result.
+    fn in_text<T>(
+        &mut self,
+        text: Text,
+        bind: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<(T, Definition)> {
+        if self.text.depth >= MAX_VIEW_DEPTH {
+            bail!(StatementTooComplex, "views are nested more than {MAX_VIEW_DEPTH} deep");
+        }
+        let text = Text { depth: self.text.depth + 1, ..text };
+        let outer = std::mem::replace(&mut self.text, text);
+        let result = bind(self);
+        let inner = std::mem::replace(&mut self.text, outer);
+        Ok((result?, inner.recorded))
+    }
+}

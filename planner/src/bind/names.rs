@@ -1,0 +1,163 @@
+//! From names to the objects of the catalog.
+
+use lakewire_catalog::{Id, Kind, Namespace, Object};
+use lakewire_syntax::ast::{Ident, Name, ObjectKind};
+use lakewire_values::{Error, Result, error};
+
+use super::Binder;
+use crate::system;
+
+pub(super) fn kind_of(kind: ObjectKind) -> Kind {
+    match kind {
+        ObjectKind::Catalog => Kind::Catalog,
+        ObjectKind::Schema => Kind::Schema,
+        ObjectKind::Volume => Kind::Volume,
+        ObjectKind::Table => Kind::Table,
+        ObjectKind::View => Kind::View,
+        ObjectKind::MaterializedView => Kind::MaterializedView,
+        ObjectKind::StreamingTable => Kind::StreamingTable,
+        ObjectKind::Index => Kind::Index,
+        ObjectKind::User => Kind::User,
+    }
+}
+
+pub(super) fn wrong_kind(object: &Object, wanted: impl std::fmt::Display) -> Error {
+    let article = |noun: &str| if noun.starts_with('i') { "an" } else { "a" };
+    let (wanted, kind) = (wanted.to_string(), object.kind().to_string());
+    error!(WrongObjectType, "\"{}\" is not {} {wanted}", object.name, article(&wanted))
+        .with_detail(format!("It is {} {kind}.", article(&kind)))
+}
+
+fn too_many_parts(name: &Name) -> Error {
+    error!(SyntaxError, "improper qualified name (too many dotted names): {name}").at(name.position())
+}
+
+impl<'a> Binder<'a> {
+    pub(super) fn catalog(&self, name: &Ident) -> Result<&'a Object> {
+        self.root.child(Id::SERVER, Namespace::Catalogs, &name.name).ok_or_else(|| {
+            let error = match name.name.as_str() {
+                system::CATALOG => error!(InsufficientPrivilege, "the catalog \"system\" holds only Lakewire's own tables"),
+                other => error!(InvalidCatalogName, "catalog \"{other}\" does not exist"),
+            };
+            error.at(name.position)
+        })
+    }
+
+    pub(super) fn current_catalog(&self) -> Result<&'a Object> {
+        self.root.get(self.context.caller.catalog).ok_or_else(|| {
+            error!(InvalidCatalogName, "the current catalog was dropped").with_hint("Choose another with USE CATALOG.")
+        })
+    }
+
+    pub(super) fn temporary_schema(&self) -> Option<&'a Object> {
+        self.root.child(Id::SERVER, Namespace::Schemas, &self.context.caller.temporary_schema())
+    }
+
+    pub(super) fn names_temporary_schema(&self, qualifier: &[Ident]) -> bool {
+        qualifier.last().is_some_and(|last| last.name == "pg_temp" || last.name == self.context.caller.temporary_schema())
+    }
+
+    /// A schema, by one part or two.
+    pub(super) fn schema(&self, parts: &[Ident]) -> Result<&'a Object> {
+        let (catalog, name) = match parts {
+            [name] => (self.current_catalog()?, name),
+            [catalog, name] => (self.catalog(catalog)?, name),
+            _ => return Err(too_many_parts(&Name(parts.to_vec()))),
+        };
+        let found = match self.names_temporary_schema(parts) {
+            true => self.temporary_schema(),
+            false => self.root.child(catalog.id, Namespace::Schemas, &name.name),
+        };
+        found.ok_or_else(|| error!(InvalidSchemaName, "schema \"{}\" does not exist", name.name).at(parts[0].position))
+    }
+
+    /// The schemas of `search_path` that exist.
+    pub(super) fn search_path(&self) -> impl Iterator<Item = &'a Object> + use<'a> {
+        let (root, caller) = (self.root, self.context.caller);
+        caller.search_path.iter().filter_map(move |name| {
+            let name = if name == "$user" { &root.get(caller.user)?.name } else { name };
+            root.child(caller.catalog, Namespace::Schemas, name)
+        })
+    }
+
+    pub(super) fn current_schema(&self) -> Result<&'a Object> {
+        self.search_path().next().ok_or_else(|| {
+            error!(InvalidSchemaName, "no schema has been selected").with_hint("Name one, or choose one with USE SCHEMA.")
+        })
+    }
+
+    /// The schema that a name puts a new object in.
+    pub(super) fn schema_for(&self, name: &Name) -> Result<&'a Object> {
+        match self.qualifier(name) {
+            [] => self.current_schema(),
+            [_, _, _, ..] => Err(too_many_parts(name)),
+            qualifier => self.schema(qualifier),
+        }
+    }
+
+    /// Drops the `LIVE.` of older pipelines, unless a schema really has that name.
+    fn qualifier<'n>(&self, name: &'n Name) -> &'n [Ident] {
+        match &name.0[..name.0.len() - 1] {
+            live @ [prefix] if prefix.name == "live" && !prefix.quoted && self.schema(live).is_err() => &[],
+            qualifier => qualifier,
+        }
+    }
+
+    fn in_schema(&self, name: &Name, namespace: Namespace) -> Result<Option<&'a Object>> {
+        let child = |schema: &Object| self.root.child(schema.id, namespace, &name.last().name);
+        match self.qualifier(name) {
+            [] => Ok(self.temporary_schema().into_iter().chain(self.search_path()).find_map(child)),
+            [_, _, _, ..] => Err(too_many_parts(name)),
+            qualifier => Ok(self.schema(qualifier).ok().and_then(child)),
+        }
+    }
+
+    /// Any object in the namespace of `kind`, which need not be of that kind.
+    pub(super) fn find(&self, kind: Kind, name: &Name) -> Result<Option<&'a Object>> {
+        match (kind.namespace(), &name.0[..]) {
+            (namespace @ (Namespace::Users | Namespace::Catalogs), [only]) => {
+                Ok(self.root.child(Id::SERVER, namespace, &only.name))
+            }
+            (Namespace::Schemas, parts @ ([_] | [_, _])) => Ok(self.schema(parts).ok()),
+            (namespace @ (Namespace::Volumes | Namespace::Relations), _) => self.in_schema(name, namespace),
+            _ => Err(too_many_parts(name)),
+        }
+    }
+
+    pub(super) fn resolve(&self, kind: Kind, name: &Name) -> Result<&'a Object> {
+        self.find(kind, name)?.ok_or_else(|| self.missing(kind, name))
+    }
+
+    pub(super) fn missing(&self, kind: Kind, name: &Name) -> Error {
+        let error = match kind {
+            Kind::Catalog => error!(InvalidCatalogName, "catalog \"{name}\" does not exist"),
+            Kind::Schema => error!(InvalidSchemaName, "schema \"{name}\" does not exist"),
+            Kind::User | Kind::Volume | Kind::Flow | Kind::Index => error!(UndefinedObject, "{kind} \"{name}\" does not exist"),
+            _ => error!(UndefinedTable, "relation \"{name}\" does not exist"),
+        };
+        let container = match (kind.namespace(), self.qualifier(name)) {
+            (Namespace::Relations | Namespace::Volumes, qualifier @ [_, ..]) => self.schema(qualifier).err(),
+            _ => None,
+        };
+        container.into_iter().fold(error, |error, cause| error.with_detail(format!("The {cause}."))).at(name.position())
+    }
+
+    /// A table, a view, a materialized view or a streaming table.
+    pub(super) fn relation(&self, name: &Name) -> Result<&'a Object> {
+        let object = self.resolve(Kind::Table, name)?;
+        object.relation().map(|_| object).ok_or_else(|| wrong_kind(object, "table").at(name.position()))
+    }
+
+    /// An object of just this kind, though TABLE stands for a streaming table too.
+    pub(super) fn expect_kind(&self, object: &Object, kind: Kind) -> Result<()> {
+        let fits = object.kind() == kind || (kind, object.kind()) == (Kind::Table, Kind::StreamingTable);
+        if fits { Ok(()) } else { Err(wrong_kind(object, kind)) }
+    }
+
+    /// The parts of a relation's full name, as they qualify its columns.
+    pub(super) fn range_name(&self, object: &Object) -> Vec<String> {
+        let mut parts: Vec<String> = self.root.lineage(object.id).map(|part| part.name.clone()).collect();
+        parts.reverse();
+        parts
+    }
+}

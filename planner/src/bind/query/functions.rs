@@ -1,0 +1,91 @@
+//! Functions in FROM.
+
+use datafusion::common::tree_node::TreeNode;
+use datafusion::logical_expr::{Expr, lit};
+use lakewire_syntax::ast::{self, Alias, ExprKind};
+use lakewire_values::functions::{Body, POSTGRES};
+use lakewire_values::{Error, Field, Result, Type};
+
+use super::{Input, Item, Open};
+use crate::SourceKind;
+use crate::bind::expr::{Applied, expect_plain, function_name};
+use crate::bind::scope::{Clause, Frame, Scope, Typed};
+use crate::bind::{Binder, plan};
+
+/// A plan with a column for each call's result, and one for the row's number.
+struct Called {
+    plan: datafusion::logical_expr::LogicalPlan,
+    results: Vec<Typed>,
+    ordinal: Expr,
+}
+
+impl Binder<'_> {
+    pub(super) fn function_input(&mut self, calls: &[ast::Call], stream: bool, ordinality: bool, alias: Option<&Alias>) -> Result<Input> {
+        calls.iter().try_for_each(expect_plain)?;
+        let names = calls.iter().map(function_name).collect::<Result<Vec<_>>>()?;
+        let range = vec![names[0].to_owned()];
+        match (&names[..], ordinality) {
+            (["read_files"], false) => return Input::new(self.read_files(&calls[0], stream)?, range, alias),
+            ([name @ ("read_files" | "cloud_files" | "read_kafka" | "table_changes" | "event_log")], _) => {
+                return Err(Error::unsupported(format!("{name}{}", if ordinality { " WITH ORDINALITY" } else { "" })));
+            }
+            _ if stream => return Err(Error::unsupported(format!("a stream of {}", names[0]))),
+            _ => {}
+        }
+        let returns_set = |name: &&str| POSTGRES.overloads(name).iter().any(|function| matches!(function.body, Body::Set(_)));
+        let is_function = names.iter().all(returns_set);
+        let frame = Frame::new(Scope::default(), Clause::Other("functions in FROM"));
+        let called = self.in_frame(frame, |binder| match calls {
+            _ if is_function => binder.call_sets(calls),
+            [call] => {
+                let result = binder.expr(&ast::Expr { kind: ExprKind::Call(Box::new(call.clone())), position: None })?;
+                Ok(Called { plan: plan::one_row(), results: vec![result], ordinal: lit(1i64) })
+            }
+            _ => Err(Error::unsupported("ROWS FROM with a function that returns no set")),
+        })?;
+
+        let mut items = Vec::new();
+        for (result, name) in called.results.into_iter().zip(&names) {
+            if matches!(result.ty, Type::Record(_)) {
+                items.extend(self.all_fields(result)?.into_iter().map(|(column, value)| Item { name: column.name, value, origin: None }));
+            } else {
+                let name = alias.filter(|_| calls.len() == 1).map_or(*name, |alias| &alias.name.name);
+                items.push(Item { name: name.to_owned(), value: result, origin: None });
+            }
+        }
+        let scalar = items.len() == 1 && !ordinality;
+        if ordinality {
+            items.push(Item { name: "ordinality".into(), value: Typed::new(called.ordinal, Type::Int8), origin: None });
+        }
+        let mut input = Input::new(self.close(Open { input: called.plan, items, streaming: false })?, range, alias)?;
+        input.scope.tables[0].scalar = scalar;
+        Ok(Input { is_function, ..input })
+    }
+
+    fn call_sets(&mut self, calls: &[ast::Call]) -> Result<Called> {
+        let mut applied = Vec::new();
+        for call in calls {
+            let name = function_name(call)?;
+            applied.push(self.arguments(name, call).and_then(|args| self.resolve_call(name, args))?);
+        }
+        let is_outer = |arg: &Typed| arg.expr.exists(|expr| Ok(matches!(expr, Expr::OuterReferenceColumn(..)))).unwrap_or(true);
+        if let [Applied { function, args, result }] = &applied[..]
+            && let Body::Set(body) = function.body
+            && !args.iter().any(is_outer)
+        {
+            let args = args.iter().map(|arg| (arg.expr.clone(), arg.ty.clone())).collect();
+            let kind = SourceKind::Function { body, strict: function.strict, args, result: result.clone() };
+            let rel = self.scan(function.name, kind, &[Field::new("value", result.clone()), Field::new("ordinal", Type::Int8)])?;
+            return Ok(Called { results: vec![rel.columns[0].typed()], ordinal: rel.columns[1].expr(), plan: rel.plan });
+        }
+        let results: Vec<_> = applied.iter().map(|call| self.new_column(call.function.name, call.result.clone())).collect();
+        let lists = applied.into_iter().zip(&results).map(|(call, column)| (self.set_as_list(call), column.id.clone()));
+        let plan = plan::extend(plan::one_row(), lists)?;
+        let lists = results.iter().map(|column| Typed::new(column.expr(), column.ty.clone().array())).collect();
+        let ordinal = self.unique_name("ordinal");
+        let plan = plan::extend(plan, [(self.internal_call("ordinals", lists, Type::Int8.array()).expr, ordinal.clone())])?;
+        let ids: Vec<_> = results.iter().map(|column| column.id.clone()).chain([ordinal.clone()]).collect();
+        let results = results.iter().map(|column| column.typed()).collect();
+        Ok(Called { plan: plan::unnest(plan, &ids, false)?, results, ordinal: plan::column(&ordinal) })
+    }
+}

@@ -1,0 +1,259 @@
+//! GROUP BY and its grouping sets.
+
+use std::collections::BTreeSet;
+
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::functions_aggregate::count::count_udaf;
+use datafusion::logical_expr::{Expr, LogicalPlan, lit};
+use lakewire_catalog::{ConstraintKind, Id};
+use lakewire_syntax::ast::{self, ExprKind, GroupBy, GroupItem};
+use lakewire_values::{Result, SqlState, Type, bail, compare, error};
+
+use super::Item;
+use super::input_order::inherit_order;
+use crate::IntoSql;
+use crate::bind::expr::native_aggregate;
+use crate::bind::scope::{Clause, Col, Typed, find_column};
+use crate::bind::{Binder, plan};
+
+/// PostgreSQL's limit.
+const MAX_SETS: usize = 4096;
+
+/// Indexes of keys.
+type Set = BTreeSet<usize>;
+
+pub(super) struct Grouping {
+    keys: Vec<Typed>,
+    sets: Vec<Set>,
+}
+
+impl Default for Grouping {
+    fn default() -> Self {
+        Self { keys: Vec::new(), sets: vec![Set::new()] }
+    }
+}
+
+impl Grouping {
+    pub fn uses(&self, id: &str) -> bool {
+        self.keys.iter().any(|key| refers_to(&key.expr, id))
+    }
+
+    fn add(&mut self, key: Typed) -> usize {
+        self.position(&key.expr).unwrap_or_else(|| {
+            self.keys.push(key);
+            self.keys.len() - 1
+        })
+    }
+
+    fn position(&self, expr: &Expr) -> Option<usize> {
+        self.keys.iter().position(|key| key.expr == *expr)
+    }
+
+    fn cross(&mut self, sets: &[Set]) -> Result<()> {
+        if self.sets.len() * sets.len() > MAX_SETS {
+            bail!(StatementTooComplex, "too many grouping sets present (maximum {MAX_SETS})");
+        }
+        self.sets = self.sets.iter().flat_map(|left| sets.iter().map(move |right| left | right)).collect();
+        Ok(())
+    }
+}
+
+fn refers_to(expr: &Expr, id: &str) -> bool {
+    expr.column_refs().iter().any(|column| column.name == id)
+}
+
+impl Binder<'_> {
+    /// As in Spark, `GROUP BY window(…)` makes a column named `window` for the select list to use.
+    pub(super) fn expose_time_window(&mut self, group_by: &GroupBy) -> Result<()> {
+        let GroupBy::Items(items) = group_by else { return Ok(()) };
+        for item in items {
+            if let GroupItem::Expr(key @ ast::Expr { kind: ExprKind::Call(call), .. }) = item
+                && call.name.parts() == ["window"]
+            {
+                self.in_clause(Clause::GroupBy, |binder| binder.expr(key))?;
+            }
+        }
+        let frame = self.frame();
+        frame.scope.hidden.extend(frame.lifted.time_windows.iter().map(|(_, column, _)| column.clone()));
+        Ok(())
+    }
+
+    pub(super) fn group_by(&mut self, group_by: &GroupBy, items: &mut [Item]) -> Result<Option<Grouping>> {
+        let mut grouping = Grouping::default();
+        match group_by {
+            GroupBy::None => return Ok(None),
+            GroupBy::All => {
+                for item in items.iter().filter(|item| item.value.expr.any_column_refs()) {
+                    if self.expect_groupable(&item.value).is_ok() {
+                        let key = grouping.add(item.value.clone());
+                        grouping.sets[0].insert(key);
+                    }
+                }
+            }
+            GroupBy::Items(list) => {
+                for item in list {
+                    let sets = self.grouping_sets(item, items, &mut grouping)?;
+                    grouping.cross(&sets)?;
+                }
+            }
+        }
+        Ok(Some(grouping))
+    }
+
+    fn grouping_sets(&mut self, item: &GroupItem, items: &mut [Item], grouping: &mut Grouping) -> Result<Vec<Set>> {
+        let mut set = |keys: &[ast::Expr]| keys.iter().map(|key| Ok(grouping.add(self.group_key(key, items)?))).collect::<Result<Set>>();
+        let parts: Vec<Set> = match item {
+            GroupItem::Expr(key) => vec![set(std::slice::from_ref(key))?],
+            GroupItem::Sets(parts) | GroupItem::Rollup(parts) | GroupItem::Cube(parts) => {
+                parts.iter().map(|keys| set(keys)).collect::<Result<_>>()?
+            }
+        };
+        Ok(match item {
+            GroupItem::Expr(_) | GroupItem::Sets(_) => parts,
+            GroupItem::Rollup(_) => (0..=parts.len()).rev().map(|length| parts[..length].iter().flatten().copied().collect()).collect(),
+            GroupItem::Cube(_) => {
+                let mut cube = Grouping::default();
+                parts.into_iter().try_for_each(|part| cube.cross(&[part, Set::new()]))?;
+                cube.sets
+            }
+        })
+    }
+
+    /// A bare name is a column of FROM if it can be, and else an alias.
+    fn group_key(&mut self, key: &ast::Expr, items: &mut [Item]) -> Result<Typed> {
+        let is_column = match &key.kind {
+            ExprKind::Column(ast::Name(parts)) if parts.len() == 1 => find_column(&self.frame().scope.columns, &parts[0])?.is_some(),
+            _ => false,
+        };
+        if !is_column && let Some(output) = self.output(key, items, "GROUP BY")? {
+            return self.expect_groupable(&output).map(|()| output);
+        }
+        self.in_clause(Clause::GroupBy, |binder| binder.expr(key).and_then(|key| binder.settle(key)))
+    }
+
+    fn expect_groupable(&mut self, key: &Typed) -> Result<()> {
+        let lifted = &self.frame().lifted;
+        let aggregates = lifted.aggregates.iter().map(|(_, id)| id).chain(lifted.groupings.iter().map(|(_, id)| id));
+        if aggregates.into_iter().any(|id| refers_to(&key.expr, id)) {
+            return Err(Clause::GroupBy.refuses("aggregate functions", SqlState::GroupingError).at(key.position));
+        }
+        if lifted.windows.iter().any(|(_, id)| refers_to(&key.expr, id)) {
+            return Err(Clause::GroupBy.refuses("window functions", SqlState::WindowingError).at(key.position));
+        }
+        Ok(())
+    }
+
+    /// Groups the input, and rewrites the expressions that come `after` to read the groups.
+    pub(super) fn group(
+        &mut self,
+        input: LogicalPlan,
+        mut grouping: Grouping,
+        mut aggregates: Vec<(Expr, String)>,
+        groupings: Vec<(Vec<Expr>, String)>,
+        after: Vec<&mut Expr>,
+    ) -> Result<LogicalPlan> {
+        self.add_dependent_columns(&mut grouping, &after, &mut aggregates)?;
+        let keys: Vec<Col> = grouping.keys.iter().map(|key| self.new_column("key", key.ty.clone())).collect();
+        for expr in after {
+            *expr = self.regroup(expr, &grouping, &keys, &aggregates, &input)?;
+        }
+        let input = inherit_order(input, &mut aggregates)?;
+        let input = plan::extend(input, grouping.keys.iter().zip(&keys).map(|(key, column)| (key.expr.clone(), column.id.clone())))?;
+        let calls: Vec<Expr> = aggregates.iter().map(|(call, id)| call.clone().alias(id)).collect();
+        let mut branches = Vec::new();
+        for set in &grouping.sets {
+            let present: Vec<Col> = set.iter().map(|index| keys[*index].clone()).collect();
+            let grouped = self.grouped(input.clone(), &present, calls.clone())?;
+            let key = |(index, key): (usize, &Col)| if set.contains(&index) { key.expr() } else { plan::null(&key.ty).alias(&key.id) };
+            let mut exprs: Vec<Expr> = keys.iter().enumerate().map(key).collect();
+            exprs.extend(aggregates.iter().map(|(_, id)| plan::column(id)));
+            for (args, id) in &groupings {
+                let bit = |mask: i32, arg| Some(mask << 1 | i32::from(!set.contains(&grouping.position(arg)?)));
+                let mask = args.iter().try_fold(0, bit).ok_or_else(|| {
+                    error!(GroupingError, "arguments to GROUPING must be grouping expressions of the associated query level")
+                })?;
+                exprs.push(lit(mask).alias(id));
+            }
+            branches.push(plan::project(grouped, exprs)?);
+        }
+        plan::union(branches)
+    }
+
+    /// Grouping by a table's primary key lets its other columns be selected. The key is not enforced, so they are
+    /// grouped by too.
+    fn add_dependent_columns(&mut self, grouping: &mut Grouping, after: &[&mut Expr], aggregates: &mut Vec<(Expr, String)>) -> Result<()> {
+        let root = self.root;
+        for table in self.frame().scope.tables.clone() {
+            let Some((oid, _)) = table.columns.iter().find_map(|column| column.origin) else { continue };
+            let is_key = |id: &u16| {
+                let column = table.columns.iter().find(|column| column.origin == Some((oid, *id as i16)));
+                let index = column.and_then(|column| grouping.position(&column.expr()));
+                index.is_some_and(|index| grouping.sets.iter().all(|set| set.contains(&index)))
+            };
+            let covers = |kind: &ConstraintKind| matches!(kind, ConstraintKind::PrimaryKey(key) if key.iter().all(is_key));
+            if !root.relation(Id(oid))?.constraints.iter().any(|constraint| covers(&constraint.kind)) {
+                continue;
+            }
+            for column in table.columns.iter().filter(|column| after.iter().any(|expr| refers_to(expr, &column.id))) {
+                if compare::is_ordered(&column.ty) {
+                    let index = grouping.add(column.typed());
+                    grouping.sets.iter_mut().for_each(|set| _ = set.insert(index));
+                } else {
+                    aggregates.push((self.representative(column.typed())?, column.id.clone()));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn regroup(&mut self, expr: &Expr, grouping: &Grouping, keys: &[Col], aggregates: &[(Expr, String)], input: &LogicalPlan) -> Result<Expr> {
+        if let Some(index) = grouping.position(expr) {
+            return Ok(keys[index].expr());
+        }
+        let replace = |expr: Expr| match grouping.position(&expr).filter(|_| !matches!(expr, Expr::Literal(..))) {
+            Some(index) => Ok(Transformed::new(keys[index].expr(), true, TreeNodeRecursion::Jump)),
+            None => Ok(Transformed::no(expr)),
+        };
+        let regrouped = expr.clone().transform_down(replace).sql()?.data;
+        let is_loose = |id: &str| plan::has_column(input, id) && aggregates.iter().all(|(_, aggregate)| aggregate != id);
+        let Some(loose) = regrouped.column_refs().into_iter().map(|column| &column.name).filter(|id| is_loose(id)).min() else {
+            return Ok(regrouped);
+        };
+        let qualified = self.frame().scope.tables.iter().find_map(|table| {
+            let column = table.columns.iter().find(|column| column.id == *loose)?;
+            Some(format!("{}.{}", table.name.last()?, column.name))
+        });
+        let name = qualified.as_deref().unwrap_or(loose.rsplit_once('#').map_or(loose, |(name, _)| name));
+        bail!(GroupingError, "column \"{name}\" must appear in the GROUP BY clause or be used in an aggregate function")
+    }
+
+    /// One row for each distinct value of `columns`, and none for no input.
+    pub(super) fn distinct(&mut self, input: LogicalPlan, columns: &[Col], mut calls: Vec<Expr>) -> Result<LogicalPlan> {
+        if !columns.is_empty() {
+            return self.grouped(input, columns, calls);
+        }
+        let rows = self.unique_name("rows");
+        calls.push(native_aggregate(count_udaf(), vec![lit(1i64)], None).alias(&rows));
+        plan::filter(plan::aggregate(input, Vec::new(), calls)?, plan::column(&rows).gt(lit(0i64)))
+    }
+
+    /// Where equal values may differ in their bytes, groups by a key that does not, and keeps one of the values.
+    fn grouped(&mut self, input: LogicalPlan, columns: &[Col], mut calls: Vec<Expr>) -> Result<LogicalPlan> {
+        let (mut keys, mut computed) = (Vec::new(), Vec::new());
+        for column in columns {
+            let key = match column.ty {
+                Type::Unknown => column.expr(),
+                _ => self.sort_key(column.typed())?,
+            };
+            if key == column.expr() {
+                keys.push(key);
+                continue;
+            }
+            let id = self.unique_name("key");
+            keys.push(plan::column(&id));
+            computed.push((key, id));
+            calls.push(self.representative(column.typed())?.alias(&column.id));
+        }
+        plan::aggregate(plan::extend(input, computed)?, keys, calls)
+    }
+}

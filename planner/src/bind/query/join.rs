@@ -1,0 +1,150 @@
+//! Joins, lateral ones included.
+
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, Operator, lit};
+use lakewire_syntax::ast::{self, Ident, JoinCondition, JoinKind};
+use lakewire_values::cast::Context;
+use lakewire_values::{Error, Result, bail, error};
+
+use super::{Input, refuse_over_stream};
+use crate::IntoSql;
+use crate::bind::scope::{Clause, Col, Frame, Rel, Scope, Typed, find_column};
+use crate::bind::{Binder, plan};
+use crate::kernels::{SubqueryKind, outer_references};
+
+impl Binder<'_> {
+    pub(super) fn join(&mut self, ast::Join { kind, left, right, condition }: &ast::Join, before: &Scope) -> Result<Input> {
+        let left = self.input(left, before)?;
+        let right = self.input(right, &before.clone().and(left.scope.clone())?)?;
+        let scope = left.scope.clone().and(right.scope.clone())?;
+        let names = match condition {
+            JoinCondition::Cross => return self.join_inputs(left, right, *kind, None, scope),
+            JoinCondition::On(on) => {
+                let frame = Frame::new(scope.clone(), Clause::Other("JOIN conditions"));
+                let on = self.in_frame(frame, |binder| binder.condition(on, "JOIN/ON"))?;
+                return self.join_inputs(left, right, *kind, Some(on), scope);
+            }
+            JoinCondition::Using(names) => names.clone(),
+            JoinCondition::Natural => {
+                let shared = |column: &&Col| right.scope.columns.iter().any(|other| other.name == column.name);
+                let ident = |column: &Col| Ident { name: column.name.clone(), quoted: true, position: None };
+                left.scope.columns.iter().filter(shared).map(ident).collect()
+            }
+        };
+        self.join_using(left, right, *kind, &names, scope)
+    }
+
+    fn join_using(&mut self, left: Input, right: Input, kind: JoinKind, names: &[Ident], mut scope: Scope) -> Result<Input> {
+        let (mut equalities, mut merged, mut computed) = (Vec::new(), Vec::new(), Vec::new());
+        for (index, name) in names.iter().enumerate() {
+            if names[..index].iter().any(|earlier| earlier.name == name.name) {
+                bail!(DuplicateColumn, "column name \"{}\" appears more than once in USING clause", name.name);
+            }
+            let (left, right) = (using_column(&left, name, "left")?, using_column(&right, name, "right")?);
+            scope.columns.retain(|column| column.id != left.id && column.id != right.id);
+            let ty = self.common_type("JOIN/USING", &[left.typed(), right.typed()])?;
+            equalities.push(self.compare("=", left.typed(), right.typed())?);
+            let kept = if kind == JoinKind::Right { right } else { left };
+            if kind != JoinKind::Full && kept.ty == ty {
+                merged.push(kept.clone());
+                continue;
+            }
+            let value = match kind {
+                JoinKind::Full => self.first_not_null(vec![left.typed(), right.typed()])?,
+                _ => self.cast(kept.typed(), &ty, Context::Implicit)?,
+            };
+            let column = merged.push_mut(self.new_column(&left.name, value.ty));
+            computed.push((value.expr, column.id.clone()));
+        }
+        scope.columns.splice(0..0, merged);
+        let joined = self.join_inputs(left, right, kind, Some(plan::balanced(equalities, Operator::And)), scope)?;
+        Ok(Input { plan: plan::extend(joined.plan, computed)?, ..joined })
+    }
+
+    pub(in crate::bind) fn join_inputs(&mut self, left: Input, right: Input, kind: JoinKind, on: Option<Expr>, scope: Scope) -> Result<Input> {
+        if left.streaming && right.streaming {
+            return Err(Error::unsupported("joining two streams").with_hint("Leave STREAM off one side."));
+        }
+        let padded = match kind {
+            JoinKind::Inner => false,
+            JoinKind::Left => right.streaming,
+            JoinKind::Right => left.streaming,
+            JoinKind::Full => left.streaming || right.streaming,
+        };
+        refuse_over_stream(padded, "an outer join that keeps the other side's rows")?;
+        let (streaming, volatile) = (left.streaming || right.streaming, left.volatile || right.volatile);
+        let from_left = |reference: &Expr| matches!(reference, Expr::OuterReferenceColumn(_, column) if plan::has_column(&left.plan, &column.name));
+        let plan = match (outer_references(&right.plan).iter().any(from_left), kind) {
+            (true, JoinKind::Inner | JoinKind::Left) => self.lateral(left, right, kind == JoinKind::Left, on)?,
+            (true, _) => bail!(InvalidColumnReference, "the combining JOIN type must be INNER or LEFT for a LATERAL reference"),
+            (false, JoinKind::Inner) => plan::join(left.plan, right.plan, JoinType::Inner, on)?,
+            (false, JoinKind::Left) => plan::join(left.plan, right.plan, JoinType::Left, on)?,
+            (false, JoinKind::Right) => plan::join(left.plan, right.plan, JoinType::Right, on)?,
+            (false, JoinKind::Full) => plan::join(left.plan, right.plan, JoinType::Full, on)?,
+        };
+        Ok(Input { plan, scope, streaming, is_function: false, volatile })
+    }
+
+    fn lateral(&mut self, left: Input, right: Input, keep_left: bool, on: Option<Expr>) -> Result<LogicalPlan> {
+        refuse_over_stream(right.streaming, "LATERAL")?;
+        let on = on.filter(|on| *on != lit(true));
+        if (!keep_left || right.is_function && on.is_none())
+            && let Some(grafted) = graft(&left.plan, &right.plan, keep_left)?
+        {
+            return on.into_iter().try_fold(grafted, plan::filter);
+        }
+        // In general the right side is a subquery that gives all its rows for each row on the left.
+        let mut columns: Vec<Col> = Vec::new();
+        for column in right.scope.every_column().filter(|column| !column.dropped) {
+            if columns.iter().all(|seen| seen.id != column.id) {
+                columns.push(column.clone());
+            }
+        }
+        let plan = on.into_iter().try_fold(right.plan, |plan, on| plan::filter(plan, refer_outward(on, &left.plan)?))?;
+        let (plan, row_type) = self.as_records(Rel { plan, columns: columns.clone(), streaming: false })?;
+        let rows = self.in_frame(Frame::new(left.scope, Clause::Other("FROM")), |binder| {
+            Ok(binder.subquery_call(SubqueryKind::Array, plan, row_type.clone().array(), right.volatile, Vec::new()))
+        })?;
+        let id = self.unique_name("lateral");
+        let mut exprs = plan::all_columns(&left.plan);
+        let plan = plan::unnest(plan::extend(left.plan, [(rows.expr, id.clone())])?, std::slice::from_ref(&id), keep_left)?;
+        let row = Typed::new(plan::column(&id), row_type);
+        exprs.extend(columns.iter().enumerate().map(|(index, column)| self.field_at(row.clone(), index).expr.alias(&column.id)));
+        plan::project(plan, exprs)
+    }
+}
+
+fn using_column<'i>(input: &'i Input, name: &Ident, side: &str) -> Result<&'i Col> {
+    find_column(&input.scope.columns, name)?.ok_or_else(|| {
+        error!(UndefinedColumn, "column \"{}\" specified in USING clause does not exist in {side} table", name.name)
+    })
+}
+
+/// Runs a plan that reads no table on top of `left`, in place of its one empty row.
+fn graft(left: &LogicalPlan, right: &LogicalPlan, keep_left: bool) -> Result<Option<LogicalPlan>> {
+    let local = |expr: &Expr| plan::localize(expr.clone(), |id| plan::has_column(left, id));
+    let input = match right {
+        LogicalPlan::EmptyRelation(empty) if empty.produce_one_row => return Ok(Some(left.clone())),
+        LogicalPlan::Projection(_) | LogicalPlan::Filter(_) | LogicalPlan::Unnest(_) => graft(left, right.inputs()[0], keep_left)?,
+        _ => None,
+    };
+    let rebuild = |input| match right {
+        LogicalPlan::Filter(filter) => plan::filter(input, local(&filter.predicate)),
+        LogicalPlan::Unnest(unnest) => {
+            plan::unnest(input, &unnest.exec_columns.iter().map(|column| column.name.clone()).collect::<Vec<_>>(), keep_left)
+        }
+        _ => plan::project(input, plan::all_columns(left).into_iter().chain(right.expressions().iter().map(local)).collect()),
+    };
+    input.map(rebuild).transpose()
+}
+
+fn refer_outward(expr: Expr, outer: &LogicalPlan) -> Result<Expr> {
+    let outward = |expr| match expr {
+        Expr::Column(column) if plan::has_column(outer, &column.name) => {
+            let field = outer.schema().field_with_unqualified_name(&column.name)?.clone();
+            Ok(Transformed::yes(Expr::OuterReferenceColumn(field, column)))
+        }
+        other => Ok(Transformed::no(other)),
+    };
+    Ok(expr.transform_up(outward).sql()?.data)
+}

@@ -1,0 +1,150 @@
+//! SELECT: its clauses are bound in one frame, and then laid out as plan nodes in the order that SQL gives them.
+
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use lakewire_syntax::ast::{self, Distinct, ExprKind, SelectItem};
+use lakewire_values::{Result, bail, error};
+
+use super::order::{Arrangement, Tail};
+use super::{Input, Item, Open, refuse_over_stream};
+use crate::bind::expr::column_name;
+use crate::bind::scope::{Clause, Col, Frame, Lifted, Typed, find_named};
+use crate::bind::{Binder, plan};
+
+/// PostgreSQL's limit.
+const MAX_ITEMS: usize = 1664;
+
+impl Binder<'_> {
+    pub(super) fn select(&mut self, select: &ast::Select, tail: Tail<'_>) -> Result<Open> {
+        let Input { plan, scope, streaming, .. } = self.cross(None, &select.from)?;
+        let mut frame = Frame::new(scope, Clause::Select);
+        for (name, window) in &select.windows {
+            if frame.named_windows.iter().any(|(earlier, _)| earlier.name == name.name) {
+                return Err(error!(WindowingError, "window \"{}\" is already defined", name.name).at(name.position));
+            }
+            frame.named_windows.push((name.clone(), window.clone()));
+        }
+        let (open, arrangement) = self.in_frame(frame, |binder| binder.clauses(select, tail, plan, streaming))?;
+        self.arrange(open, arrangement, tail)
+    }
+
+    fn clauses(&mut self, select: &ast::Select, tail: Tail<'_>, input: LogicalPlan, streaming: bool) -> Result<(Open, Arrangement)> {
+        let ast::Select { distinct, items, from: _, filter, group_by, having, windows: _, qualify } = select;
+        let mut plan = self.filtered(input, filter.as_ref())?;
+        self.expose_time_window(group_by)?;
+        let mut items = self.select_items(items)?;
+        let mut having = self.clause_condition(having.as_ref(), Clause::Having, "HAVING", &[])?;
+        let mut qualify = self.clause_condition(qualify.as_ref(), Clause::Qualify, "QUALIFY", &items)?;
+        let grouping = self.group_by(group_by, &mut items)?;
+        let mut arrangement = Arrangement { distinct: *distinct == Distinct::Rows, ..Arrangement::default() };
+        arrangement.order = self.order_keys(tail.order_by, &mut items)?;
+        if let Distinct::On(keys) = distinct {
+            let keys = keys.iter().map(|key| self.output_or_expr(key, &mut items, "DISTINCT ON"));
+            arrangement.distinct_on = keys.collect::<Result<_>>()?;
+        }
+
+        let Lifted { time_windows, aggregates, groupings, mut windows, mut sets } = std::mem::take(&mut self.frame().lifted);
+        for (call, column, sliding) in time_windows {
+            plan = plan::extend(plan, [(call, column.id.clone())])?;
+            plan = if sliding { plan::unnest(plan, &[column.id], false)? } else { plan::filter(plan, column.expr().is_not_null())? };
+        }
+        if grouping.is_some() || having.is_some() || !aggregates.is_empty() || !groupings.is_empty() {
+            refuse_over_stream(streaming, "GROUP BY or an aggregate")?;
+            let grouping = grouping.unwrap_or_default();
+            let in_keys = sets.extract_if(.., |(_, id)| grouping.uses(id)).collect();
+            plan = unnest_sets(plan, in_keys)?;
+            let lifted = windows.iter_mut().chain(&mut sets).map(|(call, _)| call);
+            let outputs = items.iter_mut().map(|item| &mut item.value.expr);
+            let after = outputs.chain(&mut having).chain(&mut qualify).chain(arrangement.exprs()).chain(lifted);
+            plan = self.group(plan, grouping, aggregates, groupings, after.collect())?;
+            plan = having.into_iter().try_fold(plan, plan::filter)?;
+        }
+        refuse_over_stream(streaming && !windows.is_empty(), "a window function")?;
+        plan = qualify.into_iter().try_fold(compute_windows(plan, windows)?, plan::filter)?;
+        Ok((Open { input: unnest_sets(plan, sets)?, items, streaming }, arrangement))
+    }
+
+    pub(in crate::bind) fn filtered(&mut self, input: LogicalPlan, filter: Option<&ast::Expr>) -> Result<LogicalPlan> {
+        self.clause_condition(filter, Clause::Other("WHERE"), "WHERE", &[])?.into_iter().try_fold(input, plan::filter)
+    }
+
+    /// A name that is no column may be the alias of one of `items`.
+    fn clause_condition(&mut self, condition: Option<&ast::Expr>, clause: Clause, keyword: &str, items: &[Item]) -> Result<Option<Expr>> {
+        let Some(condition) = condition else { return Ok(None) };
+        self.frame().aliases = items.iter().map(|item| (item.name.clone(), item.value.clone())).collect();
+        let bound = self.in_clause(clause, |binder| binder.condition(condition, keyword));
+        self.frame().aliases.clear();
+        bound.map(Some)
+    }
+
+    pub(in crate::bind) fn select_items(&mut self, list: &[SelectItem]) -> Result<Vec<Item>> {
+        let mut items = Vec::new();
+        let expanded = |(column, value): (Col, Typed)| Item { name: column.name, value, origin: column.origin };
+        for item in list {
+            match item {
+                SelectItem::Expr { expr, alias } => {
+                    let value = self.expr(expr)?;
+                    let source = self.frame().scope.every_column().find(|column| matches!(&value.expr, Expr::Column(read) if read.name == column.id));
+                    let source = source.filter(|_| matches!(expr.kind, ExprKind::Column(_)));
+                    // A column found without regard to case keeps its own spelling.
+                    let written = column_name(expr);
+                    let spelled = source.filter(|column| column.name.to_lowercase() == written).map(|column| column.name.clone());
+                    let name = alias.as_ref().map(|alias| alias.name.clone()).or(spelled).unwrap_or(written);
+                    items.push(Item { name, origin: source.and_then(|column| column.origin), value });
+                }
+                SelectItem::Star { qualifier, except, position } => {
+                    let mut columns = self.star_columns(qualifier.as_ref(), except).map_err(|error| error.at(*position))?;
+                    columns.iter_mut().for_each(|(_, value)| value.position = *position);
+                    items.extend(columns.into_iter().map(expanded));
+                }
+                SelectItem::Fields(row) => items.extend(self.expr(row).and_then(|row| self.all_fields(row))?.into_iter().map(expanded)),
+            }
+        }
+        if items.len() > MAX_ITEMS {
+            bail!(TooManyColumns, "target lists can have at most {MAX_ITEMS} entries");
+        }
+        Ok(items)
+    }
+
+    fn star_columns(&mut self, qualifier: Option<&ast::Name>, except: &[ast::Ident]) -> Result<Vec<(Col, Typed)>> {
+        let scope = &self.frame().scope;
+        let mut columns = match qualifier {
+            Some(qualifier) => self.star(&qualifier.0)?,
+            None if scope.columns.is_empty() && scope.tables.is_empty() => {
+                bail!(SyntaxError, "SELECT * with no tables specified is not valid")
+            }
+            None => scope.columns.iter().map(|column| (column.clone(), column.typed())).collect(),
+        };
+        for name in except {
+            let found = find_named(&columns, name, |(column, _)| &column.name)?;
+            let missing = || error!(UndefinedColumn, "column \"{}\" does not exist", name.name).at(name.position);
+            columns.remove(found.ok_or_else(missing)?.0);
+        }
+        columns.iter().try_for_each(|(column, _)| column.usable().map(drop))?;
+        Ok(columns)
+    }
+}
+
+/// One node for each way of partitioning and ordering.
+fn compute_windows(mut plan: LogicalPlan, mut calls: Vec<(Expr, String)>) -> Result<LogicalPlan> {
+    let arrangement = |call: &Expr| match call {
+        Expr::WindowFunction(call) => Some((call.params.partition_by.clone(), call.params.order_by.clone())),
+        _ => None,
+    };
+    while let Some(first) = calls.first().map(|(call, _)| arrangement(call)) {
+        let alike = calls.extract_if(.., |(call, _)| arrangement(call) == first);
+        plan = plan::window(plan, alike.map(|(call, id)| call.alias(id)).collect())?;
+    }
+    Ok(plan)
+}
+
+/// Set-returning calls advance side by side, those nested in others first.
+fn unnest_sets(mut plan: LogicalPlan, mut sets: Vec<(Expr, String)>) -> Result<LogicalPlan> {
+    while !sets.is_empty() {
+        let pending: Vec<String> = sets.iter().map(|(_, id)| id.clone()).collect();
+        let is_ready = |list: &Expr| list.column_refs().iter().all(|column| !pending.contains(&column.name));
+        let ready: Vec<_> = sets.extract_if(.., |(list, _)| is_ready(list)).collect();
+        let ids: Vec<_> = ready.iter().map(|(_, id)| id.clone()).collect();
+        plan = plan::unnest(plan::extend(plan, ready)?, &ids, false)?;
+    }
+    Ok(plan)
+}

@@ -1,0 +1,176 @@
+//! Reading a relation by its name.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, Field as ArrowField, Schema};
+use datafusion::logical_expr::Expr;
+use lakewire_catalog::{ColumnId, Definition, Kind, Object, Privilege, Reference, Right};
+use lakewire_syntax::ast::{AsOf, Name};
+use lakewire_values::{Env, Error, Field, Result, Type, error};
+
+use super::Open;
+use crate::bind::ddl::only_adds_fields;
+use crate::bind::scope::{Col, Rel, Typed};
+use crate::bind::{Binder, Streams, Text, plan};
+use crate::system::SystemTable;
+use crate::{Source, SourceKind, columns};
+
+/// The columns that say where a row is stored.
+#[derive(Clone)]
+pub(in crate::bind) struct RowIds {
+    pub file: Expr,
+    pub row: Expr,
+}
+
+impl<'a> Binder<'a> {
+    /// The relation's rows, and the name that qualifies its columns.
+    pub(super) fn table(&mut self, name: &Name, stream: bool, as_of: Option<&AsOf>) -> Result<(Rel, Vec<String>)> {
+        let written: Vec<String> = name.parts().into_iter().map(String::from).collect();
+        let unstored = match (&name.0[..], SystemTable::named(&name.parts())) {
+            ([only], _) => self.common_table(only)?,
+            (_, Some(table)) => {
+                let kind = SourceKind::System { table, reader: self.context.caller.user };
+                Some(self.scan(&name.last().name, kind, &table.columns())?)
+            }
+            _ => None,
+        };
+        if let Some(rel) = unstored {
+            if as_of.is_some() || stream && !rel.streaming {
+                return Err(Error::unsupported(format!("STREAM or AS OF on \"{name}\", which is not a table,")));
+            }
+            return Ok((rel, written));
+        }
+        let (object, visible) = self.reference_to(name, written)?;
+        if as_of.is_some() {
+            return Err(Error::unsupported(format!("VERSION AS OF or TIMESTAMP AS OF on a {}", object.kind())));
+        }
+        self.need(Right::Privilege(object.id, Privilege::Select));
+        let rel = match (object.kind(), stream) {
+            (Kind::Table | Kind::StreamingTable, true) => self.table_stream(object)?,
+            (kind, true) => {
+                let error = Error::unsupported(format!("a stream of the {kind} \"{}\"", object.name));
+                return Err(error.with_hint("Only a table or a streaming table has appended rows to stream."));
+            }
+            (Kind::View, false) => self.view(object)?,
+            (_, false) => self.stored(object, false)?.0,
+        };
+        let stored = &self.root.relation(object.id)?.columns;
+        let seen = |(name, id): (String, ColumnId)| match stored.iter().position(|column| column.id == id) {
+            Some(index) => Col { name, origin: Some((object.id.0, id as i16)), ..rel.columns[index].clone() },
+            None => Col { name, id: String::new(), ty: Type::Unknown, origin: None, dropped: true },
+        };
+        let columns = visible.into_iter().map(seen).collect();
+        let mut range = self.range_name(object);
+        if self.text.frozen.is_some() {
+            range = self.written_range(name, range);
+        }
+        Ok((Rel { columns, ..rel }, range))
+    }
+
+    /// A stored query goes on using the name that a relation had when it was written.
+    fn written_range(&self, name: &Name, mut range: Vec<String>) -> Vec<String> {
+        let written = name.parts().into_iter().rev().filter(|part| *part != "live" || name.0.len() != 2 || name.last().name == "live");
+        range.iter_mut().rev().zip(written).for_each(|(part, written)| *part = written.to_owned());
+        range
+    }
+
+    /// The relation that a name means, and the columns that this text can see of it.
+    fn reference_to(&mut self, name: &Name, written: Vec<String>) -> Result<(&'a Object, Vec<(String, ColumnId)>)> {
+        let mut frozen = self.text.frozen.iter().flat_map(|definition| &definition.references);
+        let reference = match frozen.find(|reference| reference.name == written) {
+            Some(reference) => reference.clone(),
+            None => {
+                let object = self.relation(name)?;
+                let columns = self.root.relation(object.id)?.columns.iter().map(|column| (column.name.clone(), column.id));
+                Reference { name: written, object: object.id, columns: columns.collect() }
+            }
+        };
+        if !self.text.recorded.references.contains(&reference) {
+            self.text.recorded.references.push(reference.clone());
+        }
+        Ok((self.root.object(reference.object)?, reference.columns))
+    }
+
+    fn view(&mut self, view: &Object) -> Result<Rel> {
+        let definition = view.definition().ok_or_else(|| Error::internal("a view has no query"))?;
+        let text = self.stored_text(view, definition, self.text.env.clone());
+        let (rel, _) = self.stored_query(text).map_err(|error| error.with_context(format!("view {}", self.root.full_name(view.id))))?;
+        // The view may declare other types than its query has.
+        let mut open = Open::from(rel);
+        for (item, column) in open.items.iter_mut().zip(&self.root.relation(view.id)?.columns) {
+            if !only_adds_fields(&column.ty, &item.value.ty) {
+                item.value = self.assign(item.value.clone(), &column.name, &column.ty)?;
+            }
+        }
+        self.close(open)
+    }
+
+    pub(in crate::bind) fn stored_text(&self, owned: &Object, definition: &Definition, env: Env) -> Text {
+        Text { frozen: Some(definition.clone()), ..Text::new(owned.owner, env) }
+    }
+
+    pub(in crate::bind) fn stored_query(&mut self, text: Text) -> Result<(Rel, Definition)> {
+        let sql = text.frozen.as_ref().map_or("", |definition| &definition.text);
+        let query = lakewire_syntax::parse_query(sql).map_err(Error::without_position)?;
+        self.in_text(text, |binder| binder.query(&query)).map_err(Error::without_position)
+    }
+
+    pub(super) fn expect_streams_allowed(&self) -> Result<&[Field]> {
+        match &self.text.streams {
+            Streams::Allowed(hints) => Ok(hints),
+            Streams::Refused => Err(Error::unsupported("STREAM outside the query of a streaming table")
+                .with_hint("Leave STREAM out, or use CREATE STREAMING TABLE.")),
+        }
+    }
+
+    fn table_stream(&mut self, table: &Object) -> Result<Rel> {
+        self.expect_streams_allowed()?;
+        self.table_streams.push(table.id);
+        let (rel, _) = self.scan_stored(table, SourceKind::TableStream { table: table.id }, false)?;
+        Ok(Rel { streaming: true, ..rel })
+    }
+
+    /// Every column of a Delta table.
+    pub(in crate::bind) fn stored(&mut self, table: &Object, row_ids: bool) -> Result<(Rel, Option<RowIds>)> {
+        if !self.root.relation(table.id)?.populated && !self.describing() && !self.defining {
+            return Err(error!(ObjectNotInPrerequisiteState, "materialized view \"{}\" has not been populated", table.name)
+                .with_hint("Use the REFRESH MATERIALIZED VIEW command."));
+        }
+        self.tables_read.push(table.id);
+        self.scan_stored(table, SourceKind::Table { table: table.id, row_ids }, row_ids)
+    }
+
+    fn scan_stored(&mut self, table: &Object, kind: SourceKind, row_ids: bool) -> Result<(Rel, Option<RowIds>)> {
+        let relation = self.root.relation(table.id)?;
+        let mut fields = columns::stored_schema(&relation.fields()).fields().to_vec();
+        if row_ids {
+            fields.extend(Source::ROW_IDS.map(|name| Arc::new(ArrowField::new(name, DataType::Int64, false))));
+        }
+        let scan = plan::scan(self.unique_name(&table.name), Source { kind, schema: Arc::new(Schema::new(fields)) })?;
+        let mut scanned = plan::all_columns(&scan).into_iter();
+        let (mut columns, mut exprs) = (Vec::new(), Vec::new());
+        for (stored, mut expr) in relation.columns.iter().zip(&mut scanned) {
+            let ty = &stored.ty;
+            if columns::stored_type(ty) != columns::arrow_type(ty) {
+                expr = self.internal_call("from_stored", vec![Typed::new(expr, ty.clone())], ty.clone()).expr;
+            }
+            let column = Col { origin: Some((table.id.0, stored.id as i16)), ..self.new_column(&stored.name, ty.clone()) };
+            exprs.push(expr.alias(&column.id));
+            columns.push(column);
+        }
+        let ids = row_ids.then(|| [self.unique_name("file"), self.unique_name("row")]);
+        exprs.extend(scanned.zip(ids.iter().flatten()).map(|(expr, id)| expr.alias(id)));
+        let ids = ids.map(|[file, row]| RowIds { file: plan::column(&file), row: plan::column(&row) });
+        Ok((Rel { plan: plan::project(scan, exprs)?, columns, streaming: false }, ids))
+    }
+
+    /// A leaf whose columns are already in their types' forms.
+    pub(in crate::bind) fn scan(&mut self, name: &str, kind: SourceKind, fields: &[Field]) -> Result<Rel> {
+        let numbered = fields.iter().enumerate().map(|(index, field)| Field::new(format!("{}.{index}", field.name), field.ty.clone()));
+        let schema = columns::schema(&numbered.collect::<Vec<_>>());
+        let scan = plan::scan(self.unique_name(name), Source { kind, schema })?;
+        let columns: Vec<Col> = fields.iter().map(|field| self.new_column(&field.name, field.ty.clone())).collect();
+        let exprs = plan::all_columns(&scan).into_iter().zip(&columns).map(|(expr, column)| expr.alias(&column.id)).collect();
+        Ok(Rel { plan: plan::project(scan, exprs)?, columns, streaming: false })
+    }
+}

@@ -1,0 +1,184 @@
+//! What the binder hands to the engine.
+
+use std::sync::Arc;
+
+use datafusion::logical_expr::LogicalPlan;
+use lakewire_catalog::{Change, Id, Kind, Namespace, Need, Object, Root};
+use lakewire_values::{Error, Field, Notice, Result, Type};
+
+use crate::kernels::RuntimeSlot;
+use crate::system::SystemTable;
+use crate::{FileRead, Runtime};
+
+/// A plan that cannot be had without the privilege check.
+pub struct Bound<T> {
+    pub(crate) plan: T,
+    pub(crate) needs: Vec<Need>,
+    pub(crate) runtime: RuntimeSlot,
+    /// To be held before it runs. If the catalog moved on meanwhile, it must be bound again.
+    pub locks: Vec<Lock>,
+    pub parameters: Vec<Type>,
+}
+
+impl<T> Bound<T> {
+    pub fn check(&self, grants: &Root) -> Result<()> {
+        self.needs.iter().try_for_each(|need| grants.check(*need))
+    }
+
+    pub fn authorize(self, grants: &Root, runtime: Arc<dyn Runtime>) -> Result<T> {
+        self.check(grants)?;
+        self.runtime.0.get_or_init(|| runtime);
+        Ok(self.plan)
+    }
+}
+
+impl Bound<Command> {
+    /// The columns of the rows that it returns, if it returns rows.
+    pub fn columns(&self) -> Option<&[Column]> {
+        match &self.plan {
+            Command::Query(query) => Some(&query.columns),
+            Command::Explain { columns, .. } | Command::Inspect { columns, .. } => Some(columns),
+            Command::Write(write) if !write.returning.is_empty() => Some(&write.returning),
+            Command::Write(_) | Command::CopyIn { .. } | Command::CopyOut { .. } | Command::Steps { .. } => None,
+            Command::Use { .. } => None,
+        }
+    }
+
+    pub fn is_read_only(&self) -> bool {
+        !matches!(self.plan, Command::Write(_) | Command::CopyIn { .. } | Command::Steps { .. })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Lock {
+    pub target: LockTarget,
+    pub mode: LockMode,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum LockTarget {
+    Object(Id),
+    /// A name that is being given to an object.
+    Name(Id, Namespace, String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum LockMode {
+    /// To append rows, or to create a child or a dependent.
+    Shared,
+    /// To change rows, or to refresh. It admits `Shared`.
+    Write,
+    Exclusive,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Column {
+    pub name: String,
+    pub ty: Type,
+    /// The OID of the relation that it comes straight from, and its number there.
+    pub origin: Option<(u32, i16)>,
+}
+
+impl Column {
+    pub fn new(name: impl Into<String>, ty: Type) -> Self {
+        Self { name: name.into(), ty, origin: None }
+    }
+}
+
+pub enum Command {
+    Query(Query),
+    Explain { query: Query, analyze: bool, verbose: bool, columns: Vec<Column> },
+    Write(Write),
+    CopyIn { write: Write, format: CopyFormat, columns: Vec<Field> },
+    CopyOut { query: Query, format: CopyFormat },
+    /// DDL, grants and refreshes. A tag of `SELECT` is followed by the count of rows written.
+    Steps { tag: String, steps: Vec<Step> },
+    Inspect { what: Inspect, columns: Vec<Column> },
+    Use { catalog: Id, schema: Option<String> },
+}
+
+pub struct Query {
+    pub plan: LogicalPlan,
+    pub columns: Vec<Column>,
+}
+
+pub enum Step {
+    Change(Change),
+    /// Its plan reads the catalog as it was before the first step.
+    Write(Write),
+    /// Removes every row.
+    Truncate(Id),
+    Refresh { dataset: Id, full: bool, creating: bool },
+    RefreshLater { dataset: Id, full: bool },
+    Notice(Notice),
+}
+
+/// Every change of a table's rows. Its plan yields, in this order:
+///
+/// 1. if `removes`, the file number and row number of a row to remove, or NULLs;
+/// 2. if `adds`, whether there is a row to add, then that row, then whether it passes each of `checks`;
+/// 3. the `returning` columns.
+pub struct Write {
+    pub table: Id,
+    pub operation: Operation,
+    pub plan: LogicalPlan,
+    pub removes: bool,
+    pub adds: bool,
+    /// What to report when each check fails.
+    pub checks: Vec<Error>,
+    pub returning: Vec<Column>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operation {
+    Insert,
+    /// Removes every row first.
+    Overwrite,
+    Update,
+    Delete,
+    Merge,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct CopyFormat {
+    pub encoding: CopyEncoding,
+    pub delimiter: u8,
+    pub null: String,
+    pub header: bool,
+    /// HEADER MATCH.
+    pub check_header: bool,
+    pub quote: u8,
+    pub escape: u8,
+    /// These three have an entry for each column.
+    pub force_quote: Vec<bool>,
+    pub force_not_null: Vec<bool>,
+    pub force_null: Vec<bool>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CopyEncoding {
+    Text,
+    Csv,
+    Binary,
+}
+
+pub enum Inspect {
+    /// The children of `parent` that the caller may see.
+    List { parent: Id, kinds: Vec<Kind>, pattern: Option<String> },
+    Properties(Id),
+    Describe { object: Id, extended: bool },
+    DescribeSystem(SystemTable),
+}
+
+/// One run of a dataset's query.
+pub struct Refresh {
+    /// The materialized view itself, or the flow of a streaming table: whose cursor advances.
+    pub progress: Id,
+    /// Newer states of the dataset and its flow, if its files have new columns.
+    pub evolved: Vec<Object>,
+    pub write: Write,
+    /// Every table that it reads, whole or as a stream.
+    pub tables: Vec<Id>,
+    pub table_streams: Vec<Id>,
+    pub file_streams: Vec<(Arc<FileRead>, Vec<Field>)>,
+}

@@ -1,0 +1,67 @@
+//! What the planner is given, and what it may ask for.
+
+use std::sync::Arc;
+
+use datafusion::arrow::record_batch::RecordBatch;
+use datafusion::logical_expr::LogicalPlan;
+use lakewire_catalog::{ColumnId, Id, Root};
+use lakewire_values::{Env, Field, Result, Type, Value};
+
+use crate::FileRead;
+
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    pub root: &'a Root,
+    pub caller: &'a Caller,
+    pub host: &'a dyn Host,
+}
+
+/// Who runs a statement, and where its short names point.
+#[derive(Clone, Debug)]
+pub struct Caller {
+    pub user: Id,
+    pub catalog: Id,
+    pub search_path: Vec<String>,
+    pub process_id: i32,
+    pub env: Env,
+}
+
+impl Caller {
+    pub fn temporary_schema(&self) -> String {
+        format!("pg_temp_{}", self.process_id)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Parameters {
+    /// To describe a statement. Those that are unknown or missing are inferred.
+    Types(Vec<Type>),
+    Values(Arc<[(Type, Value<'static>)]>),
+}
+
+impl Default for Parameters {
+    fn default() -> Self {
+        Parameters::Values(Arc::new([]))
+    }
+}
+
+/// The engine, as seen while binding.
+pub trait Host {
+    fn new_id(&self) -> Result<Id>;
+
+    /// The columns of the files that are there now, or `None` if there is no file with any.
+    fn infer_columns(&self, files: &FileRead) -> Result<Option<Vec<Field>>>;
+
+    fn setting(&self, name: &str) -> Result<String>;
+}
+
+/// The engine, as seen by a running plan. These calls block.
+pub trait Runtime: Send + Sync {
+    fn run_subquery(&self, plan: LogicalPlan) -> Result<Vec<RecordBatch>>;
+
+    /// Takes `count` values of an identity column, and says how many were taken before.
+    fn take_identity_values(&self, table: Id, column: ColumnId, count: u64) -> u64;
+
+    /// Waits, unless the statement is cancelled first.
+    fn sleep(&self, duration: std::time::Duration) -> Result<()>;
+}

@@ -1,0 +1,52 @@
+//! Carrying errors through DataFusion and back.
+
+use std::error::Error as StdError;
+
+use datafusion::arrow::error::ArrowError;
+use datafusion::error::DataFusionError;
+use lakewire_values::{Error, Result, error};
+
+/// Recovers the error that a kernel or a source raised, or else gives DataFusion's own a SQLSTATE.
+pub fn sql_error(failure: &DataFusionError) -> Error {
+    let causes = || std::iter::successors(Some(failure as &dyn StdError), |cause| (*cause).source());
+    if let Some(ours) = causes().find_map(|cause| cause.downcast_ref::<Error>()) {
+        return ours.clone();
+    }
+    if let Some(cause) = causes().find_map(|cause| cause.downcast_ref::<std::io::Error>()) {
+        return Error::io(format_args!("use storage ({})", failure.find_root().message()), cause);
+    }
+    match failure.find_root() {
+        DataFusionError::NotImplemented(what) => error!(FeatureNotSupported, "not supported: {what}"),
+        DataFusionError::ResourcesExhausted(detail) => error!(OutOfMemory, "out of memory").with_detail(detail),
+        DataFusionError::ParquetError(cause) => error!(DataCorrupted, "could not read a data file: {cause}"),
+        DataFusionError::ObjectStore(cause) => error!(IoError, "could not use storage: {cause}"),
+        DataFusionError::Execution(message) => error!(DataException, "{message}"),
+        DataFusionError::ArrowError(cause, _) => match cause.as_ref() {
+            ArrowError::DivideByZero => error!(DivisionByZero, "division by zero"),
+            ArrowError::ArithmeticOverflow(message) => error!(NumericValueOutOfRange, "{message}"),
+            ArrowError::CastError(message) | ArrowError::ComputeError(message) => error!(DataException, "{message}"),
+            other => Error::internal(other),
+        },
+        other => Error::internal(other.message()),
+    }
+}
+
+pub trait IntoSql<T> {
+    fn sql(self) -> Result<T>;
+}
+
+impl<T, E: Into<DataFusionError>> IntoSql<T> for Result<T, E> {
+    fn sql(self) -> Result<T> {
+        self.map_err(|failure| sql_error(&failure.into()))
+    }
+}
+
+pub trait IntoDataFusion<T> {
+    fn external(self) -> Result<T, DataFusionError>;
+}
+
+impl<T> IntoDataFusion<T> for Result<T> {
+    fn external(self) -> Result<T, DataFusionError> {
+        self.map_err(|error| DataFusionError::External(Box::new(error)))
+    }
+}

@@ -1,0 +1,135 @@
+//! Applies a row of a signature table to columns.
+
+use datafusion::arrow::array::ArrayRef;
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::{ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility};
+use lakewire_values::functions::{self, Args, Body, Function};
+use lakewire_values::{Env, Error, Result, Type, Value, bail};
+
+use super::{FunctionRef, any_signature, vectorized};
+use crate::{IntoDataFusion, IntoSql, columns};
+
+/// The most rows that set-returning calls may yield for one batch, where they are held at once.
+const MAX_SET_ROWS: usize = 50_000_000;
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Call {
+    pub function: FunctionRef,
+    pub arg_types: Vec<Type>,
+    /// An array of the rows, for a set-returning function.
+    pub result: Type,
+    /// `Some(all)` applies the function to the first argument and each element of the second, as ANY and ALL do.
+    pub quantifier: Option<bool>,
+    env: Env,
+    signature: Signature,
+}
+
+impl Call {
+    pub fn new(function: &'static Function, arg_types: Vec<Type>, result: Type, env: Env) -> Self {
+        let signature = any_signature(match function.volatility {
+            functions::Volatility::Immutable => Volatility::Immutable,
+            functions::Volatility::Stable => Volatility::Stable,
+            functions::Volatility::Volatile => Volatility::Volatile,
+        });
+        Self { function: FunctionRef(function), arg_types, result, quantifier: None, env, signature }
+    }
+
+    pub fn on(self, args: Vec<Expr>) -> Expr {
+        ScalarUDF::new_from_impl(self).call(args)
+    }
+
+    fn evaluate(&self, args: &[ColumnarValue], rows: usize) -> Result<ArrayRef> {
+        if self.quantifier.is_none()
+            && let Some(result) = vectorized::evaluate(self, args, rows)
+        {
+            return Ok(result);
+        }
+        let mut values = Vec::with_capacity(args.len());
+        let mut varying = Vec::new();
+        for (index, arg) in args.iter().enumerate() {
+            values.push(match arg {
+                ColumnarValue::Scalar(scalar) => columns::scalar_value(scalar)?,
+                ColumnarValue::Array(array) => {
+                    varying.push((index, array));
+                    Value::Null
+                }
+            });
+        }
+        let mut set_rows = 0;
+        let mut results = Vec::with_capacity(rows);
+        for row in 0..rows {
+            for (index, array) in &varying {
+                values[*index] = columns::value(array, row);
+            }
+            results.push(match self.quantifier {
+                Some(all) => self.quantify(all, &values[0], &values[1])?,
+                None => self.apply(&values, &mut set_rows)?,
+            });
+        }
+        columns::array(results, &self.result)
+    }
+
+    fn apply(&self, values: &[Value<'_>], set_rows: &mut usize) -> Result<Value<'static>> {
+        if self.function.strict && values.iter().any(Value::is_null) {
+            return Ok(Value::Null);
+        }
+        let args = Args { values, types: &self.arg_types, result: &self.result, env: &self.env };
+        match self.function.body {
+            Body::Scalar(body) => body(&args).map(Value::into_owned),
+            Body::Set(body) => {
+                let rows = body(&Args { result: self.result.element().unwrap_or(&self.result), ..args })?;
+                let rows: Vec<_> = rows.take(MAX_SET_ROWS + 1 - *set_rows).collect::<Result<_>>()?;
+                *set_rows += rows.len();
+                if *set_rows > MAX_SET_ROWS {
+                    bail!(ProgramLimitExceeded, "{} returns over {MAX_SET_ROWS} rows at once", self.function.name);
+                }
+                Ok(Value::Array(rows))
+            }
+            Body::Aggregate(_) | Body::OrderedSet(_) => Err(Error::internal("an aggregate was called on one row")),
+        }
+    }
+
+    /// ANY is an OR over the elements, and ALL an AND.
+    fn quantify<'a>(&self, all: bool, left: &Value<'a>, right: &Value<'a>) -> Result<Value<'static>> {
+        let Value::Array(elements) = right else { return Ok(Value::Null) };
+        let mut outcome = Value::Bool(all);
+        for element in elements {
+            let verdict = match element {
+                Value::Array(_) => self.quantify(all, left, element)?,
+                _ => self.apply(&[left.clone(), element.clone()], &mut 0)?,
+            };
+            match verdict {
+                Value::Bool(holds) if holds == all => {}
+                Value::Null => outcome = Value::Null,
+                decided => return Ok(decided),
+            }
+        }
+        Ok(outcome)
+    }
+}
+
+impl ScalarUDFImpl for Call {
+    fn name(&self) -> &str {
+        self.function.name
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, _: &[DataType]) -> datafusion::common::Result<DataType> {
+        Ok(columns::arrow_type(&self.result))
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> datafusion::common::Result<ColumnarValue> {
+        let constant = self.signature.volatility != Volatility::Volatile
+            && call.number_rows > 0
+            && call.args.iter().all(|arg| matches!(arg, ColumnarValue::Scalar(_)));
+        if constant {
+            let result = self.evaluate(&call.args, 1).and_then(|result| ScalarValue::try_from_array(&result, 0).sql());
+            return result.map(ColumnarValue::Scalar).external();
+        }
+        self.evaluate(&call.args, call.number_rows).map(ColumnarValue::Array).external()
+    }
+}

@@ -1,0 +1,161 @@
+//! Functions that the binder calls for SQL's syntax, and users cannot call by name. It works out their types itself.
+
+use std::cmp::Ordering;
+use std::sync::LazyLock;
+
+use lakewire_values::cast::{self, Context};
+use lakewire_values::compare::{compare, write_key};
+use lakewire_values::functions::{Args, Function, Table};
+use lakewire_values::{Error, Interval, Result, Type, Value, bail, error};
+
+/// The most windows that one row may fall into.
+const MAX_OVERLAP: i64 = 10_000;
+
+pub(crate) fn internal(name: &str) -> &'static Function {
+    &INTERNAL.overloads(name)[0]
+}
+
+static INTERNAL: LazyLock<Table> = LazyLock::new(|| {
+    let mut table = Table::default();
+    table.scalar("cast(any) any", |args| convert(args, Context::Explicit));
+    table.scalar("assign(any) any", |args| convert(args, Context::Assignment));
+    table.scalar("try_cast(any) any", |args| Ok(convert(args, Context::Explicit).unwrap_or_default()));
+    table.scalar("from_stored(any) any", |_| Err(Error::internal("a stored column is not in its type's form")));
+
+    table.scalar("=(any, any) bool", |args| Ok(order(args).is_eq().into()));
+    table.scalar("<>(any, any) bool", |args| Ok(order(args).is_ne().into()));
+    table.scalar("<(any, any) bool", |args| Ok(order(args).is_lt().into()));
+    table.scalar("<=(any, any) bool", |args| Ok(order(args).is_le().into()));
+    table.scalar(">(any, any) bool", |args| Ok(order(args).is_gt().into()));
+    table.scalar(">=(any, any) bool", |args| Ok(order(args).is_ge().into()));
+    table.scalar("greatest(any...) any", |args| Ok(extreme(args, Ordering::Greater))).lenient();
+    table.scalar("least(any...) any", |args| Ok(extreme(args, Ordering::Less))).lenient();
+    table.scalar("sort_key(any) bytea", |args| {
+        let mut key = Vec::new();
+        write_key(&args.values[0], &args.types[0], &mut key);
+        Ok(key.into())
+    });
+    table.scalar("float_rank(float8) int8", |args| Ok(flip_negative(args.float(0).to_bits() as i64).into()));
+    table.scalar("ranked_float(int8) float8", |args| Ok(f64::from_bits(flip_negative(args.int(0)) as u64).into()));
+
+    table.scalar("row(any...) any", |args| Ok(Value::Row(args.values.to_vec()))).lenient();
+    table.scalar("array(any...) any", make_array).lenient();
+    table.scalar("map(any...) any", make_map).lenient();
+    table.scalar("field(any, int4) any", |args| match &args.values[0] {
+        Value::Row(fields) => Ok(fields[args.int(1) as usize].clone()),
+        _ => Ok(Value::Null),
+    });
+    table.scalar("element(any, any) any", element);
+    table.scalar("slice(any, int4, int4) any", |args| {
+        let elements = args.array(0);
+        let (start, end) = ((args.int(1).max(1) - 1) as usize, (args.int(2).max(0) as usize).min(elements.len()));
+        Ok(Value::Array(elements.get(start..end).unwrap_or_default().to_vec()))
+    });
+    table
+        .scalar("ordinals(any...) int8[]", |args| {
+            let length = |list: &Value| if let Value::Array(rows) = list { rows.len() as i64 } else { 0 };
+            Ok(Value::Array((1..=args.values.iter().map(length).max().unwrap_or(0)).map(Value::Int).collect()))
+        })
+        .lenient();
+    table.scalar("limit(int8) int8", |args| match args.int(0) {
+        ..0 => bail!(InvalidRowCountInLimit, "LIMIT must not be negative"),
+        count => Ok(count.into()),
+    });
+    table.scalar("offset(int8) int8", |args| match args.int(0) {
+        ..0 => bail!(InvalidRowCountInOffset, "OFFSET must not be negative"),
+        count => Ok(count.into()),
+    });
+    table.scalar("is_single(int8) bool", |args| match args.int(0) {
+        2.. => bail!(CardinalityViolation, "more than one row returned by a subquery used as an expression"),
+        _ => Ok(true.into()),
+    });
+    table.scalar("copies(int8) bool[]", |args| Ok(Value::Array(vec![true.into(); args.int(0).max(0) as usize])));
+
+    table.scalar("window(any, interval, interval) any", |args| Ok(windows(args, 1, 2)?.pop().unwrap_or_default()));
+    table.scalar("windows(any, interval, interval, interval) any", |args| windows(args, 2, 3).map(Value::Array));
+    table
+});
+
+fn convert<'a>(args: &Args<'a>, context: Context) -> Result<Value<'a>> {
+    cast::apply(args.values[0].clone(), &args.types[0], args.result, context, args.env)
+}
+
+fn order(args: &Args<'_>) -> Ordering {
+    compare(&args.values[0], &args.values[1], &args.types[0])
+}
+
+fn extreme<'a>(args: &Args<'a>, wanted: Ordering) -> Value<'a> {
+    let values = args.values.iter().filter(|value| !value.is_null());
+    let best = values.reduce(|best, next| if compare(next, best, args.result) == wanted { next } else { best });
+    best.cloned().unwrap_or_default()
+}
+
+/// Makes the bits of floats sort as the floats do, and undoes it.
+fn flip_negative(bits: i64) -> i64 {
+    if bits < 0 { bits ^ i64::MAX } else { bits }
+}
+
+fn make_array<'a>(args: &Args<'a>) -> Result<Value<'a>> {
+    let length = |value: &Value| if let Value::Array(elements) = value { elements.len() } else { 0 };
+    if args.types.first().is_some_and(|ty| ty.element().is_some() && !ty.travels_as_json()) {
+        if args.values.iter().any(|value| length(value) != length(&args.values[0])) {
+            bail!(ArraySubscriptError, "multidimensional arrays must have array expressions with matching dimensions");
+        }
+        if length(&args.values[0]) == 0 {
+            return Ok(Value::Array(Vec::new()));
+        }
+    }
+    Ok(Value::Array(args.values.to_vec()))
+}
+
+fn make_map<'a>(args: &Args<'a>) -> Result<Value<'a>> {
+    let mut entries: Vec<(Value, Value)> = Vec::new();
+    for pair in args.values.chunks_exact(2) {
+        if entries.iter().any(|(key, _)| compare(key, &pair[0], &args.types[0]).is_eq()) {
+            bail!(DataException, "a map cannot have the same key twice");
+        }
+        entries.push((pair[0].clone(), pair[1].clone()));
+    }
+    Ok(Value::Map(entries))
+}
+
+fn element<'a>(args: &Args<'a>) -> Result<Value<'a>> {
+    let found = match (&args.values[0], &args.values[1]) {
+        (Value::Array(elements), Value::Int(index)) => usize::try_from(index - 1).ok().and_then(|at| elements.get(at)),
+        (Value::Map(entries), sought) => {
+            entries.iter().find(|(key, _)| compare(key, sought, &args.types[1]).is_eq()).map(|(_, value)| value)
+        }
+        _ => None,
+    };
+    Ok(found.cloned().unwrap_or_default())
+}
+
+/// The windows that hold a time, earliest first. They are aligned to the Unix epoch, and their end is exclusive.
+fn windows(args: &Args<'_>, slide: usize, offset: usize) -> Result<Vec<Value<'static>>> {
+    let [width, slide, offset] = [1, slide, offset].map(|index| fixed_length(args.interval(index)));
+    let (width, slide, offset) = (width?, slide?, offset?);
+    if slide <= 0 || slide > width || offset.abs() >= slide {
+        return Err(error!(InvalidParameterValue, "invalid window")
+            .with_detail("The width and the slide must be positive, the slide at most the width, and the offset less than the slide."));
+    }
+    if width / slide > MAX_OVERLAP {
+        bail!(ProgramLimitExceeded, "a row may fall into at most {MAX_OVERLAP} windows");
+    }
+    let time = args.timestamp(0);
+    if time.checked_add(width).is_none() || time.checked_sub(width.saturating_mul(2)).is_none() {
+        bail!(DatetimeFieldOverflow, "timestamp out of range");
+    }
+    let latest = time - (time - offset).rem_euclid(slide);
+    let starts = (0..=width / slide).rev().map(|back| latest - back * slide).filter(|start| time < start + width);
+    Ok(starts.map(|start| Value::Row(vec![Value::Timestamp(start), Value::Timestamp(start + width)])).collect())
+}
+
+fn fixed_length(span: Interval) -> Result<i64> {
+    if span.months != 0 {
+        return Err(error!(InvalidParameterValue, "a window cannot be measured in months or years")
+            .with_hint("Group by date_trunc('month', …) instead."));
+    }
+    let days = i64::from(span.days).checked_mul(lakewire_values::datetime::MICROS_PER_DAY);
+    days.and_then(|days| days.checked_add(span.micros))
+        .ok_or_else(|| error!(DatetimeFieldOverflow, "{} out of range", Type::Interval))
+}

@@ -1,0 +1,112 @@
+//! The functions that plans call. Each carries its SQL types, so DataFusion never has to infer or coerce one.
+
+mod call;
+mod fold;
+mod host;
+mod internal;
+mod spark;
+mod subquery;
+mod vectorized;
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::ops::Deref;
+use std::sync::{Arc, OnceLock};
+
+use datafusion::common::tree_node::TreeNode;
+use datafusion::logical_expr::{Expr, ScalarUDFImpl, Signature, TypeSignature, Volatility};
+use lakewire_values::functions::Function;
+use lakewire_values::{Error, Result};
+
+pub(crate) use call::Call;
+pub(crate) use fold::{Fold, FoldKey};
+pub(crate) use host::HostCall;
+pub(crate) use internal::internal;
+pub(crate) use spark::spark_call;
+pub(crate) use subquery::{Subquery, SubqueryKind, outer_references};
+
+use crate::Runtime;
+
+/// The kernel that an expression calls, if it is a `T`, with its arguments.
+pub(crate) fn called<T: ScalarUDFImpl>(expr: &Expr) -> Option<(&T, &[Expr])> {
+    match expr {
+        Expr::ScalarFunction(call) => Some((call.func.inner().downcast_ref()?, &call.args)),
+        _ => None,
+    }
+}
+
+/// Whether computing it may raise an error. DataFusion's own operators are used only where they cannot.
+pub(crate) fn can_fail(expr: &Expr) -> bool {
+    let fails = |expr: &Expr| match called::<Call>(expr) {
+        Some((call, _)) => !matches!(call.function.name, "field" | "sort_key" | "from_stored" | "lower" | "upper"),
+        None => matches!(expr, Expr::ScalarFunction(_)),
+    };
+    expr.exists(|expr| Ok(fails(expr))).unwrap_or(true)
+}
+
+fn any_signature(volatility: Volatility) -> Signature {
+    Signature::one_of(vec![TypeSignature::Nullary, TypeSignature::VariadicAny], volatility)
+}
+
+/// A row of a signature table, equal only to itself.
+#[derive(Clone, Copy)]
+pub(crate) struct FunctionRef(pub &'static Function);
+
+impl Deref for FunctionRef {
+    type Target = Function;
+
+    fn deref(&self) -> &Function {
+        self.0
+    }
+}
+
+impl PartialEq for FunctionRef {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self.0, other.0)
+    }
+}
+
+impl Eq for FunctionRef {}
+
+impl Hash for FunctionRef {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.name.hash(state);
+    }
+}
+
+impl fmt::Debug for FunctionRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name)
+    }
+}
+
+/// State that a kernel keeps while it runs, and that does not make it another expression.
+#[derive(Clone, Default)]
+pub(crate) struct Incidental<T>(pub T);
+
+impl<T> PartialEq for Incidental<T> {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl<T> Eq for Incidental<T> {}
+
+impl<T> Hash for Incidental<T> {
+    fn hash<H: Hasher>(&self, _: &mut H) {}
+}
+
+impl<T> fmt::Debug for Incidental<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("_")
+    }
+}
+
+/// Empty until the statement is authorized.
+pub(crate) type RuntimeSlot = Incidental<Arc<OnceLock<Arc<dyn Runtime>>>>;
+
+impl RuntimeSlot {
+    fn get(&self) -> Result<&dyn Runtime> {
+        self.0.get().map(Arc::as_ref).ok_or_else(|| Error::internal("a plan ran before it was authorized"))
+    }
+}

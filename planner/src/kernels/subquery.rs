@@ -1,0 +1,211 @@
+//! The general form of a subquery: a function of the outer values it uses, run once for each distinct set of them.
+//!
+//! Being a function, it can stand anywhere that an expression can, and a CASE that skips it never runs it. The
+//! optimizer turns the shapes that it knows into joins first.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::record_batch::RecordBatch;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::{Column, ScalarValue};
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, LogicalPlan, LogicalPlanBuilder, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+};
+use lakewire_values::compare::write_key;
+use lakewire_values::{Result, Type, Value, bail};
+use parking_lot::Mutex;
+
+use super::{Incidental, RuntimeSlot, any_signature};
+use crate::{IntoDataFusion, IntoSql, columns};
+
+/// Answers kept for outer values that come again.
+const MAX_REMEMBERED: usize = 100_000;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum SubqueryKind {
+    Scalar,
+    Exists,
+    /// Its one column as an array.
+    Array,
+    /// Whether it returns a row of these types. That row's values are the last arguments.
+    Contains(Vec<Type>),
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Subquery {
+    pub kind: SubqueryKind,
+    pub plan: LogicalPlan,
+    /// The outer columns that the first arguments stand for.
+    pub parameters: Vec<Column>,
+    pub result: Type,
+    signature: Signature,
+    runtime: RuntimeSlot,
+    answers: Incidental<Mutex<HashMap<Vec<ScalarValue>, Result<Arc<Answer>>>>>,
+}
+
+enum Answer {
+    Value(Value<'static>),
+    Rows(RowSet),
+}
+
+/// Each outer reference in a plan, once.
+pub(crate) fn outer_references(plan: &LogicalPlan) -> Vec<Expr> {
+    let mut found = Vec::new();
+    let mut note = |expr: &Expr| {
+        if matches!(expr, Expr::OuterReferenceColumn(..)) && !found.contains(expr) {
+            found.push(expr.clone());
+        }
+        Ok(TreeNodeRecursion::Continue)
+    };
+    plan.apply(|node| node.apply_expressions(|expr| expr.apply(&mut note))).expect("the visitor cannot fail");
+    found
+}
+
+impl Subquery {
+    pub fn new(kind: SubqueryKind, plan: LogicalPlan, result: Type, volatile: bool, runtime: RuntimeSlot) -> Self {
+        let parameter = |reference| match reference {
+            Expr::OuterReferenceColumn(_, column) => Some(column),
+            _ => None,
+        };
+        let parameters: Vec<_> = outer_references(&plan).into_iter().filter_map(parameter).collect();
+        // As in PostgreSQL, one that uses no outer value runs once, however volatile.
+        let volatile = volatile && !parameters.is_empty();
+        let signature = any_signature(if volatile { Volatility::Volatile } else { Volatility::Stable });
+        Self { kind, plan, parameters, result, signature, runtime, answers: Incidental::default() }
+    }
+
+    pub fn on(self, args: Vec<Expr>) -> Expr {
+        ScalarUDF::new_from_impl(self).call(args)
+    }
+
+    pub fn is_volatile(&self) -> bool {
+        self.signature.volatility == Volatility::Volatile
+    }
+
+    fn evaluate(&self, args: &[ColumnarValue], rows: usize) -> Result<Vec<Value<'static>>> {
+        let columns = args.iter().map(|arg| arg.to_array(rows)).collect::<Result<Vec<_>, _>>().sql()?;
+        let (outer, sought) = columns.split_at(self.parameters.len());
+        let one = |row| {
+            let outer = outer.iter().map(|column| ScalarValue::try_from_array(column, row));
+            Ok(match self.answer(outer.collect::<Result<_, _>>().sql()?)?.as_ref() {
+                Answer::Value(value) => value.clone(),
+                Answer::Rows(set) => set.contains(sought.iter().map(|column| columns::value(column, row))).into(),
+            })
+        };
+        (0..rows).map(one).collect()
+    }
+
+    fn answer(&self, outer: Vec<ScalarValue>) -> Result<Arc<Answer>> {
+        if let Some(known) = self.answers.0.lock().get(&outer) {
+            return known.clone();
+        }
+        let answer = self.run(&outer).map(Arc::new);
+        if self.is_volatile() {
+            return answer;
+        }
+        let mut answers = self.answers.0.lock();
+        if answers.len() >= MAX_REMEMBERED {
+            answers.clear();
+        }
+        // Another partition may have run it meanwhile, and all must see one answer.
+        answers.entry(outer).or_insert(answer).clone()
+    }
+
+    fn run(&self, outer: &[ScalarValue]) -> Result<Answer> {
+        let substitute = |expr: Expr| {
+            let Expr::OuterReferenceColumn(_, column) = &expr else { return Ok(Transformed::no(expr)) };
+            Ok(match self.parameters.iter().position(|parameter| parameter == column) {
+                Some(index) => Transformed::yes(Expr::Literal(outer[index].clone(), None)),
+                None => Transformed::no(expr),
+            })
+        };
+        let plan = self.plan.clone().transform_up(|node| node.map_expressions(|expr| expr.transform_up(substitute)));
+        let plan = LogicalPlanBuilder::from(plan.sql()?.data);
+        let plan = match self.kind {
+            SubqueryKind::Exists => plan.limit(0, Some(1)).sql()?,
+            SubqueryKind::Scalar => plan.limit(0, Some(2)).sql()?,
+            SubqueryKind::Array | SubqueryKind::Contains(_) => plan,
+        };
+        let batches = self.runtime.get()?.run_subquery(plan.build().sql()?)?;
+        let rows = || batches.iter().flat_map(|batch| (0..batch.num_rows()).map(move |row| (batch, row)));
+        let mut firsts = rows().map(|(batch, row)| columns::value(batch.column(0), row).into_owned());
+        Ok(match &self.kind {
+            SubqueryKind::Exists => Answer::Value(rows().next().is_some().into()),
+            SubqueryKind::Scalar if rows().count() > 1 => {
+                bail!(CardinalityViolation, "more than one row returned by a subquery used as an expression")
+            }
+            SubqueryKind::Scalar => Answer::Value(firsts.next().unwrap_or_default()),
+            SubqueryKind::Array => Answer::Value(Value::Array(firsts.collect())),
+            SubqueryKind::Contains(types) => Answer::Rows(RowSet::new(types, rows())),
+        })
+    }
+}
+
+/// Rows to look a row up in, by SQL's three-valued equality.
+struct RowSet {
+    types: Vec<Type>,
+    whole: HashSet<Key>,
+    with_nulls: HashSet<Key>,
+}
+
+type Key = Vec<Option<Vec<u8>>>;
+
+impl RowSet {
+    fn new<'a>(types: &[Type], rows: impl Iterator<Item = (&'a RecordBatch, usize)>) -> Self {
+        let keys = rows.map(|(batch, row)| key(batch.columns().iter().map(|column| columns::value(column, row)), types));
+        let (with_nulls, whole) = keys.partition(|key| key.contains(&None));
+        Self { types: types.to_vec(), whole, with_nulls }
+    }
+
+    fn contains<'a>(&self, row: impl Iterator<Item = Value<'a>>) -> Option<bool> {
+        let sought = key(row, &self.types);
+        if self.whole.contains(&sought) {
+            return Some(true);
+        }
+        let might_equal =
+            |other: &Key| sought.iter().zip(other).all(|(left, right)| left.is_none() || right.is_none() || left == right);
+        let unknown = self.with_nulls.iter().any(might_equal) || sought.contains(&None) && self.whole.iter().any(might_equal);
+        (!unknown).then_some(false)
+    }
+}
+
+fn key<'a>(row: impl Iterator<Item = Value<'a>>, types: &[Type]) -> Key {
+    let part = |(value, ty): (Value, &Type)| {
+        (!value.is_null()).then(|| {
+            let mut bytes = Vec::new();
+            write_key(&value, ty, &mut bytes);
+            bytes
+        })
+    };
+    row.zip(types).map(part).collect()
+}
+
+impl ScalarUDFImpl for Subquery {
+    fn name(&self) -> &str {
+        match self.kind {
+            SubqueryKind::Scalar => "subquery",
+            SubqueryKind::Exists => "exists",
+            SubqueryKind::Array => "array_subquery",
+            SubqueryKind::Contains(_) => "in_subquery",
+        }
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, _: &[DataType]) -> datafusion::common::Result<DataType> {
+        Ok(columns::arrow_type(&self.result))
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> datafusion::common::Result<ColumnarValue> {
+        if call.args.is_empty() && call.number_rows > 0 {
+            let value = self.evaluate(&[], 1).external()?.remove(0);
+            return columns::scalar(value, &self.result).map(ColumnarValue::Scalar).external();
+        }
+        let values = self.evaluate(&call.args, call.number_rows);
+        values.and_then(|values| columns::array(values, &self.result)).map(ColumnarValue::Array).external()
+    }
+}

@@ -1,0 +1,108 @@
+//! Whole-column forms of the commonest calls.
+//!
+//! Each gives PostgreSQL's answer or nothing. On any doubt, such as an overflow, the call runs row by row instead,
+//! which finds the exact value or the exact error.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, Datum, PrimitiveArray, Scalar, make_array, new_null_array};
+use datafusion::arrow::buffer::NullBuffer;
+use datafusion::arrow::compute::kernels::{comparison, numeric};
+use datafusion::arrow::compute::{CastOptions, cast_with_options, not, try_binary};
+use datafusion::arrow::datatypes::*;
+use datafusion::arrow::error::ArrowError;
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::ColumnarValue;
+use lakewire_values::Type;
+
+use super::Call;
+use crate::columns::{arrow_type, from_stored};
+
+pub(super) fn evaluate(call: &Call, args: &[ColumnarValue], rows: usize) -> Option<ArrayRef> {
+    let column = |index: usize| args[index].to_array(rows).ok();
+    let result = arrow_type(&call.result);
+    match (call.function.name, &call.arg_types[..]) {
+        (op @ ("+" | "-" | "*" | "/" | "%"), [left, right]) if left.is_integer() && left == right => {
+            arithmetic(op, &column(0)?, &column(1)?)
+        }
+        (op @ ("+" | "-" | "*" | "/"), [Type::Float8, Type::Float8]) => {
+            let result = arithmetic(op, &column(0)?, &column(1)?)?;
+            // A product or quotient of zero may have underflowed.
+            let sound = |value: f64| value.is_finite() && (value != 0.0 || matches!(op, "+" | "-"));
+            let all_sound = result.as_primitive::<Float64Type>().iter().flatten().all(sound);
+            all_sound.then_some(result)
+        }
+        (op @ ("+" | "-" | "*"), [Type::Numeric(_), Type::Numeric(_)]) => decimal(op, &column(0)?, &column(1)?, result),
+        ("cast" | "assign", [from]) if is_exact_cast(from, &call.result) => {
+            cast_with_options(&column(0)?, &result, &CastOptions { safe: false, ..CastOptions::default() }).ok()
+        }
+        ("from_stored", _) => from_stored(&column(0)?, &call.result).ok(),
+        ("field", _) => field(&column(0)?, &args[1], &result),
+        (op @ ("~~" | "!~~"), [Type::Text | Type::Varchar(_), _]) => like(&column(0)?, &args[1], op == "!~~"),
+        _ => None,
+    }
+}
+
+fn arithmetic(op: &str, left: &dyn Datum, right: &dyn Datum) -> Option<ArrayRef> {
+    let kernel = match op {
+        "+" => numeric::add,
+        "-" => numeric::sub,
+        "*" => numeric::mul,
+        "/" => numeric::div,
+        _ => numeric::rem,
+    };
+    kernel(left, right).ok()
+}
+
+fn decimal(op: &str, left: &ArrayRef, right: &ArrayRef, result: DataType) -> Option<ArrayRef> {
+    let (left, right) = (left.as_primitive_opt::<Decimal128Type>()?, right.as_primitive_opt::<Decimal128Type>()?);
+    let DataType::Decimal128(precision, scale) = result else { return None };
+    let factor = |side: &PrimitiveArray<Decimal128Type>| 10i128.checked_pow(u32::try_from(scale - side.scale()).ok()?);
+    let (left_factor, right_factor) = if op == "*" { (1, 1) } else { (factor(left)?, factor(right)?) };
+    let limit = 10u128.pow(precision.into());
+    let bounded = |value: Option<i128>| value.filter(|value| value.unsigned_abs() < limit).ok_or(ArrowError::DivideByZero);
+    let sum = |left, right, sign: i128| multiply(left, left_factor)?.checked_add(multiply(right, sign * right_factor)?);
+    let values: PrimitiveArray<Decimal128Type> = match op {
+        "*" => try_binary(left, right, |left, right| bounded(multiply(left, right))),
+        "+" => try_binary(left, right, |left, right| bounded(sum(left, right, 1))),
+        _ => try_binary(left, right, |left, right| bounded(sum(left, right, -1))),
+    }
+    .ok()?;
+    Some(Arc::new(values.with_data_type(result)))
+}
+
+/// Nearly all decimals fit 64 bits, and their product then needs no check.
+fn multiply(left: i128, right: i128) -> Option<i128> {
+    match (i64::try_from(left), i64::try_from(right)) {
+        (Ok(left), Ok(right)) => Some(i128::from(left) * i128::from(right)),
+        _ => left.checked_mul(right),
+    }
+}
+
+/// Whether Arrow's cast, where it succeeds, is PostgreSQL's.
+fn is_exact_cast(from: &Type, to: &Type) -> bool {
+    let exact = |ty: &Type| ty.is_integer() || matches!(ty, Type::Numeric(_));
+    exact(from) && (to.is_integer() && from.is_integer() || matches!(to, Type::Numeric(_)))
+}
+
+fn field(row: &ArrayRef, index: &ColumnarValue, result: &DataType) -> Option<ArrayRef> {
+    let ColumnarValue::Scalar(ScalarValue::Int32(Some(index))) = index else { return None };
+    let field = row.as_struct_opt()?.column(*index as usize);
+    match row.null_count() {
+        0 => Some(field.clone()),
+        nulls if nulls == row.len() => Some(new_null_array(result, nulls)),
+        _ => {
+            let nulls = NullBuffer::union(row.nulls(), field.nulls());
+            field.to_data().into_builder().nulls(nulls).build().ok().map(make_array)
+        }
+    }
+}
+
+fn like(text: &ArrayRef, pattern: &ColumnarValue, negated: bool) -> Option<ArrayRef> {
+    let ColumnarValue::Scalar(pattern @ ScalarValue::Utf8View(Some(written))) = pattern else { return None };
+    if written.contains('\\') {
+        return None;
+    }
+    let matches = comparison::like(text, &Scalar::new(pattern.to_array().ok()?)).ok()?;
+    Some(Arc::new(if negated { not(&matches).ok()? } else { matches }))
+}

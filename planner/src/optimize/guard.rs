@@ -1,0 +1,68 @@
+//! `b <> 0 AND a / b > 1` must not divide by zero.
+//!
+//! SQL promises no order, but PostgreSQL stops at the first operand that decides, and queries rely on it. DataFusion
+//! computes both sides for a whole batch, so an operand that can fail is moved into a CASE.
+
+use datafusion::common::Result;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::logical_expr::expr::Case;
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::utils::split_binary_owned;
+use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator, binary_expr, lit};
+
+use crate::bind::plan;
+use crate::kernels::can_fail;
+
+/// Each level doubles the operand that it guards.
+const MAX_NESTING: usize = 8;
+
+pub(super) fn guard_fallible_operands(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let guard = |node: LogicalPlan| match node {
+        LogicalPlan::Filter(_) => node.map_expressions(|predicate| Ok(Transformed::yes(condition(predicate)?))),
+        LogicalPlan::Join(mut join) => {
+            join.filter = join.filter.map(condition).transpose()?;
+            Ok(Transformed::yes(LogicalPlan::Join(join)))
+        }
+        LogicalPlan::TableScan(_) => Ok(Transformed::no(node)),
+        _ => {
+            let names = NamePreserver::new(&node);
+            node.map_expressions(|expr| {
+                let name = names.save(&expr);
+                Ok(Transformed::yes(name.restore(value(expr, 0)?)))
+            })
+        }
+    };
+    Ok(plan.transform_up(guard)?.data)
+}
+
+fn case(operand: Option<Expr>, branches: Vec<(Expr, Expr)>, otherwise: Expr) -> Expr {
+    let branches = branches.into_iter().map(|(when, then)| (Box::new(when), Box::new(then))).collect();
+    Expr::Case(Case::new(operand.map(Box::new), branches, Some(Box::new(otherwise))))
+}
+
+/// Where NULL counts as false.
+fn condition(expr: Expr) -> Result<Expr> {
+    let op = match &expr {
+        Expr::BinaryExpr(BinaryExpr { op: op @ (Operator::And | Operator::Or), .. }) if can_fail(&expr) => *op,
+        _ => return value(expr, 0),
+    };
+    let (fallible, safe): (Vec<_>, Vec<_>) = split_binary_owned(expr, op).into_iter().partition(can_fail);
+    let safe = (!safe.is_empty()).then(|| plan::balanced(safe, op));
+    let mut operands = safe.into_iter().map(Ok).chain(fallible.into_iter().map(condition)).collect::<Result<Vec<_>>>()?;
+    let last = operands.pop().unwrap_or(lit(true));
+    let decides = |operand: Expr| if op == Operator::Or { (operand, lit(true)) } else { (operand.is_not_true(), lit(false)) };
+    Ok(case(None, operands.into_iter().map(decides).collect(), last))
+}
+
+fn value(expr: Expr, nesting: usize) -> Result<Expr> {
+    let guard = |expr| match expr {
+        Expr::BinaryExpr(BinaryExpr { left, op: op @ (Operator::And | Operator::Or), right }) if nesting < MAX_NESTING && can_fail(&right) => {
+            let (left, right, decided) = (value(*left, nesting)?, value(*right, nesting + 1)?, op == Operator::Or);
+            let unknown = binary_expr(right.clone(), op, plan::null(&lakewire_values::Type::Bool));
+            let guarded = case(Some(left), vec![(lit(decided), lit(decided)), (lit(!decided), right)], unknown);
+            Ok(Transformed::new(guarded, true, TreeNodeRecursion::Jump))
+        }
+        other => Ok(Transformed::no(other)),
+    };
+    Ok(expr.transform_down(guard)?.data)
+}

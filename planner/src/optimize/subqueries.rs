@@ -1,0 +1,178 @@
+//! The shapes of subquery that become joins. Any other stays a [`Subquery`] call, which is right but runs once for
+//! each distinct outer value.
+
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::functions_aggregate::count::count_udaf;
+use datafusion::functions_aggregate::first_last::first_value_udaf;
+use datafusion::logical_expr::utils::split_conjunction_owned;
+use datafusion::logical_expr::{Expr, ExprSchemable, JoinType, LogicalPlan, Operator, lit};
+use lakewire_values::{Env, Result, Type};
+
+use super::correlation::{bring_in, is_correlated, pull_up, sides};
+use crate::bind::{native_aggregate, plan};
+use crate::kernels::{Call, Subquery, SubqueryKind, called, internal};
+use crate::{IntoDataFusion, IntoSql};
+
+pub(super) fn to_joins(plan: LogicalPlan) -> Result<LogicalPlan> {
+    Rewriter { names_given: 0 }.rewrite(plan)
+}
+
+struct Rewriter {
+    names_given: usize,
+}
+
+fn has_subquery(expr: &Expr) -> bool {
+    expr.exists(|expr| Ok(called::<Subquery>(expr).is_some())).unwrap_or(false)
+}
+
+impl Rewriter {
+    fn name(&mut self) -> String {
+        self.names_given += 1;
+        format!("subquery@{}", self.names_given)
+    }
+
+    fn rewrite(&mut self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        let rewrite = |node| match node {
+            LogicalPlan::Filter(filter) if has_subquery(&filter.predicate) => {
+                self.filter(filter.input.as_ref().clone(), filter.predicate).map(Transformed::yes).external()
+            }
+            LogicalPlan::Projection(projection) if projection.expr.iter().any(has_subquery) => {
+                let mut input = projection.input.as_ref().clone();
+                let exprs = projection.expr.into_iter().map(|expr| self.expr(expr, &mut input)).collect::<Result<_>>();
+                exprs.and_then(|exprs| plan::project(input, exprs)).map(Transformed::yes).external()
+            }
+            other => Ok(Transformed::no(other)),
+        };
+        Ok(plan.transform_up(rewrite).sql()?.data)
+    }
+
+    fn filter(&mut self, input: LogicalPlan, predicate: Expr) -> Result<LogicalPlan> {
+        let columns = plan::all_columns(&input);
+        let (nested, plain): (Vec<_>, Vec<_>) = split_conjunction_owned(predicate).into_iter().partition(has_subquery);
+        // The plain conditions stay next to the input, where they may be those of its joins.
+        let mut input = plan::filter(input, plan::balanced(plain, Operator::And))?;
+        for condition in nested {
+            let (operand, kind) = match &condition {
+                Expr::Not(operand) => (operand.as_ref(), JoinType::LeftAnti),
+                other => (other, JoinType::LeftSemi),
+            };
+            input = match self.membership(operand, kind)? {
+                Some((right, on)) => plan::join(input, right, kind, Some(on))?,
+                None => {
+                    let condition = self.expr(condition, &mut input)?;
+                    plan::filter(input, condition)?
+                }
+            };
+        }
+        plan::project(input, columns)
+    }
+
+    /// The right side and the condition of a join that tests EXISTS or IN.
+    fn membership(&mut self, call: &Expr, kind: JoinType) -> Result<Option<(LogicalPlan, Expr)>> {
+        let Some((subquery, args)) = called::<Subquery>(call).filter(|(subquery, _)| !subquery.is_volatile()) else { return Ok(None) };
+        let sought = &args[subquery.parameters.len()..];
+        let suits = match (&subquery.kind, kind) {
+            (SubqueryKind::Contains(_), JoinType::LeftSemi) => !sought.iter().any(Expr::is_volatile),
+            (SubqueryKind::Exists, _) | (SubqueryKind::Contains(_), JoinType::LeftAnti) => !subquery.parameters.is_empty(),
+            _ => false,
+        };
+        let Some((inner, mut conditions)) = (if suits { pull_up(&subquery.plan)? } else { None }) else { return Ok(None) };
+        // New names keep its columns apart from those of the outer query, which may read the same common table.
+        let renamed: Vec<(Expr, String)> = plan::all_columns(&inner).into_iter().map(|column| (column, self.name())).collect();
+        let rename = |expr: Expr| match renamed.iter().find(|(old, _)| *old == expr) {
+            Some((_, new)) => Ok(Transformed::yes(plan::column(new))),
+            None => Ok(Transformed::no(expr)),
+        };
+        for condition in &mut conditions {
+            *condition = bring_in(condition.clone().transform_up(rename).sql()?.data, subquery, args)?;
+        }
+        for (sought, (_, found)) in sought.iter().zip(&renamed) {
+            let equal = sought.clone().eq(plan::column(found));
+            // NOT IN is true only if no row might be equal.
+            conditions.push(if kind == JoinType::LeftAnti { equal.is_not_false() } else { equal });
+        }
+        let right = plan::project(self.rewrite(inner)?, renamed.into_iter().map(|(old, new)| old.alias(new)).collect())?;
+        Ok(Some((right, plan::balanced(conditions, Operator::And))))
+    }
+
+    /// Joins to `input` whatever lets a subquery in the expression become a column.
+    fn expr(&mut self, expr: Expr, input: &mut LogicalPlan) -> Result<Expr> {
+        let replace = |expr: Expr| Ok(self.as_column(&expr, input).external()?.map_or(Transformed::no(expr), Transformed::yes));
+        Ok(expr.transform_up(replace).sql()?.data)
+    }
+
+    fn as_column(&mut self, call: &Expr, input: &mut LogicalPlan) -> Result<Option<Expr>> {
+        match called::<Subquery>(call) {
+            Some((subquery, _)) if subquery.parameters.is_empty() || subquery.is_volatile() => Ok(None),
+            Some((subquery, args)) if subquery.kind == SubqueryKind::Scalar => self.scalar(subquery, args, input),
+            Some((subquery, _)) if subquery.kind == SubqueryKind::Exists => {
+                let Some((right, on)) = self.membership(call, JoinType::LeftMark)? else { return Ok(None) };
+                let joined = plan::join(input.clone(), right, JoinType::LeftMark, Some(on))?;
+                let (mut columns, id) = (plan::all_columns(&joined), self.name());
+                let mark = columns.pop().map(|mark| mark.alias(&id));
+                *input = plan::project(joined, columns.into_iter().chain(mark).collect())?;
+                Ok(Some(plan::column(&id)))
+            }
+            _ => Ok(None),
+        }
+    }
+
+    /// A scalar subquery that is tied by equalities: its rows are grouped by their inner sides, and joined.
+    fn scalar(&mut self, subquery: &Subquery, args: &[Expr], input: &mut LogicalPlan) -> Result<Option<Expr>> {
+        let (mut value, mut below) = (plan::all_columns(&subquery.plan).remove(0), &subquery.plan);
+        while let LogicalPlan::Projection(projection) = below {
+            let definitions = plan::all_columns(below).into_iter().zip(projection.expr.iter().map(|expr| expr.clone().unalias()));
+            value = substitute(value, &definitions.collect::<Vec<_>>())?;
+            below = &projection.input;
+        }
+        let (rows, calls) = match below {
+            LogicalPlan::Aggregate(whole) if whole.group_expr.is_empty() => (whole.input.as_ref(), Some(&whole.aggr_expr)),
+            _ => (below, None),
+        };
+        let Some((rows, conditions)) = pull_up(rows)? else { return Ok(None) };
+        let Some(keys) = conditions.iter().map(sides).collect::<Option<Vec<_>>>() else { return Ok(None) };
+        if keys.is_empty() || calls.is_some_and(|calls| calls.iter().any(is_correlated)) {
+            return Ok(None);
+        }
+        let (count, rows) = (self.name(), self.rewrite(rows)?);
+        let found = plan::column(&count).is_not_null();
+        let mut aggregates = vec![native_aggregate(count_udaf(), vec![lit(1i64)], None).alias(&count)];
+        let mut results = Vec::new();
+        for (index, column) in plan::all_columns(below).into_iter().enumerate() {
+            if !value.exists(|expr| Ok(*expr == column)).sql()? {
+                continue;
+            }
+            let (id, call) = (self.name(), calls.map(|calls| calls[index].clone().unalias()));
+            let result = match &call {
+                // Over no rows, an aggregate such as count is not NULL.
+                Some(Expr::AggregateFunction(call)) => {
+                    let empty = call.func.default_value(&column.get_type(below.schema()).sql()?).sql()?;
+                    datafusion::logical_expr::when(found.clone(), plan::column(&id)).otherwise(lit(empty)).sql()?
+                }
+                _ => plan::column(&id),
+            };
+            aggregates.push(call.unwrap_or_else(|| native_aggregate(first_value_udaf(), vec![column.clone()], None)).alias(id));
+            results.push((column, result));
+        }
+        let ids: Vec<String> = keys.iter().map(|_| self.name()).collect();
+        let rows = plan::extend(rows, keys.iter().zip(&ids).map(|((inner, _), id)| (inner.clone(), id.clone())))?;
+        let groups = plan::aggregate(rows, ids.iter().map(|id| plan::column(id)).collect(), aggregates)?;
+        let on = keys.into_iter().zip(&ids).map(|((_, outer), id)| Ok(bring_in(outer, subquery, args)?.eq(plan::column(id))));
+        *input = plan::join(input.clone(), groups, JoinType::Left, Some(plan::balanced(on.collect::<Result<_>>()?, Operator::And)))?;
+
+        let value = bring_in(substitute(value, &results)?, subquery, args)?;
+        if calls.is_some() {
+            return Ok(Some(value));
+        }
+        let is_single = Call::new(internal("is_single"), vec![Type::Int8], Type::Bool, Env::default()).on(vec![plan::column(&count)]);
+        Ok(Some(plan::case(None, vec![(is_single, value)], plan::null(&subquery.result), &subquery.result)))
+    }
+}
+
+fn substitute(expr: Expr, definitions: &[(Expr, Expr)]) -> Result<Expr> {
+    let replace = |expr: Expr| match definitions.iter().find(|(column, _)| *column == expr) {
+        Some((_, definition)) => Ok(Transformed::yes(definition.clone())),
+        None => Ok(Transformed::no(expr)),
+    };
+    Ok(expr.transform_up(replace).sql()?.data)
+}
