@@ -31,7 +31,11 @@ pub enum Change {
     /// The next cursor of a flow or a materialized view.
     Advance(Id, Arc<Cursor>),
     /// At least this many values of an identity column have been given out. Zero restarts it.
-    Identity { table: Id, column: ColumnId, used: u64 },
+    Identity {
+        table: Id,
+        column: ColumnId,
+        used: u64,
+    },
 }
 
 impl Change {

@@ -1,0 +1,36 @@
+//! The engine: sessions, transactions, Delta storage, sources and refreshes.
+//!
+//! The life of a statement:
+//!
+//! 1. A [`Session`] parses it, and binds it to the catalog as its `transaction` sees it.
+//! 2. The transaction takes the statement's locks, and the privileges are checked against the latest grants.
+//! 3. `execute` turns the plan's leaves into scans of `storage` or of outside `files`, and streams the result.
+//! 4. Whatever it changes is staged in the transaction. The committer makes that durable in SQLite, and the outbox
+//!    then publishes it to each table's Delta log.
+//!
+//! A `refresh` is one more writer on that path. The engine has a runtime of its own, so no query can starve the
+//! sockets. A statement's logic is plain blocking code on that runtime's blocking threads.
+
+mod cancel;
+mod copy;
+mod core;
+mod delimited;
+mod engine;
+mod execute;
+mod files;
+mod refresh;
+mod rows;
+mod session;
+mod settings;
+mod storage;
+mod transaction;
+
+pub use cancel::Canceller;
+pub use copy::{CopyChunk, CopyIn, CopyOut};
+pub use engine::{Config, Engine};
+pub use lakewire_catalog::Verifier;
+pub use lakewire_planner::{Column, Parameters};
+pub use rows::{Batch, Cells, Format, RowStream, Rows, Tag};
+pub use session::{Outcome, Prepared, Session, Statement, Status};
+
+pub use self::core::Clock;

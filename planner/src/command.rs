@@ -44,6 +44,16 @@ impl Bound<Command> {
         }
     }
 
+    /// The tables whose rows it removes, or whose definitions it replaces.
+    pub fn tables_reshaped(&self) -> Vec<Id> {
+        let replaced = |step: &Step| if let Step::Change(Change::Put(object)) = step { Some(object.id) } else { None };
+        match &self.plan {
+            Command::Write(write) if write.removes => vec![write.table],
+            Command::Steps { steps, .. } => steps.iter().filter_map(replaced).collect(),
+            _ => Vec::new(),
+        }
+    }
+
     pub fn is_read_only(&self) -> bool {
         !matches!(self.plan, Command::Write(_) | Command::CopyIn { .. } | Command::Steps { .. })
     }
@@ -87,14 +97,35 @@ impl Column {
 
 pub enum Command {
     Query(Query),
-    Explain { query: Query, analyze: bool, verbose: bool, columns: Vec<Column> },
+    Explain {
+        query: Query,
+        analyze: bool,
+        verbose: bool,
+        columns: Vec<Column>,
+    },
     Write(Write),
-    CopyIn { write: Write, format: CopyFormat, columns: Vec<Field> },
-    CopyOut { query: Query, format: CopyFormat },
+    CopyIn {
+        write: Write,
+        format: CopyFormat,
+        columns: Vec<Field>,
+    },
+    CopyOut {
+        query: Query,
+        format: CopyFormat,
+    },
     /// DDL, grants and refreshes. A tag of `SELECT` is followed by the count of rows written.
-    Steps { tag: String, steps: Vec<Step> },
-    Inspect { what: Inspect, columns: Vec<Column> },
-    Use { catalog: Id, schema: Option<String> },
+    Steps {
+        tag: String,
+        steps: Vec<Step>,
+    },
+    Inspect {
+        what: Inspect,
+        columns: Vec<Column>,
+    },
+    Use {
+        catalog: Id,
+        schema: Option<String>,
+    },
 }
 
 pub struct Query {
@@ -108,8 +139,15 @@ pub enum Step {
     Write(Write),
     /// Removes every row.
     Truncate(Id),
-    Refresh { dataset: Id, full: bool, creating: bool },
-    RefreshLater { dataset: Id, full: bool },
+    Refresh {
+        dataset: Id,
+        full: bool,
+        creating: bool,
+    },
+    RefreshLater {
+        dataset: Id,
+        full: bool,
+    },
     Notice(Notice),
 }
 
@@ -164,9 +202,16 @@ pub enum CopyEncoding {
 
 pub enum Inspect {
     /// The children of `parent` that the caller may see.
-    List { parent: Id, kinds: Vec<Kind>, pattern: Option<String> },
+    List {
+        parent: Id,
+        kinds: Vec<Kind>,
+        pattern: Option<String>,
+    },
     Properties(Id),
-    Describe { object: Id, extended: bool },
+    Describe {
+        object: Id,
+        extended: bool,
+    },
     DescribeSystem(SystemTable),
 }
 

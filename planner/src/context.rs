@@ -28,7 +28,11 @@ pub struct Caller {
 
 impl Caller {
     pub fn temporary_schema(&self) -> String {
-        format!("pg_temp_{}", self.process_id)
+        Self::temporary_schema_of(self.process_id)
+    }
+
+    pub fn temporary_schema_of(process_id: i32) -> String {
+        format!("pg_temp_{process_id}")
     }
 }
 

@@ -36,16 +36,48 @@ pub struct CsvOptions {
 }
 
 const OPTIONS: &[&str] = &[
-    "format", "schema", "schemaHints", "inferColumnTypes", "inferSchema", "header", "sep", "delimiter", "quote", "escape",
-    "nullValue", "multiLine",
+    "format",
+    "schema",
+    "schemaHints",
+    "inferColumnTypes",
+    "inferSchema",
+    "header",
+    "sep",
+    "delimiter",
+    "quote",
+    "escape",
+    "nullValue",
+    "multiLine",
 ];
 
 /// Databricks has these, and Lakewire does not.
 const UNSUPPORTED_OPTIONS: &[&str] = &[
-    "allowOverwrites", "avroSchema", "comment", "dateFormat", "encoding", "fileNamePattern", "ignoreCorruptFiles",
-    "ignoreMissingFiles", "includeExistingFiles", "lineSep", "maxBytesPerTrigger", "maxFilesPerTrigger", "mergeSchema",
-    "mode", "modifiedAfter", "modifiedBefore", "partitionColumns", "pathGlobFilter", "preferDate", "recursiveFileLookup",
-    "rescuedDataColumn", "schemaEvolutionMode", "schemaLocation", "skipRows", "timestampFormat", "useStrictGlobber",
+    "allowOverwrites",
+    "avroSchema",
+    "comment",
+    "dateFormat",
+    "encoding",
+    "fileNamePattern",
+    "ignoreCorruptFiles",
+    "ignoreMissingFiles",
+    "includeExistingFiles",
+    "lineSep",
+    "maxBytesPerTrigger",
+    "maxFilesPerTrigger",
+    "mergeSchema",
+    "mode",
+    "modifiedAfter",
+    "modifiedBefore",
+    "partitionColumns",
+    "pathGlobFilter",
+    "preferDate",
+    "recursiveFileLookup",
+    "rescuedDataColumn",
+    "schemaEvolutionMode",
+    "schemaLocation",
+    "skipRows",
+    "timestampFormat",
+    "useStrictGlobber",
     "wholeText",
 ];
 
@@ -98,8 +130,13 @@ impl FileFormat {
             "csv" => Ok(Self::Csv),
             "json" => Ok(Self::Json),
             "parquet" => Ok(Self::Parquet),
-            "avro" | "orc" | "xml" | "text" | "binaryfile" => Err(Error::unsupported(format!("the file format {name}"))),
-            _ => Err(error!(InvalidParameterValue, "unknown file format \"{name}\"").with_hint("Use json, csv or parquet.")),
+            "avro" | "orc" | "xml" | "text" | "binaryfile" => {
+                Err(Error::unsupported(format!("the file format {name}")))
+            }
+            _ => {
+                Err(error!(InvalidParameterValue, "unknown file format \"{name}\"")
+                    .with_hint("Use json, csv or parquet."))
+            }
         }
     }
 }

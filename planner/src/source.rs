@@ -21,17 +21,36 @@ pub struct Source {
 #[derive(Debug)]
 pub enum SourceKind {
     /// A Delta table's columns in their stored forms. With `row_ids`, a file number and a row number follow them.
-    Table { table: Id, row_ids: bool },
+    Table {
+        table: Id,
+        row_ids: bool,
+    },
     /// The rows appended to a table since the flow last read it.
-    TableStream { table: Id },
+    TableStream {
+        table: Id,
+    },
     /// With `stream`, only those that the flow has not read.
-    Files { files: Arc<FileRead>, columns: Vec<Field>, stream: bool },
+    Files {
+        files: Arc<FileRead>,
+        columns: Vec<Field>,
+        stream: bool,
+    },
     /// What the client sends to COPY FROM STDIN.
-    Copy { columns: Vec<Field> },
+    Copy {
+        columns: Vec<Field>,
+    },
     /// A set-returning function of constants, so long that it must be streamed. Its columns are the function's
     /// result, then the row's number.
-    Function { body: Set, strict: bool, args: Vec<(Expr, Type)>, result: Type },
-    System { table: SystemTable, reader: Id },
+    Function {
+        body: Set,
+        strict: bool,
+        args: Vec<(Expr, Type)>,
+        result: Type,
+    },
+    System {
+        table: SystemTable,
+        reader: Id,
+    },
     Rows(RecordBatch),
 }
 
@@ -45,7 +64,10 @@ impl TableSource for Source {
         self.schema.clone()
     }
 
-    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> datafusion::common::Result<Vec<TableProviderFilterPushDown>> {
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> datafusion::common::Result<Vec<TableProviderFilterPushDown>> {
         // A table's statistics can rule out whole files.
         let support = match self.kind {
             SourceKind::Table { .. } | SourceKind::TableStream { .. } => TableProviderFilterPushDown::Inexact,

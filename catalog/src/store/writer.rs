@@ -53,7 +53,11 @@ impl Store {
         })?;
         self.each_row("SELECT object, principal, privilege FROM grants", |row| {
             let Json(privilege) = row.get(2)?;
-            root.apply_unchecked(&Change::Grant(Grant { object: Id(row.get(0)?), principal: Id(row.get(1)?), privilege }));
+            root.apply_unchecked(&Change::Grant(Grant {
+                object: Id(row.get(0)?),
+                principal: Id(row.get(1)?),
+                privilege,
+            }));
             Ok(())
         })?;
         self.each_row("SELECT object, column_id, used FROM identities", |row| {
@@ -106,6 +110,8 @@ fn write_commit(transaction: &Transaction, commit: &Commit) -> rusqlite::Result<
     commit.versions.iter().try_for_each(|version| write_version(transaction, version))?;
     commit.files_read.iter().try_for_each(|read| write_files_read(transaction, read))?;
     for refresh in &commit.refreshes {
+        // The id of a dataset whose creation failed must not be given to another.
+        run(transaction, "UPDATE server SET last_id = max(last_id, ?)", [refresh.dataset.0])?;
         let sql = "INSERT INTO refreshes (object, succeeded, refresh) VALUES (?, ?, ?)";
         run(transaction, sql, params![refresh.dataset.0, refresh.failure.is_none(), Json(refresh)])?;
     }

@@ -27,7 +27,8 @@ impl Binder<'_> {
         if let Some(index) = indexes.iter().find(|index| is_generated(index)) {
             bail!(InvalidColumnReference, "column \"{}\" is a generated column", stored[*index].name);
         }
-        let columns: Vec<_> = indexes.iter().map(|index| Field::new(&stored[*index].name, stored[*index].ty.clone())).collect();
+        let columns: Vec<_> =
+            indexes.iter().map(|index| Field::new(&stored[*index].name, stored[*index].ty.clone())).collect();
         let rel = self.scan("stdin", SourceKind::Copy { columns: columns.clone() }, &columns)?;
         let mut values = vec![None; stored.len()];
         indexes.into_iter().zip(&rel.columns).for_each(|(index, column)| values[index] = Some(column.typed()));
@@ -84,12 +85,21 @@ fn format(options: &[(Ident, CopyOption)], columns: &[String], reading: bool) ->
     Ok(format)
 }
 
-fn set_option(format: &mut CopyFormat, name: &Ident, value: &CopyOption, columns: &[String], reading: bool) -> Result<()> {
+fn set_option(
+    format: &mut CopyFormat,
+    name: &Ident,
+    value: &CopyOption,
+    columns: &[String],
+    reading: bool,
+) -> Result<()> {
     let option = name.name.as_str();
     match (option, format.encoding) {
         ("delimiter" | "null", CopyEncoding::Binary) => bail!(SyntaxError, "cannot specify {option} in BINARY mode"),
         ("header", CopyEncoding::Binary) => bail!(FeatureNotSupported, "cannot specify {option} in BINARY mode"),
-        ("quote" | "escape" | "force_quote" | "force_not_null" | "force_null", CopyEncoding::Text | CopyEncoding::Binary) => {
+        (
+            "quote" | "escape" | "force_quote" | "force_not_null" | "force_null",
+            CopyEncoding::Text | CopyEncoding::Binary,
+        ) => {
             bail!(FeatureNotSupported, "COPY {option} available only in CSV mode")
         }
         ("format", _) => {}
@@ -111,7 +121,9 @@ fn set_option(format: &mut CopyFormat, name: &Ident, value: &CopyOption, columns
         ("force_quote", _) if !reading => format.force_quote = chosen(name, value, columns)?,
         ("force_not_null", _) if reading => format.force_not_null = chosen(name, value, columns)?,
         ("force_null", _) if reading => format.force_null = chosen(name, value, columns)?,
-        ("force_quote" | "force_not_null" | "force_null", _) => bail!(FeatureNotSupported, "COPY {option} is for the other direction"),
+        ("force_quote" | "force_not_null" | "force_null", _) => {
+            bail!(FeatureNotSupported, "COPY {option} is for the other direction")
+        }
         _ => bail!(SyntaxError, "option \"{option}\" not recognized"),
     }
     Ok(())
@@ -136,7 +148,9 @@ fn flag(name: &Ident, value: &CopyOption) -> Result<bool> {
         return Ok(true);
     }
     let parsed = text::parse(string(name, value)?, &Type::Bool, &Env::default());
-    parsed.map(|flag| flag == Value::Bool(true)).map_err(|_| error!(SyntaxError, "{} requires a Boolean value", name.name))
+    parsed
+        .map(|flag| flag == Value::Bool(true))
+        .map_err(|_| error!(SyntaxError, "{} requires a Boolean value", name.name))
 }
 
 fn chosen(name: &Ident, value: &CopyOption, columns: &[String]) -> Result<Vec<bool>> {
@@ -145,7 +159,9 @@ fn chosen(name: &Ident, value: &CopyOption, columns: &[String]) -> Result<Vec<bo
         CopyOption::AllColumns => {}
         CopyOption::Columns(names) => {
             for column in names {
-                let missing = || error!(InvalidColumnReference, "{} column \"{}\" not referenced by COPY", name.name, column.name);
+                let missing = || {
+                    error!(InvalidColumnReference, "{} column \"{}\" not referenced by COPY", name.name, column.name)
+                };
                 chosen[find_named(columns, column, |name| name)?.ok_or_else(missing)?.0] = true;
             }
         }

@@ -16,7 +16,12 @@ fn inspect(what: Inspect, names: &[&str]) -> Result<Command> {
 }
 
 impl Binder<'_> {
-    pub(super) fn show_objects(&mut self, kind: ObjectKind, parent: Option<&Name>, pattern: &Option<String>) -> Result<Command> {
+    pub(super) fn show_objects(
+        &mut self,
+        kind: ObjectKind,
+        parent: Option<&Name>,
+        pattern: &Option<String>,
+    ) -> Result<Command> {
         let kind = kind_of(kind);
         let (kinds, names): (_, &[&str]) = match kind {
             Kind::Catalog => (vec![kind], &["catalog"]),
@@ -24,14 +29,17 @@ impl Binder<'_> {
             Kind::Schema => (vec![kind], &["databaseName"]),
             Kind::Volume => (vec![kind], &["database", "volume_name"]),
             Kind::View => (vec![kind, Kind::MaterializedView], &["namespace", "viewName", "isTemporary"]),
-            Kind::Table => {
-                (vec![kind, Kind::View, Kind::MaterializedView, Kind::StreamingTable], &["database", "tableName", "isTemporary"])
-            }
+            Kind::Table => (
+                vec![kind, Kind::View, Kind::MaterializedView, Kind::StreamingTable],
+                &["database", "tableName", "isTemporary"],
+            ),
             _ => (vec![kind], &["database", "tableName", "isTemporary"]),
         };
         let parent = match (kind, parent) {
             (Kind::Catalog | Kind::User, None) => Id::SERVER,
-            (Kind::Catalog | Kind::User, Some(_)) => return Err(Error::unsupported(format!("IN on a list of {kind}s"))),
+            (Kind::Catalog | Kind::User, Some(_)) => {
+                return Err(Error::unsupported(format!("IN on a list of {kind}s")));
+            }
             (Kind::Schema, None) => self.current_catalog()?.id,
             (Kind::Schema, Some(name)) => self.resolve(Kind::Catalog, name)?.id,
             (_, None) => self.current_schema()?.id,
@@ -56,10 +64,13 @@ impl Binder<'_> {
         }
         let (object, names): (_, &[&str]) = match kind_of(kind) {
             kind @ (Kind::Catalog | Kind::Schema) => (self.resolve(kind, name)?, &["info_name", "info_value"]),
-            kind @ Kind::Volume => {
-                (self.resolve(kind, name)?, &["name", "catalog", "database", "owner", "storage_location", "volume_type", "comment"])
+            kind @ Kind::Volume => (
+                self.resolve(kind, name)?,
+                &["name", "catalog", "database", "owner", "storage_location", "volume_type", "comment"],
+            ),
+            kind @ (Kind::User | Kind::Index | Kind::Flow) => {
+                return Err(Error::unsupported(format!("DESCRIBE {}", kind.keyword())));
             }
-            kind @ (Kind::User | Kind::Index | Kind::Flow) => return Err(Error::unsupported(format!("DESCRIBE {}", kind.keyword()))),
             _ => (self.relation(name)?, OF_RELATION),
         };
         self.need(Right::See(object.id));

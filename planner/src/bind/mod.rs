@@ -86,7 +86,18 @@ enum Streams {
 impl Text {
     fn new(user: Id, env: Env) -> Self {
         let (recorded, streams, earlier_file_schemas) = Default::default();
-        Self { user, env, depth: 0, frozen: None, recorded, earlier_file_schemas, infers_again: false, streams, frames: Vec::new(), common_tables: Vec::new() }
+        Self {
+            user,
+            env,
+            depth: 0,
+            frozen: None,
+            recorded,
+            earlier_file_schemas,
+            infers_again: false,
+            streams,
+            frames: Vec::new(),
+            common_tables: Vec::new(),
+        }
     }
 }
 
@@ -111,7 +122,9 @@ impl<'a> Binder<'a> {
 
     fn finish<T>(mut self, plan: T) -> Bound<T> {
         let parameters = match self.parameters {
-            Parameters::Types(types) => types.into_iter().map(|ty| if ty == Type::Unknown { Type::Text } else { ty }).collect(),
+            Parameters::Types(types) => {
+                types.into_iter().map(|ty| if ty == Type::Unknown { Type::Text } else { ty }).collect()
+            }
             Parameters::Values(values) => values.iter().map(|(ty, _)| ty.clone()).collect(),
         };
         // One order for everyone keeps single statements from deadlocking.
@@ -133,16 +146,24 @@ impl<'a> Binder<'a> {
             Statement::Merge(merge) => Command::Write(self.merge(merge)?),
             Statement::Copy(copy) => self.copy(copy)?,
             Statement::Truncate { tables, restart_identity } => self.truncate(tables, *restart_identity)?,
-            Statement::CreateCatalog { name, if_not_exists, comment } => self.create_catalog(name, *if_not_exists, comment)?,
-            Statement::CreateSchema { name, if_not_exists, comment } => self.create_schema(name, *if_not_exists, comment)?,
-            Statement::CreateVolume { name, mode, location, comment } => self.create_volume(name, *mode, location, comment)?,
+            Statement::CreateCatalog { name, if_not_exists, comment } => {
+                self.create_catalog(name, *if_not_exists, comment)?
+            }
+            Statement::CreateSchema { name, if_not_exists, comment } => {
+                self.create_schema(name, *if_not_exists, comment)?
+            }
+            Statement::CreateVolume { name, mode, location, comment } => {
+                self.create_volume(name, *mode, location, comment)?
+            }
             Statement::CreateRelation(create) => self.create_relation(create)?,
             Statement::CreateIndex(create) => self.create_index(create)?,
             Statement::CreateUser { name, password, superuser } => self.create_user(name, password, *superuser)?,
             Statement::Alter { kind, name, if_exists, actions } => self.alter(*kind, name, *if_exists, actions)?,
             Statement::Drop { kind, names, if_exists, cascade } => self.drop(*kind, names, *if_exists, *cascade)?,
             Statement::Comment { kind, name, comment } => self.comment(*kind, name, comment)?,
-            Statement::CommentOnColumn { relation, column, comment } => self.comment_on_column(relation, column, comment)?,
+            Statement::CommentOnColumn { relation, column, comment } => {
+                self.comment_on_column(relation, column, comment)?
+            }
             Statement::Grant(grant) => self.grant(grant, true)?,
             Statement::Revoke(grant) => self.grant(grant, false)?,
             Statement::Refresh(refresh) => self.refresh(refresh)?,
@@ -177,11 +198,7 @@ impl<'a> Binder<'a> {
     }
 
     /// Binds another text as `user`, and returns what its names meant beside the result.
-    fn in_text<T>(
-        &mut self,
-        text: Text,
-        bind: impl FnOnce(&mut Self) -> Result<T>,
-    ) -> Result<(T, Definition)> {
+    fn in_text<T>(&mut self, text: Text, bind: impl FnOnce(&mut Self) -> Result<T>) -> Result<(T, Definition)> {
         if self.text.depth >= MAX_VIEW_DEPTH {
             bail!(StatementTooComplex, "views are nested more than {MAX_VIEW_DEPTH} deep");
         }

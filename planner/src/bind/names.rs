@@ -36,7 +36,9 @@ impl<'a> Binder<'a> {
     pub(super) fn catalog(&self, name: &Ident) -> Result<&'a Object> {
         self.root.child(Id::SERVER, Namespace::Catalogs, &name.name).ok_or_else(|| {
             let error = match name.name.as_str() {
-                system::CATALOG => error!(InsufficientPrivilege, "the catalog \"system\" holds only Lakewire's own tables"),
+                system::CATALOG => {
+                    error!(InsufficientPrivilege, "the catalog \"system\" holds only Lakewire's own tables")
+                }
                 other => error!(InvalidCatalogName, "catalog \"{other}\" does not exist"),
             };
             error.at(name.position)
@@ -54,7 +56,9 @@ impl<'a> Binder<'a> {
     }
 
     pub(super) fn names_temporary_schema(&self, qualifier: &[Ident]) -> bool {
-        qualifier.last().is_some_and(|last| last.name == "pg_temp" || last.name == self.context.caller.temporary_schema())
+        qualifier
+            .last()
+            .is_some_and(|last| last.name == "pg_temp" || last.name == self.context.caller.temporary_schema())
     }
 
     /// A schema, by one part or two.
@@ -82,7 +86,8 @@ impl<'a> Binder<'a> {
 
     pub(super) fn current_schema(&self) -> Result<&'a Object> {
         self.search_path().next().ok_or_else(|| {
-            error!(InvalidSchemaName, "no schema has been selected").with_hint("Name one, or choose one with USE SCHEMA.")
+            error!(InvalidSchemaName, "no schema has been selected")
+                .with_hint("Name one, or choose one with USE SCHEMA.")
         })
     }
 
@@ -132,7 +137,9 @@ impl<'a> Binder<'a> {
         let error = match kind {
             Kind::Catalog => error!(InvalidCatalogName, "catalog \"{name}\" does not exist"),
             Kind::Schema => error!(InvalidSchemaName, "schema \"{name}\" does not exist"),
-            Kind::User | Kind::Volume | Kind::Flow | Kind::Index => error!(UndefinedObject, "{kind} \"{name}\" does not exist"),
+            Kind::User | Kind::Volume | Kind::Flow | Kind::Index => {
+                error!(UndefinedObject, "{kind} \"{name}\" does not exist")
+            }
             _ => error!(UndefinedTable, "relation \"{name}\" does not exist"),
         };
         let container = match (kind.namespace(), self.qualifier(name)) {

@@ -67,7 +67,11 @@ pub(crate) fn project(input: LogicalPlan, exprs: Vec<Expr>) -> Result<LogicalPla
 }
 
 /// A projection that also passes on the columns that `needed` reads.
-pub(crate) fn project_with<'e>(input: LogicalPlan, mut exprs: Vec<Expr>, needed: impl IntoIterator<Item = &'e Expr>) -> Result<LogicalPlan> {
+pub(crate) fn project_with<'e>(
+    input: LogicalPlan,
+    mut exprs: Vec<Expr>,
+    needed: impl IntoIterator<Item = &'e Expr>,
+) -> Result<LogicalPlan> {
     let mut needed: Vec<&Column> = needed.into_iter().flat_map(Expr::column_refs).collect();
     needed.sort();
     for column in needed {
@@ -131,5 +135,8 @@ pub(crate) fn unnest(input: LogicalPlan, ids: &[String], outer: bool) -> Result<
     let nulls = if outer { NullHandling::PreserveAndExpandEmpty } else { NullHandling::Drop };
     let columns = ids.iter().map(Column::new_unqualified).collect();
     let options = UnnestOptions::new().with_null_handling(nulls);
-    LogicalPlanBuilder::from(input).unnest_columns_with_options(columns, options).and_then(LogicalPlanBuilder::build).sql()
+    LogicalPlanBuilder::from(input)
+        .unnest_columns_with_options(columns, options)
+        .and_then(LogicalPlanBuilder::build)
+        .sql()
 }

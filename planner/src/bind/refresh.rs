@@ -28,7 +28,8 @@ pub fn bind_refresh(context: Context<'_>, dataset: Id, files: FileColumns) -> Re
         Kind::MaterializedView => binder.recompute(object)?,
         _ => binder.run_flow(object, files)?,
     };
-    let (tables, table_streams, file_streams) = (binder.tables_read.clone(), binder.table_streams.clone(), binder.file_streams.clone());
+    let (tables, table_streams, file_streams) =
+        (binder.tables_read.clone(), binder.table_streams.clone(), binder.file_streams.clone());
     Ok(binder.finish(Refresh { progress, evolved, write, tables, table_streams, file_streams }))
 }
 
@@ -39,13 +40,19 @@ impl<'a> Binder<'a> {
         let ast::Refresh { kind, name, full, asynchronous, concurrently, no_data } = refresh;
         let (object, kind) = (self.relation(name)?, kind_of(*kind));
         if !object.kind().is_dataset() || kind != Kind::Table && kind != object.kind() {
-            let wanted = if kind == Kind::Table { "streaming table or a materialized view".into() } else { kind.to_string() };
+            let wanted =
+                if kind == Kind::Table { "streaming table or a materialized view".into() } else { kind.to_string() };
             return Err(wrong_kind(object, wanted).at(name.position()));
         }
         self.need(Right::Privilege(object.id, Privilege::Refresh));
         let (dataset, full, relation) = (object.id, *full, self.root.relation(object.id)?);
         let resets = full && object.kind() == Kind::StreamingTable;
-        if resets && relation.properties.get("pipelines.reset.allowed").is_some_and(|allowed| allowed.eq_ignore_ascii_case("false")) {
+        if resets
+            && relation
+                .properties
+                .get("pipelines.reset.allowed")
+                .is_some_and(|allowed| allowed.eq_ignore_ascii_case("false"))
+        {
             return Err(error!(ObjectNotInPrerequisiteState, "\"{}\" may not be refreshed in full", object.name)
                 .with_detail("Its property pipelines.reset.allowed is false."));
         }
@@ -104,8 +111,11 @@ impl<'a> Binder<'a> {
 
     fn run_flow(&mut self, table: &Object, files: FileColumns) -> Result<Run> {
         let flow = self.flow_of(table.id).ok_or_else(|| {
-            error!(ObjectNotInPrerequisiteState, "streaming table \"{}\" has no query, since its source was dropped", table.name)
-                .with_hint("Give it one with CREATE OR REFRESH STREAMING TABLE.")
+            error!(
+                ObjectNotInPrerequisiteState,
+                "streaming table \"{}\" has no query, since its source was dropped", table.name
+            )
+            .with_hint("Give it one with CREATE OR REFRESH STREAMING TABLE.")
         })?;
         let mut text = self.running_text(flow)?;
         let retypes = matches!(files, FileColumns::InferAgain);
@@ -124,7 +134,8 @@ impl<'a> Binder<'a> {
         for (index, result) in fed.into_iter().zip(&rel.columns) {
             values[index] = Some(self.given(&relation.columns[index], result.typed(), false)?);
         }
-        let (updated, redefined) = (table.with_relation(relation), Object { body: Body::Flow(definition), ..flow.clone() });
+        let (updated, redefined) =
+            (table.with_relation(relation), Object { body: Body::Flow(definition), ..flow.clone() });
         if retypes {
             self.expect_dependents_intact(&updated)?;
         }

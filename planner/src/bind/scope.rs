@@ -81,7 +81,8 @@ pub(super) struct Range {
 
 impl Scope {
     pub fn of(name: Vec<String>, columns: Vec<Col>) -> Self {
-        let tables = if name.is_empty() { vec![] } else { vec![Range { name, columns: columns.clone(), scalar: false }] };
+        let tables =
+            if name.is_empty() { vec![] } else { vec![Range { name, columns: columns.clone(), scalar: false }] };
         Self { columns, tables, hidden: Vec::new() }
     }
 
@@ -103,7 +104,9 @@ impl Scope {
         let qualifier_names: Vec<String> = qualifier.iter().map(|part| part.name.clone()).collect();
         let mut found = self.tables.iter().filter(|table| table.name.ends_with(&qualifier_names));
         match (found.next(), found.next()) {
-            (_, Some(_)) => Err(error!(AmbiguousAlias, "table reference \"{}\" is ambiguous", qualifier_names.join("."))),
+            (_, Some(_)) => {
+                Err(error!(AmbiguousAlias, "table reference \"{}\" is ambiguous", qualifier_names.join(".")))
+            }
             (first, None) => Ok(first),
         }
     }
@@ -114,7 +117,11 @@ impl Scope {
 }
 
 /// Finds by exact name, or else, for a name that was not quoted, without regard to case.
-pub(super) fn find_named<'t, T>(items: &'t [T], ident: &Ident, name: impl Fn(&T) -> &str) -> Result<Option<(usize, &'t T)>> {
+pub(super) fn find_named<'t, T>(
+    items: &'t [T],
+    ident: &Ident,
+    name: impl Fn(&T) -> &str,
+) -> Result<Option<(usize, &'t T)>> {
     let exact = || items.iter().enumerate().filter(|(_, item)| name(item) == ident.name).collect::<Vec<_>>();
     let mut found = exact();
     if found.is_empty() && !ident.quoted {

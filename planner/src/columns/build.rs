@@ -80,10 +80,13 @@ pub(super) fn build(values: Vec<Value<'_>>, data_type: &DataType) -> Result<Arra
         DataType::Timestamp(..) => Arc::new(
             collect!(TimestampMicrosecondArray, Value::Timestamp(micros) => *micros).with_data_type(data_type.clone()),
         ),
-        DataType::Interval(_) => Arc::new(collect!(IntervalMonthDayNanoArray, Value::Interval(span) => interval(span)?)),
+        DataType::Interval(_) => {
+            Arc::new(collect!(IntervalMonthDayNanoArray, Value::Interval(span) => interval(span)?))
+        }
         DataType::List(element) => {
             let nulls = nulls();
-            let (offsets, elements) = flatten(values, |value| if let Value::Array(all) = value { all } else { vec![] })?;
+            let (offsets, elements) =
+                flatten(values, |value| if let Value::Array(all) = value { all } else { vec![] })?;
             Arc::new(ListArray::try_new(element.clone(), offsets, build(elements, element.data_type())?, nulls).sql()?)
         }
         DataType::Struct(fields) => {
@@ -126,7 +129,8 @@ fn narrow<T: TryFrom<i64>>(value: i64, name: &str) -> Result<T> {
 fn fit(value: &BigDecimal, precision: u8, scale: i8) -> Result<bigdecimal::num_bigint::BigInt> {
     let fitted = value.with_scale_round(scale.into(), RoundingMode::HalfUp);
     if fitted.digits() > u64::from(precision) {
-        let detail = format!("A numeric of scale {scale} has room for {} digits before the point.", precision as i8 - scale);
+        let detail =
+            format!("A numeric of scale {scale} has room for {} digits before the point.", precision as i8 - scale);
         return Err(error!(NumericValueOutOfRange, "value overflows numeric format").with_detail(detail));
     }
     Ok(fitted.into_bigint_and_scale().0)

@@ -6,7 +6,9 @@ mod stored;
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, Field as ArrowField, FieldRef, Fields, IntervalUnit, Schema, SchemaRef, TimeUnit};
+use datafusion::arrow::datatypes::{
+    DataType, Field as ArrowField, FieldRef, Fields, IntervalUnit, Schema, SchemaRef, TimeUnit,
+};
 use lakewire_values::{Digits, Field, Type};
 
 pub use build::{array, batch, scalar};

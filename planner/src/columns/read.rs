@@ -43,7 +43,9 @@ pub fn value(array: &dyn Array, row: usize) -> Value<'_> {
         DataType::Struct(_) => Value::Row(array.as_struct().columns().iter().map(|field| value(field, row)).collect()),
         DataType::Map(..) => {
             let map = array.as_map();
-            Value::Map(range(map.offsets()).map(|index| (value(map.keys(), index), value(map.values(), index))).collect())
+            Value::Map(
+                range(map.offsets()).map(|index| (value(map.keys(), index), value(map.values(), index))).collect(),
+            )
         }
         DataType::Null => Value::Null,
         other => unreachable!("{other} is not the layout of any SQL type"),

@@ -105,7 +105,11 @@ impl AggregateUDFImpl for Fold {
     }
 
     fn state_fields(&self, args: StateFieldsArgs) -> DfResult<Vec<FieldRef>> {
-        Ok(vec![Arc::new(ArrowField::new(format!("{}[rows]", args.name), columns::arrow_type(&self.state_type()), true))])
+        Ok(vec![Arc::new(ArrowField::new(
+            format!("{}[rows]", args.name),
+            columns::arrow_type(&self.state_type()),
+            true,
+        ))])
     }
 
     fn default_value(&self, _: &DataType) -> DfResult<ScalarValue> {

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use datafusion::arrow::datatypes::DataType;
-use datafusion::logical_expr::{ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility};
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+};
 use lakewire_catalog::{ColumnId, Id};
 use lakewire_values::{Result, Type, Value, error};
 
@@ -13,7 +15,12 @@ use crate::{IntoDataFusion, IntoSql, columns};
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum HostCall {
     /// The next value of an identity column, as a bigint.
-    Identity { table: Id, column: ColumnId, start: i64, step: i64 },
+    Identity {
+        table: Id,
+        column: ColumnId,
+        start: i64,
+        step: i64,
+    },
     Sleep,
 }
 
@@ -46,7 +53,9 @@ impl HostKernel {
                 let taken = runtime.take_identity_values(table, column, rows as u64);
                 let value = |count: u64| {
                     let value = i64::try_from(i128::from(start) + i128::from(step) * i128::from(count));
-                    value.map(Value::Int).map_err(|_| error!(SequenceLimitExceeded, "an identity column ran out of values"))
+                    value
+                        .map(Value::Int)
+                        .map_err(|_| error!(SequenceLimitExceeded, "an identity column ran out of values"))
                 };
                 (taken..taken + rows as u64).map(value).collect()
             }

@@ -19,6 +19,11 @@ static INTERNAL: LazyLock<Table> = LazyLock::new(|| {
     let mut table = Table::default();
     table.scalar("cast(any) any", |args| convert(args, Context::Explicit));
     table.scalar("assign(any) any", |args| convert(args, Context::Assignment));
+    table.scalar("assign_exactly(any) any", |args| match convert(args, Context::Assignment)? {
+        stored if compare(&stored, &args.values[0], &args.types[0]).is_eq() => Ok(stored),
+        _ => Err(error!(NumericValueOutOfRange, "a numeric column cannot hold a value without rounding it")
+            .with_detail("The column has the scale of the query that made it.")),
+    });
     table.scalar("try_cast(any) any", |args| Ok(convert(args, Context::Explicit).unwrap_or_default()));
     table.scalar("from_stored(any) any", |_| Err(Error::internal("a stored column is not in its type's form")));
 

@@ -12,14 +12,44 @@ use crate::columns::{arrow_type, sql_type};
 
 /// Only names that PostgreSQL lacks, and whose results cannot wrap or depend on the time zone.
 const ALLOWED: &[&str] = &[
-    "add_months", "base64", "bin", "bit_get", "crc32", "date_add", "date_sub", "elt", "expm1", "format_string", "hex",
-    "hypot", "json_tuple", "last_day", "luhn_check", "monthname", "next_day", "parse_url", "pmod", "rint", "sha1", "sha2",
-    "soundex", "space", "unbase64", "unhex", "unix_date", "url_decode", "url_encode", "weekday", "xxhash64",
+    "add_months",
+    "base64",
+    "bin",
+    "bit_get",
+    "crc32",
+    "date_add",
+    "date_sub",
+    "elt",
+    "expm1",
+    "format_string",
+    "hex",
+    "hypot",
+    "json_tuple",
+    "last_day",
+    "luhn_check",
+    "monthname",
+    "next_day",
+    "parse_url",
+    "pmod",
+    "rint",
+    "sha1",
+    "sha2",
+    "soundex",
+    "space",
+    "unbase64",
+    "unhex",
+    "unix_date",
+    "url_decode",
+    "url_encode",
+    "weekday",
+    "xxhash64",
 ];
 
 static FUNCTIONS: LazyLock<HashMap<String, Arc<ScalarUDF>>> = LazyLock::new(|| {
     let all = datafusion_spark::all_default_scalar_functions().into_iter();
-    all.filter(|function| ALLOWED.contains(&function.name())).map(|function| (function.name().to_owned(), function)).collect()
+    all.filter(|function| ALLOWED.contains(&function.name()))
+        .map(|function| (function.name().to_owned(), function))
+        .collect()
 });
 
 /// The call and its type, if there is such a function and it takes these arguments.

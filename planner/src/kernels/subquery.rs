@@ -11,7 +11,8 @@ use datafusion::arrow::record_batch::RecordBatch;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, ScalarValue};
 use datafusion::logical_expr::{
-    ColumnarValue, Expr, LogicalPlan, LogicalPlanBuilder, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+    ColumnarValue, Expr, LogicalPlan, LogicalPlanBuilder, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
+    Volatility,
 };
 use lakewire_values::compare::write_key;
 use lakewire_values::{Result, Type, Value, bail};
@@ -154,7 +155,8 @@ type Key = Vec<Option<Vec<u8>>>;
 
 impl RowSet {
     fn new<'a>(types: &[Type], rows: impl Iterator<Item = (&'a RecordBatch, usize)>) -> Self {
-        let keys = rows.map(|(batch, row)| key(batch.columns().iter().map(|column| columns::value(column, row)), types));
+        let keys =
+            rows.map(|(batch, row)| key(batch.columns().iter().map(|column| columns::value(column, row)), types));
         let (with_nulls, whole) = keys.partition(|key| key.contains(&None));
         Self { types: types.to_vec(), whole, with_nulls }
     }
@@ -164,9 +166,11 @@ impl RowSet {
         if self.whole.contains(&sought) {
             return Some(true);
         }
-        let might_equal =
-            |other: &Key| sought.iter().zip(other).all(|(left, right)| left.is_none() || right.is_none() || left == right);
-        let unknown = self.with_nulls.iter().any(might_equal) || sought.contains(&None) && self.whole.iter().any(might_equal);
+        let might_equal = |other: &Key| {
+            sought.iter().zip(other).all(|(left, right)| left.is_none() || right.is_none() || left == right)
+        };
+        let unknown =
+            self.with_nulls.iter().any(might_equal) || sought.contains(&None) && self.whole.iter().any(might_equal);
         (!unknown).then_some(false)
     }
 }

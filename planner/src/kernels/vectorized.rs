@@ -60,7 +60,8 @@ fn decimal(op: &str, left: &ArrayRef, right: &ArrayRef, result: DataType) -> Opt
     let factor = |side: &PrimitiveArray<Decimal128Type>| 10i128.checked_pow(u32::try_from(scale - side.scale()).ok()?);
     let (left_factor, right_factor) = if op == "*" { (1, 1) } else { (factor(left)?, factor(right)?) };
     let limit = 10u128.pow(precision.into());
-    let bounded = |value: Option<i128>| value.filter(|value| value.unsigned_abs() < limit).ok_or(ArrowError::DivideByZero);
+    let bounded =
+        |value: Option<i128>| value.filter(|value| value.unsigned_abs() < limit).ok_or(ArrowError::DivideByZero);
     let sum = |left, right, sign: i128| multiply(left, left_factor)?.checked_add(multiply(right, sign * right_factor)?);
     let values: PrimitiveArray<Decimal128Type> = match op {
         "*" => try_binary(left, right, |left, right| bounded(multiply(left, right))),

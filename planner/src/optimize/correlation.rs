@@ -18,7 +18,9 @@ pub(super) fn pull_up(node: &LogicalPlan) -> Result<Option<(LogicalPlan, Vec<Exp
     if outer_references(node).is_empty() {
         return Ok(Some((node.clone(), Vec::new())));
     }
-    let Some((input, mut pulled)) = node.inputs().first().map(|input| pull_up(input)).transpose()?.flatten() else { return Ok(None) };
+    let Some((input, mut pulled)) = node.inputs().first().map(|input| pull_up(input)).transpose()?.flatten() else {
+        return Ok(None);
+    };
     let mut local = |condition: Option<&Expr>| {
         let conjuncts = condition.cloned().map(split_conjunction_owned).unwrap_or_default();
         let (correlated, local): (Vec<_>, Vec<_>) = conjuncts.into_iter().partition(is_correlated);
@@ -36,7 +38,11 @@ pub(super) fn pull_up(node: &LogicalPlan) -> Result<Option<(LogicalPlan, Vec<Exp
             pulled.extend(more);
             plan::join(input, right, JoinType::Inner, on)?
         }
-        LogicalPlan::Join(join) if join.join_type == JoinType::Left && outer_references(&join.right).is_empty() && !join.filter.iter().any(is_correlated) => {
+        LogicalPlan::Join(join)
+            if join.join_type == JoinType::Left
+                && outer_references(&join.right).is_empty()
+                && !join.filter.iter().any(is_correlated) =>
+        {
             plan::join(input, join.right.as_ref().clone(), JoinType::Left, join.filter.clone())?
         }
         _ => return Ok(None),
@@ -47,10 +53,12 @@ pub(super) fn pull_up(node: &LogicalPlan) -> Result<Option<(LogicalPlan, Vec<Exp
 /// Puts the call's arguments in place of the outer references that they stand for.
 pub(super) fn bring_in(expr: Expr, subquery: &Subquery, args: &[Expr]) -> Result<Expr> {
     let replace = |expr| match &expr {
-        Expr::OuterReferenceColumn(_, column) => match subquery.parameters.iter().position(|parameter| parameter == column) {
-            Some(index) => Ok(Transformed::yes(args[index].clone())),
-            None => Ok(Transformed::no(expr)),
-        },
+        Expr::OuterReferenceColumn(_, column) => {
+            match subquery.parameters.iter().position(|parameter| parameter == column) {
+                Some(index) => Ok(Transformed::yes(args[index].clone())),
+                None => Ok(Transformed::no(expr)),
+            }
+        }
         _ => Ok(Transformed::no(expr)),
     };
     Ok(expr.transform_up(replace).sql()?.data)

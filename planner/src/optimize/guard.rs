@@ -48,15 +48,19 @@ fn condition(expr: Expr) -> Result<Expr> {
     };
     let (fallible, safe): (Vec<_>, Vec<_>) = split_binary_owned(expr, op).into_iter().partition(can_fail);
     let safe = (!safe.is_empty()).then(|| plan::balanced(safe, op));
-    let mut operands = safe.into_iter().map(Ok).chain(fallible.into_iter().map(condition)).collect::<Result<Vec<_>>>()?;
+    let mut operands =
+        safe.into_iter().map(Ok).chain(fallible.into_iter().map(condition)).collect::<Result<Vec<_>>>()?;
     let last = operands.pop().unwrap_or(lit(true));
-    let decides = |operand: Expr| if op == Operator::Or { (operand, lit(true)) } else { (operand.is_not_true(), lit(false)) };
+    let decides =
+        |operand: Expr| if op == Operator::Or { (operand, lit(true)) } else { (operand.is_not_true(), lit(false)) };
     Ok(case(None, operands.into_iter().map(decides).collect(), last))
 }
 
 fn value(expr: Expr, nesting: usize) -> Result<Expr> {
     let guard = |expr| match expr {
-        Expr::BinaryExpr(BinaryExpr { left, op: op @ (Operator::And | Operator::Or), right }) if nesting < MAX_NESTING && can_fail(&right) => {
+        Expr::BinaryExpr(BinaryExpr { left, op: op @ (Operator::And | Operator::Or), right })
+            if nesting < MAX_NESTING && can_fail(&right) =>
+        {
             let (left, right, decided) = (value(*left, nesting)?, value(*right, nesting + 1)?, op == Operator::Or);
             let unknown = binary_expr(right.clone(), op, plan::null(&lakewire_values::Type::Bool));
             let guarded = case(Some(left), vec![(lit(decided), lit(decided)), (lit(!decided), right)], unknown);

@@ -52,7 +52,13 @@ pub fn evaluate(expr: &Expr, state: &SessionState) -> Result<ScalarValue> {
     }
     let one_row = RecordBatchOptions::new().with_row_count(Some(1));
     let batch = RecordBatch::try_new_with_options(Arc::new(Schema::empty()), Vec::new(), &one_row).sql()?;
-    let physical = datafusion::physical_expr::create_physical_expr(expr, &DFSchema::empty(), state.execution_props(), &Default::default()).sql()?;
+    let physical = datafusion::physical_expr::create_physical_expr(
+        expr,
+        &DFSchema::empty(),
+        state.execution_props(),
+        &Default::default(),
+    )
+    .sql()?;
     ScalarValue::try_from_array(&physical.evaluate(&batch).and_then(|value| value.into_array(1)).sql()?, 0).sql()
 }
 

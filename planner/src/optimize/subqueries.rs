@@ -69,16 +69,23 @@ impl Rewriter {
 
     /// The right side and the condition of a join that tests EXISTS or IN.
     fn membership(&mut self, call: &Expr, kind: JoinType) -> Result<Option<(LogicalPlan, Expr)>> {
-        let Some((subquery, args)) = called::<Subquery>(call).filter(|(subquery, _)| !subquery.is_volatile()) else { return Ok(None) };
+        let Some((subquery, args)) = called::<Subquery>(call).filter(|(subquery, _)| !subquery.is_volatile()) else {
+            return Ok(None);
+        };
         let sought = &args[subquery.parameters.len()..];
         let suits = match (&subquery.kind, kind) {
             (SubqueryKind::Contains(_), JoinType::LeftSemi) => !sought.iter().any(Expr::is_volatile),
-            (SubqueryKind::Exists, _) | (SubqueryKind::Contains(_), JoinType::LeftAnti) => !subquery.parameters.is_empty(),
+            (SubqueryKind::Exists, _) | (SubqueryKind::Contains(_), JoinType::LeftAnti) => {
+                !subquery.parameters.is_empty()
+            }
             _ => false,
         };
-        let Some((inner, mut conditions)) = (if suits { pull_up(&subquery.plan)? } else { None }) else { return Ok(None) };
+        let Some((inner, mut conditions)) = (if suits { pull_up(&subquery.plan)? } else { None }) else {
+            return Ok(None);
+        };
         // New names keep its columns apart from those of the outer query, which may read the same common table.
-        let renamed: Vec<(Expr, String)> = plan::all_columns(&inner).into_iter().map(|column| (column, self.name())).collect();
+        let renamed: Vec<(Expr, String)> =
+            plan::all_columns(&inner).into_iter().map(|column| (column, self.name())).collect();
         let rename = |expr: Expr| match renamed.iter().find(|(old, _)| *old == expr) {
             Some((_, new)) => Ok(Transformed::yes(plan::column(new))),
             None => Ok(Transformed::no(expr)),
@@ -91,13 +98,15 @@ impl Rewriter {
             // NOT IN is true only if no row might be equal.
             conditions.push(if kind == JoinType::LeftAnti { equal.is_not_false() } else { equal });
         }
-        let right = plan::project(self.rewrite(inner)?, renamed.into_iter().map(|(old, new)| old.alias(new)).collect())?;
+        let right =
+            plan::project(self.rewrite(inner)?, renamed.into_iter().map(|(old, new)| old.alias(new)).collect())?;
         Ok(Some((right, plan::balanced(conditions, Operator::And))))
     }
 
     /// Joins to `input` whatever lets a subquery in the expression become a column.
     fn expr(&mut self, expr: Expr, input: &mut LogicalPlan) -> Result<Expr> {
-        let replace = |expr: Expr| Ok(self.as_column(&expr, input).external()?.map_or(Transformed::no(expr), Transformed::yes));
+        let replace =
+            |expr: Expr| Ok(self.as_column(&expr, input).external()?.map_or(Transformed::no(expr), Transformed::yes));
         Ok(expr.transform_up(replace).sql()?.data)
     }
 
@@ -121,12 +130,15 @@ impl Rewriter {
     fn scalar(&mut self, subquery: &Subquery, args: &[Expr], input: &mut LogicalPlan) -> Result<Option<Expr>> {
         let (mut value, mut below) = (plan::all_columns(&subquery.plan).remove(0), &subquery.plan);
         while let LogicalPlan::Projection(projection) = below {
-            let definitions = plan::all_columns(below).into_iter().zip(projection.expr.iter().map(|expr| expr.clone().unalias()));
+            let definitions =
+                plan::all_columns(below).into_iter().zip(projection.expr.iter().map(|expr| expr.clone().unalias()));
             value = substitute(value, &definitions.collect::<Vec<_>>())?;
             below = &projection.input;
         }
         let (rows, calls) = match below {
-            LogicalPlan::Aggregate(whole) if whole.group_expr.is_empty() => (whole.input.as_ref(), Some(&whole.aggr_expr)),
+            LogicalPlan::Aggregate(whole) if whole.group_expr.is_empty() => {
+                (whole.input.as_ref(), Some(&whole.aggr_expr))
+            }
             _ => (below, None),
         };
         let Some((rows, conditions)) = pull_up(rows)? else { return Ok(None) };
@@ -151,20 +163,31 @@ impl Rewriter {
                 }
                 _ => plan::column(&id),
             };
-            aggregates.push(call.unwrap_or_else(|| native_aggregate(first_value_udaf(), vec![column.clone()], None)).alias(id));
+            aggregates.push(
+                call.unwrap_or_else(|| native_aggregate(first_value_udaf(), vec![column.clone()], None)).alias(id),
+            );
             results.push((column, result));
         }
         let ids: Vec<String> = keys.iter().map(|_| self.name()).collect();
         let rows = plan::extend(rows, keys.iter().zip(&ids).map(|((inner, _), id)| (inner.clone(), id.clone())))?;
         let groups = plan::aggregate(rows, ids.iter().map(|id| plan::column(id)).collect(), aggregates)?;
-        let on = keys.into_iter().zip(&ids).map(|((_, outer), id)| Ok(bring_in(outer, subquery, args)?.eq(plan::column(id))));
-        *input = plan::join(input.clone(), groups, JoinType::Left, Some(plan::balanced(on.collect::<Result<_>>()?, Operator::And)))?;
+        let on = keys
+            .into_iter()
+            .zip(&ids)
+            .map(|((_, outer), id)| Ok(bring_in(outer, subquery, args)?.eq(plan::column(id))));
+        *input = plan::join(
+            input.clone(),
+            groups,
+            JoinType::Left,
+            Some(plan::balanced(on.collect::<Result<_>>()?, Operator::And)),
+        )?;
 
         let value = bring_in(substitute(value, &results)?, subquery, args)?;
         if calls.is_some() {
             return Ok(Some(value));
         }
-        let is_single = Call::new(internal("is_single"), vec![Type::Int8], Type::Bool, Env::default()).on(vec![plan::column(&count)]);
+        let is_single = Call::new(internal("is_single"), vec![Type::Int8], Type::Bool, Env::default())
+            .on(vec![plan::column(&count)]);
         Ok(Some(plan::case(None, vec![(is_single, value)], plan::null(&subquery.result), &subquery.result)))
     }
 }

@@ -11,8 +11,26 @@ use crate::{Command, LockMode, Step};
 
 /// Privileges of Unity Catalog and PostgreSQL that Lakewire does not have.
 const UNSUPPORTED: &[&str] = &[
-    "APPLY TAG", "BROWSE", "CONNECT", "CREATE", "CREATE CATALOG", "CREATE FUNCTION", "DELETE", "EXECUTE", "INSERT", "MANAGE",
-    "READ FILES", "READ VOLUME", "REFERENCES", "TEMP", "TEMPORARY", "TRIGGER", "TRUNCATE", "UPDATE", "WRITE FILES", "WRITE VOLUME",
+    "APPLY TAG",
+    "BROWSE",
+    "CONNECT",
+    "CREATE",
+    "CREATE CATALOG",
+    "CREATE FUNCTION",
+    "DELETE",
+    "EXECUTE",
+    "INSERT",
+    "MANAGE",
+    "READ FILES",
+    "READ VOLUME",
+    "REFERENCES",
+    "TEMP",
+    "TEMPORARY",
+    "TRIGGER",
+    "TRUNCATE",
+    "UPDATE",
+    "WRITE FILES",
+    "WRITE VOLUME",
 ];
 
 fn means_everyone(name: &str) -> bool {
@@ -20,7 +38,12 @@ fn means_everyone(name: &str) -> bool {
 }
 
 impl Binder<'_> {
-    pub(in crate::bind) fn create_user(&mut self, name: &Ident, password: &Option<String>, superuser: bool) -> Result<Command> {
+    pub(in crate::bind) fn create_user(
+        &mut self,
+        name: &Ident,
+        password: &Option<String>,
+        superuser: bool,
+    ) -> Result<Command> {
         if means_everyone(&name.name) || name.name.starts_with("pg_") {
             return Err(error!(ReservedName, "the user name \"{}\" is reserved", name.name).at(name.position));
         }
@@ -49,9 +72,15 @@ impl Binder<'_> {
             for name in privileges {
                 let privilege = privilege(name, object.kind())?;
                 // Revoking ALL PRIVILEGES also takes back each that it stands for.
-                let meant = Privilege::EVERY.into_iter().filter(|each| *each == privilege || !granting && privilege == Privilege::All);
+                let meant = Privilege::EVERY
+                    .into_iter()
+                    .filter(|each| *each == privilege || !granting && privilege == Privilege::All);
                 for privilege in meant {
-                    changes.extend(principals.iter().map(|principal| Grant { object: object.id, principal: *principal, privilege }));
+                    changes.extend(principals.iter().map(|principal| Grant {
+                        object: object.id,
+                        principal: *principal,
+                        privilege,
+                    }));
                 }
             }
         }

@@ -48,12 +48,20 @@ impl Alteration {
 }
 
 impl Binder<'_> {
-    pub(in crate::bind) fn alter(&mut self, kind: ObjectKind, name: &Name, if_exists: bool, actions: &[AlterAction]) -> Result<Command> {
+    pub(in crate::bind) fn alter(
+        &mut self,
+        kind: ObjectKind,
+        name: &Name,
+        if_exists: bool,
+        actions: &[AlterAction],
+    ) -> Result<Command> {
         let kind = kind_of(kind);
         let tag = format!("ALTER {}", kind.keyword());
         let object = match self.find(kind, name)? {
             Some(object) => object,
-            None if if_exists => return steps(tag, vec![notice(format!("relation \"{name}\" does not exist, skipping"))]),
+            None if if_exists => {
+                return steps(tag, vec![notice(format!("relation \"{name}\" does not exist, skipping"))]);
+            }
             None => return Err(self.missing(kind, name)),
         };
         // As in PostgreSQL, ALTER TABLE reaches any relation.
@@ -70,14 +78,25 @@ impl Binder<'_> {
         let columns = rows.as_ref().map(|rel| rel.columns.clone()).unwrap_or_default();
         let values = columns.iter().map(|column| Some(column.typed())).collect();
         let before = Scope::of(self.range_name(object), columns);
-        let mut table = Alteration { object: object.clone(), relation: relation.clone(), before, values, work: Work::Nothing, cascade: false, steps: Vec::new() };
+        let mut table = Alteration {
+            object: object.clone(),
+            relation: relation.clone(),
+            before,
+            values,
+            work: Work::Nothing,
+            cascade: false,
+            steps: Vec::new(),
+        };
         actions.iter().try_for_each(|action| self.alter_relation(&mut table, action))?;
         expect_flat_generation(&table.relation)?;
 
         let altered = table.current();
         if table.work == Work::Rewrite && table.cascade {
-            let broken = self.broken_dependents(&altered)?.into_iter().map(|(dependent, _)| dependent).collect::<Vec<_>>();
-            table.steps.extend(broken.iter().map(|dependent| notice(format!("drop cascades to {}", self.label(dependent)))));
+            let broken =
+                self.broken_dependents(&altered)?.into_iter().map(|(dependent, _)| dependent).collect::<Vec<_>>();
+            table
+                .steps
+                .extend(broken.iter().map(|dependent| notice(format!("drop cascades to {}", self.label(dependent)))));
             table.steps.extend(self.removal(broken, true)?);
         } else if table.work == Work::Rewrite {
             self.expect_dependents_intact(&altered)?;
@@ -85,8 +104,15 @@ impl Binder<'_> {
         table.steps.extend(self.stale_indexes(&altered));
         table.steps.push(put(altered.clone()));
         match (rows, table.work) {
-            (Some(rows), Work::Validate) => table.steps.push(Step::Write(self.validate_rows(&altered, rows.plan, table.values)?)),
-            (Some(rows), Work::Rewrite) => table.steps.push(Step::Write(self.write_rows(&altered, Operation::Overwrite, rows.plan, table.values)?)),
+            (Some(rows), Work::Validate) => {
+                table.steps.push(Step::Write(self.validate_rows(&altered, rows.plan, table.values)?))
+            }
+            (Some(rows), Work::Rewrite) => table.steps.push(Step::Write(self.write_rows(
+                &altered,
+                Operation::Overwrite,
+                rows.plan,
+                table.values,
+            )?)),
             _ => {}
         }
         steps(tag, table.steps)
@@ -116,19 +142,26 @@ impl Binder<'_> {
                     }
                 }
             }
-            AlterAction::AddSchedule(_) | AlterAction::AlterSchedule(_) | AlterAction::DropSchedule if !kind.is_dataset() => {
+            AlterAction::AddSchedule(_) | AlterAction::AlterSchedule(_) | AlterAction::DropSchedule
+                if !kind.is_dataset() =>
+            {
                 return Err(wrong_kind(&table.current(), "streaming table or a materialized view"));
             }
             AlterAction::AddSchedule(_) if table.relation.schedule.is_some() => {
-                return Err(error!(DuplicateObject, "\"{name}\" already has a schedule").with_hint("Use ALTER SCHEDULE."));
+                return Err(
+                    error!(DuplicateObject, "\"{name}\" already has a schedule").with_hint("Use ALTER SCHEDULE.")
+                );
             }
             AlterAction::AlterSchedule(_) | AlterAction::DropSchedule if table.relation.schedule.is_none() => {
                 return Err(error!(UndefinedObject, "\"{name}\" has no schedule").with_hint("Use ADD SCHEDULE."));
             }
-            AlterAction::AddSchedule(schedule) | AlterAction::AlterSchedule(schedule) => table.relation.schedule = Some(self.scheduled(schedule)?),
+            AlterAction::AddSchedule(schedule) | AlterAction::AlterSchedule(schedule) => {
+                table.relation.schedule = Some(self.scheduled(schedule)?)
+            }
             AlterAction::DropSchedule => table.relation.schedule = None,
             AlterAction::RenameColumn { .. } | AlterAction::DropColumn { .. } if kind == Kind::StreamingTable => {
-                return Err(Error::unsupported("renaming or dropping a column of a streaming table").with_detail("Its query fills its columns by name."));
+                return Err(Error::unsupported("renaming or dropping a column of a streaming table")
+                    .with_detail("Its query fills its columns by name."));
             }
             AlterAction::RenameColumn { from, to } => {
                 let index = table.index(from)?;
@@ -138,20 +171,29 @@ impl Binder<'_> {
                 table.relation.columns.insert(index, column);
                 table.needs(Work::Rewrite);
             }
-            _ if !matches!(kind, Kind::Table | Kind::StreamingTable) => return Err(wrong_kind(&table.current(), "table")),
+            _ if !matches!(kind, Kind::Table | Kind::StreamingTable) => {
+                return Err(wrong_kind(&table.current(), "table"));
+            }
             AlterAction::AddColumn { column, if_not_exists } => self.add_table_column(table, column, *if_not_exists)?,
             AlterAction::DropColumn { name: column, if_exists, cascade } => match table.index(column) {
                 Err(missing) if *if_exists => table.steps.push(notice(format!("{missing}, skipping"))),
                 index => drop_column(table, index?, *cascade)?,
             },
-            AlterAction::SetType { column, ty, using } => self.retype(table, table.index(column)?, ty, using.as_ref())?,
+            AlterAction::SetType { column, ty, using } => {
+                self.retype(table, table.index(column)?, ty, using.as_ref())?
+            }
             AlterAction::SetNotNull { column, not_null } => set_not_null(table, table.index(column)?, *not_null)?,
             AlterAction::SetDefault { column, default } => {
                 let index = table.index(column)?;
-                if matches!(table.relation.columns[index].default, Some(ColumnDefault::Generated(_) | ColumnDefault::Identity { always: true, .. })) {
+                if matches!(
+                    table.relation.columns[index].default,
+                    Some(ColumnDefault::Generated(_) | ColumnDefault::Identity { always: true, .. })
+                ) {
                     bail!(SyntaxError, "column \"{}\" of relation \"{name}\" is a generated column", column.name);
                 }
-                let default = default.clone().map(|default| self.column_default(&table.relation, index, &ast::ColumnDefault::Expr(default)));
+                let default = default
+                    .clone()
+                    .map(|default| self.column_default(&table.relation, index, &ast::ColumnDefault::Expr(default)));
                 table.relation.columns[index].default = default.transpose()?;
             }
             AlterAction::AddConstraint(constraint) => {
@@ -198,7 +240,10 @@ impl Binder<'_> {
         let name = table.relation.columns[index].name.clone();
         let ty = column_type(table.relation.kind, &name, ty.clone())?;
         let value = match using {
-            Some(using) => self.in_frame(Frame::new(table.before.clone(), Clause::Stored("transform expressions")), |binder| binder.expr(using))?,
+            Some(using) => self
+                .in_frame(Frame::new(table.before.clone(), Clause::Stored("transform expressions")), |binder| {
+                    binder.expr(using)
+                })?,
             None => table.values[index].clone().unwrap_or_else(|| self.null(&ty)),
         };
         if !cast::is_allowed(&value.ty, &ty, Context::Assignment) {
@@ -220,7 +265,11 @@ fn drop_column(table: &mut Alteration, index: usize, cascade: bool) -> Result<()
     while let Some(index) = table.relation.columns.iter().position(uses) {
         if !cascade {
             let generated = &table.relation.columns[index].name;
-            bail!(DependentObjectsStillExist, "cannot drop column \"{}\" because column \"{generated}\" depends on it", dropped.name);
+            bail!(
+                DependentObjectsStillExist,
+                "cannot drop column \"{}\" because column \"{generated}\" depends on it",
+                dropped.name
+            );
         }
         drop_column(table, index, cascade)?;
     }
@@ -235,9 +284,7 @@ fn drop_column(table: &mut Alteration, index: usize, cascade: bool) -> Result<()
 
 fn set_not_null(table: &mut Alteration, index: usize, not_null: bool) -> Result<()> {
     let column = &mut table.relation.columns[index];
-    let in_key = |constraint: &lakewire_catalog::Constraint| {
-        matches!(&constraint.kind, lakewire_catalog::ConstraintKind::PrimaryKey(key) if key.contains(&column.id))
-    };
+    let in_key = |constraint: &lakewire_catalog::Constraint| matches!(&constraint.kind, lakewire_catalog::ConstraintKind::PrimaryKey(key) if key.contains(&column.id));
     if !not_null && table.relation.constraints.iter().any(in_key) {
         bail!(InvalidTableDefinition, "column \"{}\" is in a primary key", column.name);
     }

@@ -11,7 +11,12 @@ use crate::bind::{Binder, Text};
 const MAX_COLUMNS: usize = 1600;
 
 /// Adds a column. One that `earlier` has under the same name keeps its id, and so its dependents.
-pub(super) fn add_column<'r>(relation: &'r mut Relation, earlier: &[Column], name: &str, ty: Type) -> Result<&'r mut Column> {
+pub(super) fn add_column<'r>(
+    relation: &'r mut Relation,
+    earlier: &[Column],
+    name: &str,
+    ty: Type,
+) -> Result<&'r mut Column> {
     expect_name_free(relation, name)?;
     if relation.columns.len() >= MAX_COLUMNS || relation.last_column >= i16::MAX as u16 {
         bail!(TooManyColumns, "tables can have at most {MAX_COLUMNS} columns");
@@ -21,11 +26,20 @@ pub(super) fn add_column<'r>(relation: &'r mut Relation, earlier: &[Column], nam
         relation.last_column += 1;
         relation.last_column
     });
-    Ok(relation.columns.push_mut(Column { id, name: name.to_owned(), ty, not_null: false, default: None, comment: None }))
+    Ok(relation.columns.push_mut(Column {
+        id,
+        name: name.to_owned(),
+        ty,
+        not_null: false,
+        default: None,
+        comment: None,
+    }))
 }
 
 pub(super) fn expect_name_free(relation: &Relation, name: &str) -> Result<()> {
-    let clashes = |column: &&Column| column.name == name || relation.kind != Kind::View && column.name.to_lowercase() == name.to_lowercase();
+    let clashes = |column: &&Column| {
+        column.name == name || relation.kind != Kind::View && column.name.to_lowercase() == name.to_lowercase()
+    };
     match relation.columns.iter().find(clashes) {
         None => Ok(()),
         Some(other) if other.name == name => Err(error!(DuplicateColumn, "column \"{name}\" specified more than once")),
@@ -39,18 +53,25 @@ pub(super) fn column_type(kind: Kind, name: &str, ty: Type) -> Result<Type> {
     let inner = |ty| column_type(kind, name, ty);
     Ok(match ty {
         Type::Record(_) | Type::Void | Type::Unknown => {
-            return Err(error!(InvalidTableDefinition, "column \"{name}\" has pseudo-type {ty}").with_hint("Use a struct."));
+            return Err(
+                error!(InvalidTableDefinition, "column \"{name}\" has pseudo-type {ty}").with_hint("Use a struct.")
+            );
         }
         // Rows that are added later may have any scale.
-        Type::Numeric(Digits::Scaled(_)) if matches!(kind, Kind::Table | Kind::StreamingTable) => Type::NUMERIC,
+        Type::Numeric(Digits::Scaled(_)) if kind == Kind::Table => Type::NUMERIC,
         Type::Array(element) => inner(*element)?.array(),
         Type::Map(key, value) => Type::Map(Box::new(inner(*key)?), Box::new(inner(*value)?)),
         Type::Struct(fields) => {
             let distinct: std::collections::HashSet<_> = fields.iter().map(|field| field.name.to_lowercase()).collect();
             if fields.is_empty() || distinct.len() < fields.len() {
-                bail!(InvalidTableDefinition, "a struct in column \"{name}\" needs fields whose names differ by more than case");
+                bail!(
+                    InvalidTableDefinition,
+                    "a struct in column \"{name}\" needs fields whose names differ by more than case"
+                );
             }
-            Type::Struct(fields.into_iter().map(|field| Ok(Field { ty: inner(field.ty)?, ..field })).collect::<Result<_>>()?)
+            Type::Struct(
+                fields.into_iter().map(|field| Ok(Field { ty: inner(field.ty)?, ..field })).collect::<Result<_>>()?,
+            )
         }
         other => other,
     })
@@ -61,7 +82,8 @@ pub(in crate::bind) fn only_adds_fields(old: &Type, new: &Type) -> bool {
     match (old, new) {
         (Type::Array(old), Type::Array(new)) => only_adds_fields(old, new),
         (Type::Struct(old), Type::Struct(new)) => {
-            old.len() <= new.len() && old.iter().zip(new).all(|(old, new)| old.name == new.name && only_adds_fields(&old.ty, &new.ty))
+            old.len() <= new.len()
+                && old.iter().zip(new).all(|(old, new)| old.name == new.name && only_adds_fields(&old.ty, &new.ty))
         }
         _ => old == new,
     }
@@ -73,7 +95,10 @@ impl Binder<'_> {
         let ColumnDef { name, ty: _, not_null, default, comment } = def;
         let has_rows_added = matches!(relation.kind, Kind::Table | Kind::StreamingTable);
         if default.is_some() && !has_rows_added || *not_null && relation.kind == Kind::View {
-            let error = Error::unsupported(format!("a default, an identity or a constraint on a column of a {}", relation.kind));
+            let error = Error::unsupported(format!(
+                "a default, an identity or a constraint on a column of a {}",
+                relation.kind
+            ));
             return Err(error.at(name.position));
         }
         let default = default.as_ref().map(|default| self.column_default(relation, index, default)).transpose()?;
@@ -83,13 +108,19 @@ impl Binder<'_> {
         Ok(())
     }
 
-    pub(super) fn column_default(&mut self, relation: &Relation, index: usize, default: &ast::ColumnDefault) -> Result<ColumnDefault> {
+    pub(super) fn column_default(
+        &mut self,
+        relation: &Relation,
+        index: usize,
+        default: &ast::ColumnDefault,
+    ) -> Result<ColumnDefault> {
         let Column { name, ty, .. } = &relation.columns[index];
         match default {
             ast::ColumnDefault::Expr(expr) => {
                 let (value, stored) = self.over_row(relation, expr, "DEFAULT expressions")?;
                 if !stored.columns.is_empty() {
-                    return Err(error!(FeatureNotSupported, "cannot use column reference in DEFAULT expression").at(value.position));
+                    return Err(error!(FeatureNotSupported, "cannot use column reference in DEFAULT expression")
+                        .at(value.position));
                 }
                 self.assign(value, name, ty).map(|_| ColumnDefault::Expr(stored.text))
             }
@@ -97,7 +128,10 @@ impl Binder<'_> {
                 let volatile_calls = self.volatile_calls;
                 let (value, stored) = self.over_row(relation, expr, "column generation expressions")?;
                 if self.volatile_calls > volatile_calls || stored.uses(relation.columns[index].id) {
-                    bail!(InvalidObjectDefinition, "the expression of generated column \"{name}\" must be immutable, and not use it");
+                    bail!(
+                        InvalidObjectDefinition,
+                        "the expression of generated column \"{name}\" must be immutable, and not use it"
+                    );
                 }
                 self.assign(value, name, ty).map(|_| ColumnDefault::Generated(stored))
             }
@@ -105,18 +139,27 @@ impl Binder<'_> {
                 bail!(InvalidParameterValue, "identity column type must be smallint, integer, or bigint")
             }
             ast::ColumnDefault::Identity { step: 0, .. } => bail!(InvalidParameterValue, "INCREMENT must not be zero"),
-            ast::ColumnDefault::Identity { always, start, step } => Ok(ColumnDefault::Identity { always: *always, start: *start, step: *step }),
+            ast::ColumnDefault::Identity { always, start, step } => {
+                Ok(ColumnDefault::Identity { always: *always, start: *start, step: *step })
+            }
         }
     }
 
     /// Checks an expression over a relation's row, and notes the columns that it uses.
-    pub(super) fn over_row(&mut self, relation: &Relation, expr: &Stored<ast::Expr>, place: &'static str) -> Result<(Typed, RowExpr)> {
-        let row: Vec<Col> = relation.columns.iter().map(|column| self.new_column(&column.name, column.ty.clone())).collect();
+    pub(super) fn over_row(
+        &mut self,
+        relation: &Relation,
+        expr: &Stored<ast::Expr>,
+        place: &'static str,
+    ) -> Result<(Typed, RowExpr)> {
+        let row: Vec<Col> =
+            relation.columns.iter().map(|column| self.new_column(&column.name, column.ty.clone())).collect();
         let frame = Frame::new(Scope::of(Vec::new(), row.clone()), Clause::Stored(place));
         let text = Text::new(self.text.user, self.text.env.clone());
         let (value, _) = self.in_text(text, |binder| binder.in_frame(frame, |binder| binder.expr(&expr.tree)))?;
         let read = value.expr.column_refs();
-        let used = relation.columns.iter().zip(&row).filter(|(_, bound)| read.iter().any(|column| column.name == bound.id));
+        let used =
+            relation.columns.iter().zip(&row).filter(|(_, bound)| read.iter().any(|column| column.name == bound.id));
         let columns = used.map(|(column, _)| (column.name.clone(), column.id)).collect();
         Ok((value, RowExpr { text: expr.text.clone(), columns }))
     }
@@ -129,7 +172,11 @@ pub(super) fn expect_flat_generation(relation: &Relation) -> Result<()> {
         _ => None,
     });
     match generated.clone().find(|(column, _)| generated.clone().any(|(_, expr)| expr.uses(column.id))) {
-        Some((column, _)) => bail!(InvalidObjectDefinition, "cannot use generated column \"{}\" in column generation expression", column.name),
+        Some((column, _)) => bail!(
+            InvalidObjectDefinition,
+            "cannot use generated column \"{}\" in column generation expression",
+            column.name
+        ),
         None => Ok(()),
     }
 }

@@ -24,7 +24,12 @@ fn choose_name(table: &str, columns: &[&str], suffix: &str, is_taken: impl Fn(&s
 
 impl Binder<'_> {
     /// Adds a constraint to the new state of `table`, and gives the notice that one which is not enforced needs.
-    pub(super) fn add_constraint(&mut self, table: &Object, relation: &mut Relation, constraint: &ast::Constraint) -> Result<Option<Step>> {
+    pub(super) fn add_constraint(
+        &mut self,
+        table: &Object,
+        relation: &mut Relation,
+        constraint: &ast::Constraint,
+    ) -> Result<Option<Step>> {
         if relation.kind == Kind::View {
             return Err(Error::unsupported("a constraint on a view"));
         }
@@ -63,21 +68,33 @@ impl Binder<'_> {
             }
             Some(name) => name.name.clone(),
             None => {
-                let columns: Vec<&str> = named_after.iter().filter_map(|id| Some(relation.column(*id)?.name.as_str())).collect();
+                let columns: Vec<&str> =
+                    named_after.iter().filter_map(|id| Some(relation.column(*id)?.name.as_str())).collect();
                 choose_name(&table.name, &columns, suffix, is_taken)
             }
         };
-        let unenforced = (suffix != "check").then(|| notice(format!("the key \"{name}\" is recorded but not enforced")));
+        let unenforced =
+            (suffix != "check").then(|| notice(format!("the key \"{name}\" is recorded but not enforced")));
         relation.constraints.push(Constraint { name, kind });
         Ok(unenforced)
     }
 
-    fn foreign_key(&mut self, own: &Object, columns: Vec<ColumnId>, name: &ast::Name, referenced: &[Ident]) -> Result<ConstraintKind> {
+    fn foreign_key(
+        &mut self,
+        own: &Object,
+        columns: Vec<ColumnId>,
+        name: &ast::Name,
+        referenced: &[Ident],
+    ) -> Result<ConstraintKind> {
         let is_own = name.last().name == own.name && (name.0.len() == 1 || self.schema_for(name)?.id == own.parent);
         let table = if is_own { own } else { self.relation(name)? };
-        let relation = table.relation().filter(|relation| relation.storage.is_some()).ok_or_else(|| wrong_kind(table, "table"))?;
+        let relation =
+            table.relation().filter(|relation| relation.storage.is_some()).ok_or_else(|| wrong_kind(table, "table"))?;
         if !is_own {
-            if self.root.is_temporary(table.id) && !self.root.is_temporary(own.parent) && self.root.get(own.parent).is_some() {
+            if self.root.is_temporary(table.id)
+                && !self.root.is_temporary(own.parent)
+                && self.root.get(own.parent).is_some()
+            {
                 bail!(InvalidTableDefinition, "constraints on permanent tables may reference only permanent tables");
             }
             self.need(Right::See(table.id));
@@ -88,7 +105,9 @@ impl Binder<'_> {
             _ => None,
         });
         let referenced = match referenced {
-            [] => primary.ok_or_else(|| error!(UndefinedObject, "there is no primary key for referenced table \"{}\"", table.name))?,
+            [] => primary.ok_or_else(|| {
+                error!(UndefinedObject, "there is no primary key for referenced table \"{}\"", table.name)
+            })?,
             names => column_ids(table, names)?,
         };
         if referenced.len() != columns.len() {
@@ -101,15 +120,19 @@ impl Binder<'_> {
         const TAG: &str = "CREATE INDEX";
         let ast::CreateIndex { name, table, if_not_exists, unique, method, keys, predicate } = create;
         let table = self.relation(table)?;
-        let relation = table.relation().filter(|relation| relation.storage.is_some()).ok_or_else(|| wrong_kind(table, "table"))?;
+        let relation =
+            table.relation().filter(|relation| relation.storage.is_some()).ok_or_else(|| wrong_kind(table, "table"))?;
         self.need(Right::Manage(table.id));
         self.lock(table.id, LockMode::Shared);
         let mut stored = |expr| self.over_row(relation, expr, "index expressions").map(|(_, stored)| stored);
         let keys = keys.iter().map(&mut stored).collect::<Result<Vec<_>>>()?;
         let predicate = predicate.as_ref().map(stored).transpose()?;
         let name = name.as_ref().map(|name| name.name.clone()).unwrap_or_else(|| {
-            let columns: Vec<&str> = keys.iter().map(|key| key.columns.first().map_or("expr", |(name, _)| name)).collect();
-            choose_name(&table.name, &columns, "idx", |name| self.root.child(table.parent, Namespace::Relations, name).is_some())
+            let columns: Vec<&str> =
+                keys.iter().map(|key| key.columns.first().map_or("expr", |(name, _)| name)).collect();
+            choose_name(&table.name, &columns, "idx", |name| {
+                self.root.child(table.parent, Namespace::Relations, name).is_some()
+            })
         });
         let mode = if *if_not_exists { CreateMode::IfNotExists } else { CreateMode::Create };
         if let Slot::Taken(skipped) = self.claim(table.parent, Kind::Index, &name, mode)? {

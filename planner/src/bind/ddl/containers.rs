@@ -15,7 +15,12 @@ fn mode(if_not_exists: bool) -> CreateMode {
 }
 
 impl Binder<'_> {
-    pub(in crate::bind) fn create_catalog(&mut self, name: &Ident, if_not_exists: bool, comment: &Option<String>) -> Result<Command> {
+    pub(in crate::bind) fn create_catalog(
+        &mut self,
+        name: &Ident,
+        if_not_exists: bool,
+        comment: &Option<String>,
+    ) -> Result<Command> {
         const TAG: &str = "CREATE CATALOG";
         if name.name == system::CATALOG {
             return Err(error!(ReservedName, "the catalog name \"{}\" is reserved", name.name).at(name.position));
@@ -28,7 +33,12 @@ impl Binder<'_> {
         steps(TAG, vec![put(catalog), put(public)])
     }
 
-    pub(in crate::bind) fn create_schema(&mut self, name: &Name, if_not_exists: bool, comment: &Option<String>) -> Result<Command> {
+    pub(in crate::bind) fn create_schema(
+        &mut self,
+        name: &Name,
+        if_not_exists: bool,
+        comment: &Option<String>,
+    ) -> Result<Command> {
         const TAG: &str = "CREATE SCHEMA";
         let (catalog, schema) = match &name.0[..] {
             [schema] => (self.current_catalog()?, &schema.name),
@@ -36,7 +46,8 @@ impl Binder<'_> {
             _ => bail!(SyntaxError, "improper qualified name (too many dotted names): {name}"),
         };
         if schema.starts_with("pg_") || schema == "information_schema" {
-            return Err(error!(ReservedName, "unacceptable schema name \"{schema}\"").with_detail("It is reserved for system schemas."));
+            return Err(error!(ReservedName, "unacceptable schema name \"{schema}\"")
+                .with_detail("It is reserved for system schemas."));
         }
         if let Slot::Taken(skipped) = self.claim(catalog.id, Kind::Schema, schema, mode(if_not_exists))? {
             return steps(TAG, vec![skipped]);
@@ -44,7 +55,13 @@ impl Binder<'_> {
         steps(TAG, vec![put(self.new_object(catalog.id, schema, comment, Body::Schema { temporary: false })?)])
     }
 
-    pub(in crate::bind) fn create_volume(&mut self, name: &Name, mode: CreateMode, location: &Option<String>, comment: &Option<String>) -> Result<Command> {
+    pub(in crate::bind) fn create_volume(
+        &mut self,
+        name: &Name,
+        mode: CreateMode,
+        location: &Option<String>,
+        comment: &Option<String>,
+    ) -> Result<Command> {
         const TAG: &str = "CREATE VOLUME";
         let schema = self.schema_for(name)?.id;
         if self.root.is_temporary(schema) {
@@ -63,7 +80,9 @@ impl Binder<'_> {
             (Slot::Replacing(old), Volume::Managed(_)) if matches!(old.body, Body::Volume(Volume::Managed(_))) => {
                 Object { comment: comment.clone(), ..old.clone() }
             }
-            (Slot::Replacing(old), volume) => Object { comment: comment.clone(), body: Body::Volume(volume), ..old.clone() },
+            (Slot::Replacing(old), volume) => {
+                Object { comment: comment.clone(), body: Body::Volume(volume), ..old.clone() }
+            }
         };
         steps(TAG, vec![put(object)])
     }

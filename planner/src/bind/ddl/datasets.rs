@@ -38,7 +38,10 @@ impl Binder<'_> {
             (Some(old), Some(new)) if old.schedule == new.schedule => Some(old.clone()),
             (Some(old), None) => {
                 let name = &draft.object.name;
-                draft.steps.push(notice(format!("dropped the schedule {} of \"{name}\", since the statement has none", old.schedule)));
+                draft.steps.push(notice(format!(
+                    "dropped the schedule {} of \"{name}\", since the statement has none",
+                    old.schedule
+                )));
                 None
             }
             (_, new) => new,
@@ -55,16 +58,30 @@ impl Binder<'_> {
     }
 
     /// Says whether the statement reports a count of rows.
-    pub(super) fn materialized_view_steps(&mut self, draft: &mut Draft, create: &CreateRelation, query: &Stored<ast::Query>) -> Result<bool> {
+    pub(super) fn materialized_view_steps(
+        &mut self,
+        draft: &mut Draft,
+        create: &CreateRelation,
+        query: &Stored<ast::Query>,
+    ) -> Result<bool> {
         let (rel, definition) = self.define_dataset(draft, query, self.new_text())?;
         draft.relation.populated = !create.no_data;
         self.view_steps(draft, create, &rel, definition)?;
         let dataset = draft.object.id;
-        draft.steps.push(if create.no_data { Step::Truncate(dataset) } else { Step::Refresh { dataset, full: true, creating: true } });
+        draft.steps.push(if create.no_data {
+            Step::Truncate(dataset)
+        } else {
+            Step::Refresh { dataset, full: true, creating: true }
+        });
         Ok(!create.no_data)
     }
 
-    pub(super) fn streaming_table_steps(&mut self, draft: &mut Draft, create: &CreateRelation, query: &Stored<ast::Query>) -> Result<()> {
+    pub(super) fn streaming_table_steps(
+        &mut self,
+        draft: &mut Draft,
+        create: &CreateRelation,
+        query: &Stored<ast::Query>,
+    ) -> Result<()> {
         draft.add_declared(&create.columns)?;
         for (index, def) in create.columns.iter().enumerate() {
             self.describe_column(&mut draft.relation, index, def)?;
@@ -73,16 +90,30 @@ impl Binder<'_> {
         let old_flow = self.flow_of(draft.object.id);
         let mut text = self.new_text();
         text.streams = Streams::Allowed(file_hints(draft.relation.columns.iter(), &query.tree));
-        text.earlier_file_schemas = old_flow.and_then(Object::definition).map(|old| old.file_schemas.clone()).unwrap_or_default();
+        text.earlier_file_schemas =
+            old_flow.and_then(Object::definition).map(|old| old.file_schemas.clone()).unwrap_or_default();
         let (rel, definition) = self.define_dataset(draft, query, text)?;
         if !rel.streaming {
-            return Err(error!(InvalidObjectDefinition, "the query of streaming table \"{}\" reads no stream", draft.object.name)
-                .with_hint("Put STREAM before its source, or create a materialized view."));
+            return Err(error!(
+                InvalidObjectDefinition,
+                "the query of streaming table \"{}\" reads no stream", draft.object.name
+            )
+            .with_hint("Put STREAM before its source, or create a materialized view."));
         }
-        let is_known = |name: &str| draft.relation.columns.iter().chain(draft.old.iter().flat_map(|old| &old.columns)).any(|column| same_name(&column.name, name));
+        let is_known = |name: &str| {
+            draft
+                .relation
+                .columns
+                .iter()
+                .chain(draft.old.iter().flat_map(|old| &old.columns))
+                .any(|column| same_name(&column.name, name))
+        };
         if let Some(extra) = rel.columns.iter().find(|result| !declared.is_empty() && !is_known(&result.name)) {
-            return Err(error!(UndefinedColumn, "the query has a column \"{}\" that the table does not declare", extra.name)
-                .with_hint("Declare it, or select the other columns by name."));
+            return Err(error!(
+                UndefinedColumn,
+                "the query has a column \"{}\" that the table does not declare", extra.name
+            )
+            .with_hint("Declare it, or select the other columns by name."));
         }
         keep_old_columns(draft)?;
         let fed = feed_columns(&mut draft.relation, &rel.columns, &declared, false)?;
@@ -91,7 +122,9 @@ impl Binder<'_> {
         }
         let table = self.store_draft(draft, create)?;
         self.expect_acyclic(&table, Some(&definition))?;
-        if draft.old.is_some() && (!draft.relation.constraints.is_empty() || draft.relation.columns.iter().any(|column| column.not_null)) {
+        if draft.old.is_some()
+            && (!draft.relation.constraints.is_empty() || draft.relation.columns.iter().any(|column| column.not_null))
+        {
             let (rows, _) = self.stored(self.root.object(table.id)?, false)?;
             let value = |column: &Column| {
                 let old = rows.columns.iter().find(|old| old.name == column.name && old.ty == column.ty);
@@ -119,9 +152,12 @@ fn keep_old_columns(draft: &mut Draft) -> Result<()> {
     let Some(old) = draft.old else { return Ok(()) };
     let mut declared = std::mem::take(&mut draft.relation.columns);
     for column in &old.columns {
-        let restated = declared.iter().position(|new| same_name(&new.name, &column.name)).map(|index| declared.remove(index));
+        let restated =
+            declared.iter().position(|new| same_name(&new.name, &column.name)).map(|index| declared.remove(index));
         draft.relation.columns.push(match restated {
-            Some(new) if new.name != column.name => bail!(DuplicateColumn, "columns \"{}\" and \"{}\" differ only by case", column.name, new.name),
+            Some(new) if new.name != column.name => {
+                bail!(DuplicateColumn, "columns \"{}\" and \"{}\" differ only by case", column.name, new.name)
+            }
             Some(new) if !only_adds_fields(&column.ty, &new.ty) => return Err(changed_type(column, &new.ty)),
             Some(new) => new,
             None => Column { not_null: false, default: None, ..column.clone() },
@@ -137,7 +173,12 @@ fn changed_type(column: &Column, new: &Type) -> Error {
 }
 
 /// Finds or adds the column that each result of a flow goes into. With `retype`, the table is about to be emptied.
-pub(in crate::bind) fn feed_columns(table: &mut Relation, results: &[Col], declared: &[ColumnId], retype: bool) -> Result<Vec<usize>> {
+pub(in crate::bind) fn feed_columns(
+    table: &mut Relation,
+    results: &[Col],
+    declared: &[ColumnId],
+    retype: bool,
+) -> Result<Vec<usize>> {
     let mut fed = Vec::new();
     for result in results {
         let index = table.columns.iter().position(|column| same_name(&column.name, &result.name));
@@ -169,11 +210,16 @@ pub(in crate::bind) fn file_hints<'c>(declared: impl Iterator<Item = &'c Column>
         let named = select.items.iter().find_map(|item| match item {
             SelectItem::Expr { expr, alias } => {
                 let name = alias.as_ref().map_or_else(|| column_name(expr), |alias| alias.name.clone());
-                same_name(&name, &column.name).then(|| matches!(&expr.kind, ExprKind::Column(read) if read.0.len() == 1 && read.last().name == name))
+                same_name(&name, &column.name).then(
+                    || matches!(&expr.kind, ExprKind::Column(read) if read.0.len() == 1 && read.last().name == name),
+                )
             }
             _ => None,
         });
-        let computed = matches!(column.default, Some(ColumnDefault::Generated(_) | ColumnDefault::Identity { .. } | ColumnDefault::Expr(_)));
+        let computed = matches!(
+            column.default,
+            Some(ColumnDefault::Generated(_) | ColumnDefault::Identity { .. } | ColumnDefault::Expr(_))
+        );
         named.unwrap_or_else(|| !computed && select.items.iter().any(|item| matches!(item, SelectItem::Star { .. })))
     };
     declared.filter(passes).map(|column| Field::new(&column.name, column.ty.clone())).collect()

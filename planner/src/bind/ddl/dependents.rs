@@ -26,20 +26,33 @@ impl<'a> Binder<'a> {
     fn expect_same_results(&mut self, dependent: &Object) -> Result<()> {
         let (rel, _) = self.stored_query(self.running_text(dependent)?)?;
         if let Body::Flow(definition) = &dependent.body {
-            return feed_columns(&mut self.root.relation(dependent.parent)?.clone(), &rel.columns, &definition.declared, false).map(drop);
+            return feed_columns(
+                &mut self.root.relation(dependent.parent)?.clone(),
+                &rel.columns,
+                &definition.declared,
+                false,
+            )
+            .map(drop);
         }
         let columns = &self.root.relation(dependent.id)?.columns;
         match columns.iter().zip(&rel.columns).find(|(column, result)| !only_adds_fields(&column.ty, &result.ty)) {
-            Some((column, result)) => bail!(DatatypeMismatch, "column \"{}\" would change from {} to {}", column.name, column.ty, result.ty),
+            Some((column, result)) => {
+                bail!(DatatypeMismatch, "column \"{}\" would change from {} to {}", column.name, column.ty, result.ty)
+            }
             None => Ok(()),
         }
     }
 
     pub(in crate::bind) fn expect_dependents_intact(&mut self, changed: &Object) -> Result<()> {
         let Some((dependent, cause)) = self.broken_dependents(changed)?.into_iter().next() else { return Ok(()) };
-        Err(error!(DependentObjectsStillExist, "cannot change {} because {} depends on it", self.label(changed), self.label(dependent))
-            .with_detail(format!("It would break: {cause}."))
-            .with_hint("Drop or replace the dependent first."))
+        Err(error!(
+            DependentObjectsStillExist,
+            "cannot change {} because {} depends on it",
+            self.label(changed),
+            self.label(dependent)
+        )
+        .with_detail(format!("It would break: {cause}."))
+        .with_hint("Drop or replace the dependent first."))
     }
 
     /// A flow goes by its table's name.
@@ -52,7 +65,11 @@ impl<'a> Binder<'a> {
 
     pub(super) fn expect_acyclic(&self, object: &Object, definition: Option<&Definition>) -> Result<()> {
         let reads = |definition: Option<&Definition>| -> Vec<Id> {
-            definition.into_iter().flat_map(|definition| &definition.references).map(|reference| reference.object).collect()
+            definition
+                .into_iter()
+                .flat_map(|definition| &definition.references)
+                .map(|reference| reference.object)
+                .collect()
         };
         let (mut pending, mut seen) = (reads(definition), BTreeSet::new());
         while let Some(id) = pending.pop() {
@@ -60,7 +77,9 @@ impl<'a> Binder<'a> {
                 bail!(InvalidObjectDefinition, "{} \"{}\" would read itself", object.kind(), object.name);
             }
             if seen.insert(id) {
-                pending.extend(self.root.get(id).into_iter().chain(self.flow_of(id)).flat_map(|object| reads(object.definition())));
+                pending.extend(
+                    self.root.get(id).into_iter().chain(self.flow_of(id)).flat_map(|object| reads(object.definition())),
+                );
             }
         }
         Ok(())
@@ -70,7 +89,9 @@ impl<'a> Binder<'a> {
     pub(super) fn stale_indexes(&self, changed: &Object) -> Vec<Step> {
         let is_gone = |id| changed.relation().is_none_or(|relation| relation.column(id).is_none());
         let is_stale = |object: &&Object| match &object.body {
-            Body::Index(index) => index.keys.iter().chain(&index.predicate).flat_map(|key| &key.columns).any(|(_, id)| is_gone(*id)),
+            Body::Index(index) => {
+                index.keys.iter().chain(&index.predicate).flat_map(|key| &key.columns).any(|(_, id)| is_gone(*id))
+            }
             _ => false,
         };
         self.root.dependents(changed.id).filter(is_stale).map(|index| Step::Change(Change::Remove(index.id))).collect()

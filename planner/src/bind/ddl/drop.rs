@@ -12,7 +12,13 @@ use crate::bind::names::kind_of;
 use crate::{Command, LockMode, Step};
 
 impl<'a> Binder<'a> {
-    pub(in crate::bind) fn drop(&mut self, kind: ObjectKind, names: &[Name], if_exists: bool, cascade: bool) -> Result<Command> {
+    pub(in crate::bind) fn drop(
+        &mut self,
+        kind: ObjectKind,
+        names: &[Name],
+        if_exists: bool,
+        cascade: bool,
+    ) -> Result<Command> {
         let kind = kind_of(kind);
         let (mut named, mut list) = (Vec::new(), Vec::new());
         for name in names {
@@ -37,7 +43,12 @@ impl<'a> Binder<'a> {
         }
         let mut others = self.root.objects().filter(|other| other.id != object.id);
         match (object.kind() == Kind::User).then(|| others.find(|other| other.owner == object.id)).flatten() {
-            Some(owned) => bail!(DependentObjectsStillExist, "user \"{}\" cannot be dropped because it owns {}", object.name, self.label(owned)),
+            Some(owned) => bail!(
+                DependentObjectsStillExist,
+                "user \"{}\" cannot be dropped because it owns {}",
+                object.name,
+                self.label(owned)
+            ),
             None => Ok(()),
         }
     }
@@ -66,15 +77,22 @@ impl<'a> Binder<'a> {
         let keys = referrers.iter().map(|table| format!("a foreign key of {}", self.label(table)));
         let labels: Vec<String> = cascaded.iter().map(|object| self.label(object)).chain(keys).collect();
         if !cascade && !labels.is_empty() {
-            return Err(error!(DependentObjectsStillExist, "cannot drop {} because other objects depend on it", self.label(doomed[0]))
-                .with_detail(labels.iter().map(|label| format!("{label} depends on it")).collect::<Vec<_>>().join("\n"))
-                .with_hint("Use DROP ... CASCADE to drop the dependent objects too."));
+            return Err(error!(
+                DependentObjectsStillExist,
+                "cannot drop {} because other objects depend on it",
+                self.label(doomed[0])
+            )
+            .with_detail(labels.iter().map(|label| format!("{label} depends on it")).collect::<Vec<_>>().join("\n"))
+            .with_hint("Use DROP ... CASCADE to drop the dependent objects too."));
         }
-        let mut steps: Vec<Step> = labels.into_iter().map(|label| notice(format!("drop cascades to {label}"))).collect();
+        let mut steps: Vec<Step> =
+            labels.into_iter().map(|label| notice(format!("drop cascades to {label}"))).collect();
         for table in referrers {
             self.lock(table.id, LockMode::Exclusive);
             let mut relation = self.root.relation(table.id)?.clone();
-            relation.constraints.retain(|key| !matches!(key.kind, ConstraintKind::ForeignKey { table, .. } if ids.contains(&table)));
+            relation
+                .constraints
+                .retain(|key| !matches!(key.kind, ConstraintKind::ForeignKey { table, .. } if ids.contains(&table)));
             steps.push(put(table.with_relation(relation)));
         }
         for object in doomed {
@@ -97,5 +115,7 @@ impl<'a> Binder<'a> {
 }
 
 fn reads(object: &Object, source: Id) -> bool {
-    object.definition().is_some_and(|definition| definition.references.iter().any(|reference| reference.object == source))
+    object
+        .definition()
+        .is_some_and(|definition| definition.references.iter().any(|reference| reference.object == source))
 }

@@ -61,7 +61,9 @@ impl<'a> Binder<'a> {
         match (self.root.child(parent, kind.namespace(), name), mode) {
             (None, _) => Ok(Slot::Free),
             (Some(existing), CreateMode::Create) => Err(existing.already_exists()),
-            (Some(existing), CreateMode::IfNotExists) => Ok(Slot::Taken(notice(format!("{}, skipping", existing.already_exists())))),
+            (Some(existing), CreateMode::IfNotExists) => {
+                Ok(Slot::Taken(notice(format!("{}, skipping", existing.already_exists()))))
+            }
             (Some(existing), CreateMode::Replace) if existing.kind() != kind => Err(wrong_kind(existing, kind)),
             (Some(existing), CreateMode::Replace) => {
                 self.manage(existing);
@@ -71,14 +73,21 @@ impl<'a> Binder<'a> {
     }
 
     fn lock_name(&mut self, parent: Id, kind: Kind, name: &str) {
-        self.locks.push(Lock { target: LockTarget::Name(parent, kind.namespace(), name.to_owned()), mode: LockMode::Exclusive });
+        self.locks.push(Lock {
+            target: LockTarget::Name(parent, kind.namespace(), name.to_owned()),
+            mode: LockMode::Exclusive,
+        });
         if self.root.get(parent).is_some() {
             self.lock(parent, LockMode::Shared);
         }
     }
 
     fn manage(&mut self, object: &Object) {
-        self.need(if object.kind() == Kind::User { Right::Superuser("manage users") } else { Right::Manage(object.id) });
+        self.need(if object.kind() == Kind::User {
+            Right::Superuser("manage users")
+        } else {
+            Right::Manage(object.id)
+        });
         self.lock(object.id, LockMode::Exclusive);
     }
 
@@ -94,10 +103,18 @@ impl<'a> Binder<'a> {
             self.expect_kind(object, kind_of(kind))?;
         }
         self.manage(object);
-        steps("COMMENT", vec![put(Object { comment: comment.clone().filter(|text| !text.is_empty()), ..object.clone() })])
+        steps(
+            "COMMENT",
+            vec![put(Object { comment: comment.clone().filter(|text| !text.is_empty()), ..object.clone() })],
+        )
     }
 
-    pub(super) fn comment_on_column(&mut self, relation: &Name, column: &Ident, comment: &Option<String>) -> Result<Command> {
+    pub(super) fn comment_on_column(
+        &mut self,
+        relation: &Name,
+        column: &Ident,
+        comment: &Option<String>,
+    ) -> Result<Command> {
         let object = self.relation(relation)?;
         self.manage(object);
         let mut relation = self.root.relation(object.id)?.clone();

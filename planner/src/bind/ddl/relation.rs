@@ -53,7 +53,19 @@ impl Draft<'_> {
 
 impl<'a> Binder<'a> {
     pub(in crate::bind) fn create_relation(&mut self, create: &CreateRelation) -> Result<Command> {
-        let CreateRelation { kind, name, mode, temporary, columns: _, constraints: _, comment, properties, schedule, query, no_data } = create;
+        let CreateRelation {
+            kind,
+            name,
+            mode,
+            temporary,
+            columns: _,
+            constraints: _,
+            comment,
+            properties,
+            schedule,
+            query,
+            no_data,
+        } = create;
         let kind = kind_of(*kind);
         let tag = format!("CREATE {}", kind.keyword());
         if schedule.is_some() && !kind.is_dataset() || *no_data && matches!(kind, Kind::View | Kind::StreamingTable) {
@@ -69,7 +81,8 @@ impl<'a> Binder<'a> {
                 temporary = true;
             }
         }
-        let schema = if temporary { self.own_temporary_schema(kind, name, &mut prelude)? } else { self.schema_for(name)?.id };
+        let schema =
+            if temporary { self.own_temporary_schema(kind, name, &mut prelude)? } else { self.schema_for(name)?.id };
         let mut relation = Relation::new(kind);
         let (object, old) = match self.claim(schema, kind, &name.last().name, *mode)? {
             Slot::Taken(skipped) => return steps(tag, vec![skipped]),
@@ -88,7 +101,9 @@ impl<'a> Binder<'a> {
             (Kind::Table, ..) => self.table_steps(&mut draft, create)?,
             (_, Some((rel, definition)), _) => self.view_steps(&mut draft, create, &rel, definition).map(|()| false)?,
             (Kind::MaterializedView, _, Some(query)) => self.materialized_view_steps(&mut draft, create, query)?,
-            (Kind::StreamingTable, _, Some(query)) => self.streaming_table_steps(&mut draft, create, query).map(|()| false)?,
+            (Kind::StreamingTable, _, Some(query)) => {
+                self.streaming_table_steps(&mut draft, create, query).map(|()| false)?
+            }
             _ => return Err(Error::unsupported(format!("a {kind} without a query"))),
         };
         let tag = if query.is_some() && kind == Kind::Table { "CREATE TABLE AS".into() } else { tag };
@@ -105,7 +120,12 @@ impl<'a> Binder<'a> {
         if let Some(schema) = self.temporary_schema() {
             return Ok(schema.id);
         }
-        let schema = self.new_object(Id::SERVER, &self.context.caller.temporary_schema(), &None, Body::Schema { temporary: true })?;
+        let schema = self.new_object(
+            Id::SERVER,
+            &self.context.caller.temporary_schema(),
+            &None,
+            Body::Schema { temporary: true },
+        )?;
         let id = schema.id;
         prelude.push(put(schema));
         Ok(id)
@@ -171,13 +191,24 @@ impl<'a> Binder<'a> {
             draft.steps.extend(draft.old.map(|_| Step::Truncate(table.id)));
             return Ok(false);
         };
-        let given = draft.relation.columns.iter().zip(&rel.columns).map(|(column, result)| self.given(column, result.typed(), false).map(Some));
+        let given = draft
+            .relation
+            .columns
+            .iter()
+            .zip(&rel.columns)
+            .map(|(column, result)| self.given(column, result.typed(), false).map(Some));
         let values = given.collect::<Result<_>>()?;
         draft.steps.push(Step::Write(self.write_rows(&table, Operation::Overwrite, rel.plan, values)?));
         Ok(true)
     }
 
-    pub(super) fn view_steps(&mut self, draft: &mut Draft, create: &CreateRelation, rel: &Rel, definition: Definition) -> Result<()> {
+    pub(super) fn view_steps(
+        &mut self,
+        draft: &mut Draft,
+        create: &CreateRelation,
+        rel: &Rel,
+        definition: Definition,
+    ) -> Result<()> {
         draft.add_results(&rel.columns, &create.columns)?;
         for (column, result) in draft.relation.columns.iter().zip(&rel.columns) {
             self.assign(result.typed(), &column.name, &column.ty)?;

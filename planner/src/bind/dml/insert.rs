@@ -13,26 +13,36 @@ use crate::{LockMode, Operation, Write};
 
 impl Binder<'_> {
     pub(in crate::bind) fn insert(&mut self, insert: &ast::Insert) -> Result<Write> {
-        let ast::Insert { with, target, columns, overwrite, overriding_system_value: overriding, source, returning } = insert;
-        let (operation, lock) = if *overwrite { (Operation::Overwrite, LockMode::Exclusive) } else { (Operation::Insert, LockMode::Shared) };
+        let ast::Insert { with, target, columns, overwrite, overriding_system_value: overriding, source, returning } =
+            insert;
+        let (operation, lock) = if *overwrite {
+            (Operation::Overwrite, LockMode::Exclusive)
+        } else {
+            (Operation::Insert, LockMode::Shared)
+        };
         let table = self.writable(&target.name, lock)?;
         let stored = &self.root.relation(table.id)?.columns;
         self.with(with, |binder| {
             let mut values = vec![None; stored.len()];
             let input = match source {
                 None => plan::one_row(),
-                Some(ast::Query { with, body: QueryBody::Values(rows), order_by, limit: None, offset: None, .. })
-                    if with.tables.is_empty() && order_by.is_empty() =>
-                {
+                Some(ast::Query {
+                    with, body: QueryBody::Values(rows), order_by, limit: None, offset: None, ..
+                }) if with.tables.is_empty() && order_by.is_empty() => {
                     let indexes = binder.filled_columns(table, columns, expect_same_length(rows)?)?;
                     let mut cells = Vec::new();
                     for (place, column) in indexes.iter().map(|index| &stored[*index]).enumerate() {
                         let frame = Frame::new(Scope::default(), Clause::Other("VALUES"));
-                        let given = |binder: &mut Self| rows.iter().map(|row| binder.given_value(table, column, &row[place], *overriding)).collect();
+                        let given = |binder: &mut Self| {
+                            rows.iter().map(|row| binder.given_value(table, column, &row[place], *overriding)).collect()
+                        };
                         cells.push((Field::new(&column.name, column.ty.clone()), binder.in_frame(frame, given)?));
                     }
                     let rel = binder.rows_of(cells)?;
-                    indexes.into_iter().zip(&rel.columns).for_each(|(index, column)| values[index] = Some(column.typed()));
+                    indexes
+                        .into_iter()
+                        .zip(&rel.columns)
+                        .for_each(|(index, column)| values[index] = Some(column.typed()));
                     rel.plan
                 }
                 Some(query) => {
@@ -58,7 +68,9 @@ impl Binder<'_> {
         for name in names {
             let index = column_index(table, name)?;
             if indexes.contains(&index) {
-                return Err(error!(DuplicateColumn, "column \"{}\" specified more than once", name.name).at(name.position));
+                return Err(
+                    error!(DuplicateColumn, "column \"{}\" specified more than once", name.name).at(name.position)
+                );
             }
             indexes.push(index);
         }

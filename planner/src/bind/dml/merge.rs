@@ -23,7 +23,9 @@ impl Binder<'_> {
         source.plan = plan::extend(source.plan, [(lit(true), in_source.clone())])?;
         let (target_scope, source_scope) = (stored.scope.clone(), source.scope.clone());
         let both = target_scope.clone().and(source_scope.clone())?;
-        let on = self.in_frame(Frame::new(both.clone(), Clause::Other("JOIN conditions")), |binder| binder.condition(on, "JOIN/ON"))?;
+        let on = self.in_frame(Frame::new(both.clone(), Clause::Other("JOIN conditions")), |binder| {
+            binder.condition(on, "JOIN/ON")
+        })?;
         let has = |when| clauses.iter().any(|clause| clause.when == when);
         let kind = match (has(MergeWhen::NotMatchedBySource), has(MergeWhen::NotMatched)) {
             (false, false) => JoinKind::Inner,
@@ -59,11 +61,15 @@ impl Binder<'_> {
         let mut add = None;
         if !rows.is_empty() {
             let value = |(index, column): (usize, &crate::bind::scope::Col)| {
-                let branches = rows.iter().map(|(number, row)| (chosen.clone().eq(lit(*number)), row[index].expr.clone())).collect();
+                let branches = rows
+                    .iter()
+                    .map(|(number, row)| (chosen.clone().eq(lit(*number)), row[index].expr.clone()))
+                    .collect();
                 Some(Typed::new(plan::case(None, branches, plan::null(&column.ty), &column.ty), column.ty.clone()))
             };
             let row;
-            (input, row) = self.new_row(target.object, input, target.columns.iter().enumerate().map(value).collect())?;
+            (input, row) =
+                self.new_row(target.object, input, target.columns.iter().enumerate().map(value).collect())?;
             add = Some((chosen.in_list(rows.iter().map(|(number, _)| lit(*number)).collect(), false), row));
         }
         let remove: Option<RowIds> = Some(target.ids);
@@ -89,12 +95,16 @@ impl Binder<'_> {
                 }
             }
         }
-        let complete = |(value, column): (Option<Typed>, _)| value.map_or_else(|| self.default_value(target.object, column), Ok);
+        let complete =
+            |(value, column): (Option<Typed>, _)| value.map_or_else(|| self.default_value(target.object, column), Ok);
         values.into_iter().zip(stored).map(complete).collect::<Result<_>>().map(Some)
     }
 
     fn same_named(&mut self, column: &Column, source: &Scope) -> Result<Option<Typed>> {
-        match (find_column(&source.columns, &Ident { name: column.name.clone(), quoted: false, position: None })?, &column.default) {
+        match (
+            find_column(&source.columns, &Ident { name: column.name.clone(), quoted: false, position: None })?,
+            &column.default,
+        ) {
             (_, Some(ColumnDefault::Generated(_))) | (None, Some(ColumnDefault::Identity { .. })) => Ok(None),
             (Some(found), _) => self.given(column, found.typed(), false).map(Some),
             (None, _) => Err(error!(UndefinedColumn, "the source of MERGE has no column \"{}\"", column.name)

@@ -11,9 +11,9 @@ use lakewire_values::{Result, error};
 
 pub(super) use row::{Changes, column_index};
 
+use super::Binder;
 use super::query::{Input, Item, RowIds};
 use super::scope::{Clause, Col, Frame, Scope};
-use super::Binder;
 use crate::{Command, LockMode, Step};
 
 /// The table that a statement changes, read with the place of each row.

@@ -26,7 +26,8 @@ fn relation_of(table: &Object) -> Result<&Relation> {
 pub(in crate::bind) fn column_index(table: &Object, name: &Ident) -> Result<usize> {
     let found = find_named(&relation_of(table)?.columns, name, |column| &column.name)?;
     found.map(|(index, _)| index).ok_or_else(|| {
-        error!(UndefinedColumn, "column \"{}\" of relation \"{}\" does not exist", name.name, table.name).at(name.position)
+        error!(UndefinedColumn, "column \"{}\" of relation \"{}\" does not exist", name.name, table.name)
+            .at(name.position)
     })
 }
 
@@ -35,16 +36,25 @@ impl Binder<'_> {
     pub(in crate::bind) fn default_value(&mut self, table: &Object, column: &Column) -> Result<Typed> {
         let value = match &column.default {
             None | Some(ColumnDefault::Generated(_)) => return Ok(self.null(&column.ty)),
-            Some(ColumnDefault::Expr(text)) => self.row_expr(&RowExpr { text: text.clone(), columns: Vec::new() }, table, &[])?,
-            Some(ColumnDefault::Identity { start, step, .. }) => {
-                self.host_call(HostCall::Identity { table: table.id, column: column.id, start: *start, step: *step }, Vec::new())
+            Some(ColumnDefault::Expr(text)) => {
+                self.row_expr(&RowExpr { text: text.clone(), columns: Vec::new() }, table, &[])?
             }
+            Some(ColumnDefault::Identity { start, step, .. }) => self.host_call(
+                HostCall::Identity { table: table.id, column: column.id, start: *start, step: *step },
+                Vec::new(),
+            ),
         };
         self.assign(value, &column.name, &column.ty)
     }
 
     /// What a statement gives for a column, which may be DEFAULT.
-    pub(super) fn given_value(&mut self, table: &Object, column: &Column, value: &ast::Expr, overriding: bool) -> Result<Typed> {
+    pub(super) fn given_value(
+        &mut self,
+        table: &Object,
+        column: &Column,
+        value: &ast::Expr,
+        overriding: bool,
+    ) -> Result<Typed> {
         if value.kind == ast::ExprKind::Default {
             return self.default_value(table, column);
         }
@@ -71,15 +81,25 @@ impl Binder<'_> {
         let tree = lakewire_syntax::parse_expr(&expr.text).map_err(Error::without_position)?;
         let frame = Frame::new(scope, Clause::Stored("a table's definition"));
         let text = Text::new(self.text.user, self.text.env.clone());
-        let (bound, _) = self.in_text(text, |binder| binder.in_frame(frame, |binder| binder.expr(&tree))).map_err(Error::without_position)?;
+        let (bound, _) = self
+            .in_text(text, |binder| binder.in_frame(frame, |binder| binder.expr(&tree)))
+            .map_err(Error::without_position)?;
         Ok(Typed { position: None, ..bound })
     }
 
     /// Adds the columns of the new row to a plan. A value of `None` is the column's default.
-    pub(in crate::bind) fn new_row(&mut self, table: &Object, input: LogicalPlan, values: Vec<Option<Typed>>) -> Result<(LogicalPlan, Vec<Col>)> {
+    pub(in crate::bind) fn new_row(
+        &mut self,
+        table: &Object,
+        input: LogicalPlan,
+        values: Vec<Option<Typed>>,
+    ) -> Result<(LogicalPlan, Vec<Col>)> {
         let stored = &relation_of(table)?.columns;
         let origin = |column: &Column| Some((table.id.0, column.id as i16));
-        let row: Vec<Col> = stored.iter().map(|column| Col { origin: origin(column), ..self.new_column(&column.name, column.ty.clone()) }).collect();
+        let row: Vec<Col> = stored
+            .iter()
+            .map(|column| Col { origin: origin(column), ..self.new_column(&column.name, column.ty.clone()) })
+            .collect();
         let (mut plain, mut generated) = (Vec::new(), Vec::new());
         for ((column, value), new) in stored.iter().zip(values).zip(&row) {
             if let Some(ColumnDefault::Generated(expr)) = &column.default {
@@ -96,13 +116,17 @@ impl Binder<'_> {
         let (relation, name) = (relation_of(table)?, &table.name);
         let mut checks = Vec::new();
         for (column, value) in relation.columns.iter().zip(row).filter(|(column, _)| column.not_null) {
-            let message = format!("null value in column \"{}\" of relation \"{name}\" violates not-null constraint", column.name);
+            let message =
+                format!("null value in column \"{}\" of relation \"{name}\" violates not-null constraint", column.name);
             checks.push((value.expr().is_not_null(), error!(NotNullViolation, "{message}")));
         }
         for constraint in &relation.constraints {
             if let ConstraintKind::Check(expr) = &constraint.kind {
                 let holds = self.row_expr(expr, table, row).and_then(|holds| self.coerce(holds, &Type::Bool))?;
-                let error = error!(CheckViolation, "new row for relation \"{name}\" violates check constraint \"{}\"", constraint.name);
+                let error = error!(
+                    CheckViolation,
+                    "new row for relation \"{name}\" violates check constraint \"{}\"", constraint.name
+                );
                 checks.push((holds.expr.is_not_false(), error));
             }
         }
@@ -123,22 +147,42 @@ impl Binder<'_> {
             }
         }
         exprs.extend(returning.iter().map(|item| item.value.expr.clone()));
-        let plan = plan::project(input, exprs.into_iter().map(|expr| expr.alias(self.unique_name("written"))).collect())?;
+        let plan =
+            plan::project(input, exprs.into_iter().map(|expr| expr.alias(self.unique_name("written"))).collect())?;
         let returning = returning.iter().map(Item::column).collect();
         Ok(Write { table: table.id, operation, plan, removes, adds, checks, returning })
     }
 
     /// Adds one row for each of the input's.
-    pub(in crate::bind) fn write_rows(&mut self, table: &Object, operation: Operation, input: LogicalPlan, values: Vec<Option<Typed>>) -> Result<Write> {
+    pub(in crate::bind) fn write_rows(
+        &mut self,
+        table: &Object,
+        operation: Operation,
+        input: LogicalPlan,
+        values: Vec<Option<Typed>>,
+    ) -> Result<Write> {
         let (input, row) = self.new_row(table, input, values)?;
-        self.write(table, operation, Changes { input, remove: None, add: Some((lit(true), row)), returning: Vec::new() })
+        self.write(
+            table,
+            operation,
+            Changes { input, remove: None, add: Some((lit(true), row)), returning: Vec::new() },
+        )
     }
 
     /// A write of just the rows that fail a check, which therefore fails or writes nothing.
-    pub(in crate::bind) fn validate_rows(&mut self, table: &Object, input: LogicalPlan, values: Vec<Option<Typed>>) -> Result<Write> {
+    pub(in crate::bind) fn validate_rows(
+        &mut self,
+        table: &Object,
+        input: LogicalPlan,
+        values: Vec<Option<Typed>>,
+    ) -> Result<Write> {
         let (input, row) = self.new_row(table, input, values)?;
         let holds = self.checks(table, &row)?.into_iter().map(|(holds, _)| holds).collect();
         let input = plan::filter(input, not(plan::balanced(holds, Operator::And)))?;
-        self.write(table, Operation::Insert, Changes { input, remove: None, add: Some((lit(true), row)), returning: Vec::new() })
+        self.write(
+            table,
+            Operation::Insert,
+            Changes { input, remove: None, add: Some((lit(true), row)), returning: Vec::new() },
+        )
     }
 }

@@ -14,28 +14,47 @@ impl<'a> Binder<'a> {
         let ast::Update { with, target, assignments, from, filter, returning } = update;
         self.with(with, |binder| {
             let (target, input, mut scope) = binder.chosen_rows(target, from, filter.as_ref())?;
-            let values = binder.in_frame(Frame::new(scope.clone(), Clause::Other("UPDATE")), |binder| binder.assigned_row(&target, assignments))?;
+            let values = binder.in_frame(Frame::new(scope.clone(), Clause::Other("UPDATE")), |binder| {
+                binder.assigned_row(&target, assignments)
+            })?;
             let (input, row) = binder.new_row(target.object, input, values.into_iter().map(Some).collect())?;
             scope.columns.splice(..row.len(), row.clone());
             scope.tables[0].columns = row.clone();
             let returning = binder.returning(returning, scope)?;
-            binder.write(target.object, Operation::Update, Changes { input, remove: Some(target.ids), add: Some((lit(true), row)), returning })
+            binder.write(
+                target.object,
+                Operation::Update,
+                Changes { input, remove: Some(target.ids), add: Some((lit(true), row)), returning },
+            )
         })
     }
 
-    pub(in crate::bind) fn delete(&mut self, ast::Delete { with, target, using, filter, returning }: &ast::Delete) -> Result<Write> {
+    pub(in crate::bind) fn delete(
+        &mut self,
+        ast::Delete { with, target, using, filter, returning }: &ast::Delete,
+    ) -> Result<Write> {
         self.with(with, |binder| {
             let (target, input, scope) = binder.chosen_rows(target, using, filter.as_ref())?;
             let returning = binder.returning(returning, scope)?;
-            binder.write(target.object, Operation::Delete, Changes { input, remove: Some(target.ids), add: None, returning })
+            binder.write(
+                target.object,
+                Operation::Delete,
+                Changes { input, remove: Some(target.ids), add: None, returning },
+            )
         })
     }
 
     /// Each row of the target once, however many rows of the others it joins.
-    fn chosen_rows(&mut self, target: &ast::Target, others: &[FromItem], filter: Option<&ast::Expr>) -> Result<(Target<'a>, LogicalPlan, Scope)> {
+    fn chosen_rows(
+        &mut self,
+        target: &ast::Target,
+        others: &[FromItem],
+        filter: Option<&ast::Expr>,
+    ) -> Result<(Target<'a>, LogicalPlan, Scope)> {
         let (target, input) = self.target(target)?;
         let input = self.cross(Some(input), others)?;
-        let mut plan = self.in_frame(Frame::new(input.scope.clone(), Clause::Select), |binder| binder.filtered(input.plan, filter))?;
+        let mut plan = self
+            .in_frame(Frame::new(input.scope.clone(), Clause::Select), |binder| binder.filtered(input.plan, filter))?;
         if !others.is_empty() {
             plan = self.first_of_each(plan, vec![target.ids.file.clone(), target.ids.row.clone()], Vec::new())?;
         }

@@ -20,8 +20,8 @@ use lakewire_values::{Digits, Error, Result, SqlState, Type, bail, error};
 use super::call::Applied;
 use super::coerce::digits_of;
 use super::window::Over;
-use crate::bind::scope::{Clause, Typed};
 use crate::bind::Binder;
+use crate::bind::scope::{Clause, Typed};
 use crate::columns::{FREE_NUMERIC, arrow_type};
 use crate::kernels::{Fold, FoldKey};
 
@@ -61,7 +61,8 @@ impl Binder<'_> {
         let clause = if over.is_some() { Clause::WindowArgument } else { Clause::AggregateArgument };
         let (mut args, mut filter, order) = self.in_clause(clause, |binder| {
             let filter = filter.as_ref().map(|filter| binder.condition(filter, "FILTER")).transpose()?;
-            let order = order_by.iter().chain(within_group).map(|item| binder.fold_key(item)).collect::<Result<Vec<_>>>()?;
+            let order =
+                order_by.iter().chain(within_group).map(|item| binder.fold_key(item)).collect::<Result<Vec<_>>>()?;
             Ok((binder.arguments(name, call)?, filter, order))
         })?;
         if over.is_none() && is_wholly_outer(&args) {
@@ -71,7 +72,10 @@ impl Binder<'_> {
             filter = Some(filter.into_iter().fold(first.expr.clone().is_not_null(), Expr::and));
         }
         if *distinct && order.iter().any(|(key, _)| args.iter().all(|arg| arg.expr != key.expr)) {
-            bail!(InvalidColumnReference, "in an aggregate with DISTINCT, ORDER BY expressions must appear in argument list");
+            bail!(
+                InvalidColumnReference,
+                "in an aggregate with DISTINCT, ORDER BY expressions must appear in argument list"
+            );
         }
         if *distinct {
             args.iter().try_for_each(|arg| self.sort_key(arg.clone()).map(drop))?;
@@ -84,7 +88,9 @@ impl Binder<'_> {
         let applied = self.resolve_call(name, args)?;
         match (matches!(applied.function.body, Body::OrderedSet(_)), within_group.is_empty()) {
             (true, true) => bail!(WrongObjectType, "WITHIN GROUP is required for ordered-set aggregate {name}"),
-            (false, false) => bail!(WrongObjectType, "{name} is not an ordered-set aggregate, so it cannot have WITHIN GROUP"),
+            (false, false) => {
+                bail!(WrongObjectType, "{name} is not an ordered-set aggregate, so it cannot have WITHIN GROUP")
+            }
             _ => {}
         }
         match self.recast(&applied, &site)? {
@@ -117,7 +123,9 @@ impl Binder<'_> {
             (None, _) if star => lit(1i64),
             (None, _) => bail!(WrongObjectType, "count(*) must be used to call a parameterless aggregate function"),
             // The two zeros of a float are one value, though their bits differ.
-            (Some(arg), true) if site.distinct && arg.ty.is_float() => self.internal_call("sort_key", vec![arg], Type::Bytea).expr,
+            (Some(arg), true) if site.distinct && arg.ty.is_float() => {
+                self.internal_call("sort_key", vec![arg], Type::Bytea).expr
+            }
             (Some(arg), true) if site.distinct => self.settle(arg).and_then(|arg| self.sort_key(arg))?,
             (Some(arg), true) => self.settle(arg)?.expr,
             (Some(_), false) => return Err(error!(UndefinedFunction, "function count takes one argument")),
@@ -171,10 +179,22 @@ impl Binder<'_> {
         })
     }
 
-    fn least_or_greatest(&mut self, function: Arc<AggregateUDF>, arg: &Typed, result: &Type, site: &Site) -> Result<Option<Typed>> {
+    fn least_or_greatest(
+        &mut self,
+        function: Arc<AggregateUDF>,
+        arg: &Typed,
+        result: &Type,
+        site: &Site,
+    ) -> Result<Option<Typed>> {
         let site = &Site { distinct: false, filter: site.filter.clone(), over: site.over.clone() };
         let found = match arg.ty {
-            Type::Interval | Type::Jsonb | Type::Json | Type::Array(_) | Type::Record(_) | Type::Struct(_) | Type::Map(..) => {
+            Type::Interval
+            | Type::Jsonb
+            | Type::Json
+            | Type::Array(_)
+            | Type::Record(_)
+            | Type::Struct(_)
+            | Type::Map(..) => {
                 return self.sort_key(arg.clone()).map(|_| None);
             }
             // DataFusion has no settled place for NaN.
@@ -210,6 +230,7 @@ impl Binder<'_> {
 
 /// SQL gives such an aggregate to the outer query.
 fn is_wholly_outer(args: &[Typed]) -> bool {
-    let has_outer = |arg: &Typed| arg.expr.exists(|expr| Ok(matches!(expr, Expr::OuterReferenceColumn(..)))).unwrap_or(false);
+    let has_outer =
+        |arg: &Typed| arg.expr.exists(|expr| Ok(matches!(expr, Expr::OuterReferenceColumn(..)))).unwrap_or(false);
     args.iter().any(has_outer) && args.iter().all(|arg| !arg.expr.any_column_refs())
 }

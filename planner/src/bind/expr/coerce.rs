@@ -121,7 +121,9 @@ impl Binder<'_> {
             return Err(cannot_cast(&typed.ty, ty));
         }
         if let Some(value) = constant(&typed) {
-            match cast::apply(value, &typed.ty, ty, context, &self.text.env).and_then(|value| literal(value, ty.clone())) {
+            match cast::apply(value, &typed.ty, ty, context, &self.text.env)
+                .and_then(|value| literal(value, ty.clone()))
+            {
                 Ok(folded) => return Ok(folded),
                 Err(error) if typed.ty == Type::Unknown => return Err(error),
                 // It may stand in a branch that never runs.
@@ -172,13 +174,19 @@ impl Binder<'_> {
         }
         if typed.ty.base() != ty.base() && !cast::is_allowed(&typed.ty, ty, Context::Assignment) {
             if typed.ty.element().and_then(Type::element).is_some() && ty.element().is_some() {
-                let error = Error::unsupported(format!("storing an array of several dimensions in column \"{column}\""));
+                let error =
+                    Error::unsupported(format!("storing an array of several dimensions in column \"{column}\""));
                 return Err(error.with_hint("Declare the column as ARRAY<ARRAY<…>>.").at(typed.position));
             }
-            let message = format!("column \"{column}\" is of type {} but expression is of type {}", ty.base(), typed.ty.base());
+            let message =
+                format!("column \"{column}\" is of type {} but expression is of type {}", ty.base(), typed.ty.base());
             return Err(error!(DatatypeMismatch, "{message}")
                 .with_hint("You will need to rewrite or cast the expression.")
                 .at(typed.position));
+        }
+        if matches!(ty.innermost(), Type::Numeric(Digits::Scaled(_))) && typed.ty != *ty {
+            let exact = self.cast(typed, &ty.base(), Context::Assignment)?;
+            return Ok(self.internal_call("assign_exactly", vec![exact], ty.clone()));
         }
         self.cast(typed, ty, Context::Assignment)
     }
@@ -196,7 +204,8 @@ impl Binder<'_> {
             _ => digits_of(&operand.ty).map(|(_, scale)| scale),
         };
         let present = operands.iter().filter(|operand| constant(operand) != Some(Value::Null));
-        let (constants, varying): (Vec<_>, Vec<_>) = present.partition(|operand| matches!(operand.expr, Expr::Literal(..)));
+        let (constants, varying): (Vec<_>, Vec<_>) =
+            present.partition(|operand| matches!(operand.expr, Expr::Literal(..)));
         let leading = if varying.is_empty() { &constants } else { &varying };
         let Some(wanted) = leading.first().and_then(|operand| scale(operand)) else { return Ok(common) };
         let agrees = leading.iter().all(|operand| scale(operand) == Some(wanted))

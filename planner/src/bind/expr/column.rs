@@ -58,7 +58,9 @@ impl Binder<'_> {
             let Some((range, level)) = self.range(&parts[..split])? else { continue };
             match find_column(&range.columns, &parts[split])? {
                 Some(column) => return self.fields(self.reference(column, level), &parts[split + 1..]),
-                None => lacking = lacking.or(Some(undefined_column(name.to_string(), &parts[split], range.columns.iter()))),
+                None => {
+                    lacking = lacking.or(Some(undefined_column(name.to_string(), &parts[split], range.columns.iter())))
+                }
             }
         }
         match (self.unqualified(&parts[0])?, parts) {
@@ -82,7 +84,8 @@ impl Binder<'_> {
 
     pub(super) fn field(&self, row: Typed, name: &Ident) -> Result<Typed> {
         let Some(fields) = row.ty.fields() else {
-            let message = format!("column notation .{} applied to type {}, which is not a composite type", name.name, row.ty);
+            let message =
+                format!("column notation .{} applied to type {}, which is not a composite type", name.name, row.ty);
             return Err(error!(WrongObjectType, "{message}"));
         };
         match find_named(fields, name, |field| &field.name)? {

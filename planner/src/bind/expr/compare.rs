@@ -146,7 +146,13 @@ impl Binder<'_> {
         Ok(plan::balanced(pairs.into_iter().map(differs).collect::<Result<_>>()?, Operator::Or))
     }
 
-    pub(super) fn between(&mut self, operand: &ast::Expr, low: &ast::Expr, high: &ast::Expr, symmetric: bool) -> Result<Expr> {
+    pub(super) fn between(
+        &mut self,
+        operand: &ast::Expr,
+        low: &ast::Expr,
+        high: &ast::Expr,
+        symmetric: bool,
+    ) -> Result<Expr> {
         let (operand, low, high) = (self.operand(operand)?, self.operand(low)?, self.operand(high)?);
         let mut within = |low: &Operand, high: &Operand| -> Result<Expr> {
             let above = self.compare_operands(">=", operand.clone(), low.clone())?;
@@ -224,7 +230,8 @@ impl Binder<'_> {
             && array.ty.element() == Some(&types[1])
             && let Some(Value::Array(elements)) = constant(&array)
         {
-            let items = elements.into_iter().map(|element| literal(element, types[1].clone())).collect::<Result<_>>()?;
+            let items =
+                elements.into_iter().map(|element| literal(element, types[1].clone())).collect::<Result<_>>()?;
             return self.equals_any(left, items).map(Typed::boolean);
         }
         let left = self.cast(left, &types[0], Context::Assignment)?;

@@ -111,7 +111,12 @@ impl Binder<'_> {
         }
     }
 
-    pub(super) fn slice(&mut self, array: &ast::Expr, lower: Option<&ast::Expr>, upper: Option<&ast::Expr>) -> Result<Typed> {
+    pub(super) fn slice(
+        &mut self,
+        array: &ast::Expr,
+        lower: Option<&ast::Expr>,
+        upper: Option<&ast::Expr>,
+    ) -> Result<Typed> {
         if matches!(array.kind, ExprKind::Slice { .. } | ExprKind::Index(..)) {
             return Err(Error::unsupported("a slice of several dimensions"));
         }

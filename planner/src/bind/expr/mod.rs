@@ -97,14 +97,18 @@ impl Binder<'_> {
             ExprKind::Between { operand, low, high, negated, symmetric } => {
                 self.between(operand, low, high, *symmetric).map(|within| negate(within, *negated))
             }
-            ExprKind::InList { operand, list, negated } => self.in_list(operand, list).map(|found| negate(found, *negated)),
+            ExprKind::InList { operand, list, negated } => {
+                self.in_list(operand, list).map(|found| negate(found, *negated))
+            }
             ExprKind::Quantified { op, left, all, right } => self.quantified(op, left, *all, right),
             ExprKind::Cast { operand, ty, try_cast } => self.explicit_cast(operand, ty, *try_cast),
             ExprKind::Interval { text, leading, last } => {
                 literal(datetime::parse_qualified_interval(text, leading, last.as_deref())?.into(), Type::Interval)
             }
             ExprKind::Collate(operand, collation) => self.collate(operand, collation),
-            ExprKind::Case { operand, branches, otherwise } => self.case(operand.as_deref(), branches, otherwise.as_deref()),
+            ExprKind::Case { operand, branches, otherwise } => {
+                self.case(operand.as_deref(), branches, otherwise.as_deref())
+            }
             ExprKind::Call(call) => self.call(call),
             ExprKind::Row(fields) => self.row_fields(fields).and_then(|fields| self.anonymous_row(fields)),
             ExprKind::Struct(fields) => self.struct_constructor(fields),
@@ -119,7 +123,11 @@ impl Binder<'_> {
         match digits.parse::<i64>() {
             Ok(number) if i32::try_from(number).is_ok() => Ok(Typed::new(lit(number as i32), Type::Int4)),
             Ok(number) => Ok(Typed::new(lit(number), Type::Int8)),
-            Err(_) => self.adapt(Typed::new(lit(ScalarValue::Utf8View(Some(digits.into()))), Type::Unknown), &Type::NUMERIC, Context::Implicit),
+            Err(_) => self.adapt(
+                Typed::new(lit(ScalarValue::Utf8View(Some(digits.into()))), Type::Unknown),
+                &Type::NUMERIC,
+                Context::Implicit,
+            ),
         }
     }
 
@@ -156,7 +164,9 @@ impl Binder<'_> {
         }
         match collation.last().name.as_str() {
             "C" | "POSIX" | "default" | "ucs_basic" | "C.utf8" | "C.UTF-8" | "utf8_binary" => Ok(operand),
-            other => Err(Error::unsupported(format!("the collation \"{other}\"")).with_hint("Text sorts by its bytes.")),
+            other => {
+                Err(Error::unsupported(format!("the collation \"{other}\"")).with_hint("Text sorts by its bytes."))
+            }
         }
     }
 

@@ -15,7 +15,9 @@ fn name_of(expr: &Expr) -> Option<(String, bool)> {
     match &expr.kind {
         ExprKind::Column(name) | ExprKind::WholeRow(name) => firm(&name.last().name),
         ExprKind::Field(_, field) => firm(&field.name),
-        ExprKind::Index(inner, _) | ExprKind::Slice { array: inner, .. } | ExprKind::Collate(inner, _) => name_of(inner),
+        ExprKind::Index(inner, _) | ExprKind::Slice { array: inner, .. } | ExprKind::Collate(inner, _) => {
+            name_of(inner)
+        }
         ExprKind::Call(call) => firm(&call.name.last().name),
         ExprKind::Cast { operand, ty, .. } => firm_or(Some(operand), ty.short_name()),
         ExprKind::Interval { .. } => firm_or(None, "interval"),

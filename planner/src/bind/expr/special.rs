@@ -18,7 +18,9 @@ impl Binder<'_> {
             ("coalesce", [_, ..]) | ("nvl" | "ifnull", [_, _]) => self.coalesce(&args),
             ("nullif", [value, sentinel]) => self.nullif(value, sentinel),
             ("greatest" | "least", [_, ..]) => self.extreme(name, &args),
-            ("if" | "iff", [test, then, otherwise]) => self.case(None, &[((*test).clone(), (*then).clone())], Some(otherwise)),
+            ("if" | "iff", [test, then, otherwise]) => {
+                self.case(None, &[((*test).clone(), (*then).clone())], Some(otherwise))
+            }
             ("named_struct", _) => self.named_struct(&args),
             ("map", _) => self.map_constructor(&args),
             ("window", [time, spans @ ..]) if (1..=3).contains(&spans.len()) => self.time_window(time, spans),
@@ -46,9 +48,13 @@ impl Binder<'_> {
         let caller = self.context.caller;
         let name_of = |id| self.root.get(id).map(|object| object.name.as_str());
         let bound = match (name, args) {
-            ("current_user" | "session_user" | "current_role" | "user", []) => literal(name_of(caller.user).into(), Type::Name),
+            ("current_user" | "session_user" | "current_role" | "user", []) => {
+                literal(name_of(caller.user).into(), Type::Name)
+            }
             ("current_database" | "current_catalog", []) => literal(name_of(caller.catalog).into(), Type::Name),
-            ("current_schema", []) => literal(self.search_path().next().map(|schema| schema.name.as_str()).into(), Type::Name),
+            ("current_schema", []) => {
+                literal(self.search_path().next().map(|schema| schema.name.as_str()).into(), Type::Name)
+            }
             ("pg_backend_pid", []) => literal(caller.process_id.into(), Type::Int4),
             ("version", []) => {
                 let version = format!("PostgreSQL {}", self.context.host.setting("server_version")?);

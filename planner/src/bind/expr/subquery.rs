@@ -23,7 +23,9 @@ impl Binder<'_> {
         let before = self.volatile_calls;
         let rel = self.query(query)?;
         if rel.streaming {
-            return Err(Error::unsupported("a stream in a subquery of an expression").with_hint("Read the stream in FROM."));
+            return Err(
+                Error::unsupported("a stream in a subquery of an expression").with_hint("Read the stream in FROM.")
+            );
         }
         Ok(Inner { rel, volatile: self.volatile_calls > before })
     }
@@ -59,7 +61,13 @@ impl Binder<'_> {
 
     pub(super) fn exists(&mut self, query: &ast::Query) -> Result<Typed> {
         let Inner { rel, volatile } = self.inner(query)?;
-        Ok(self.subquery_call(SubqueryKind::Exists, plan::project(rel.plan, Vec::new())?, Type::Bool, volatile, Vec::new()))
+        Ok(self.subquery_call(
+            SubqueryKind::Exists,
+            plan::project(rel.plan, Vec::new())?,
+            Type::Bool,
+            volatile,
+            Vec::new(),
+        ))
     }
 
     pub(super) fn subquery_values(&mut self, query: &ast::Query) -> Result<Typed> {
@@ -110,7 +118,13 @@ impl Binder<'_> {
     }
 
     /// `(a, b) < ANY (query)`: the comparison runs inside the subquery, and its verdicts are then combined.
-    pub(super) fn rows_quantified(&mut self, op: &str, left: Vec<Typed>, all: bool, query: &ast::Query) -> Result<Typed> {
+    pub(super) fn rows_quantified(
+        &mut self,
+        op: &str,
+        left: Vec<Typed>,
+        all: bool,
+        query: &ast::Query,
+    ) -> Result<Typed> {
         let Inner { rel, volatile } = self.inner(query)?;
         expect_width(&left, &rel)?;
         let left = left.into_iter().map(|field| self.as_outer(field)).collect::<Result<_>>()?;
@@ -131,7 +145,8 @@ impl Binder<'_> {
             let Some(known) = scope.every_column().find(|known| known.id == column.name) else {
                 return datafusion::common::not_impl_err!("an aggregate in a row that is compared with ANY or ALL");
             };
-            let field = datafusion::arrow::datatypes::Field::new(&known.id, crate::columns::arrow_type(&known.ty), true);
+            let field =
+                datafusion::arrow::datatypes::Field::new(&known.id, crate::columns::arrow_type(&known.ty), true);
             Ok(Transformed::yes(Expr::OuterReferenceColumn(field.into(), column)))
         };
         Ok(Typed { expr: crate::IntoSql::sql(typed.expr.transform_up(outward))?.data, ..typed })

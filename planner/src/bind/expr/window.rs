@@ -3,7 +3,9 @@
 use datafusion::common::ScalarValue;
 use datafusion::functions_window::{cume_dist, lead_lag, nth_value, ntile, rank, row_number};
 use datafusion::logical_expr::expr::{NullTreatment, Sort, WindowFunction};
-use datafusion::logical_expr::{Expr, WindowFrame, WindowFrameBound, WindowFrameUnits, WindowFunctionDefinition, cast, lit};
+use datafusion::logical_expr::{
+    Expr, WindowFrame, WindowFrameBound, WindowFrameUnits, WindowFunctionDefinition, cast, lit,
+};
 use lakewire_syntax::ast::{self, FrameBound, FrameUnits, OrderItem};
 use lakewire_values::cast::Context;
 use lakewire_values::{Error, Result, SqlState, Type, Value, bail, compare, error};
@@ -28,7 +30,11 @@ impl Over {
 }
 
 /// A call of a ranking function, over the default frame.
-pub(in crate::bind) fn window_call(function: impl Into<WindowFunctionDefinition>, partition_by: Vec<Expr>, order_by: Vec<Sort>) -> Expr {
+pub(in crate::bind) fn window_call(
+    function: impl Into<WindowFunctionDefinition>,
+    partition_by: Vec<Expr>,
+    order_by: Vec<Sort>,
+) -> Expr {
     let mut call = WindowFunction::new(function, Vec::new());
     (call.params.partition_by, call.params.order_by) = (partition_by, order_by);
     call.into()
@@ -44,7 +50,9 @@ impl Binder<'_> {
         match self.frame().clause {
             Clause::Select | Clause::Conditional | Clause::Qualify => {}
             Clause::WindowArgument => bail!(WindowingError, "window function calls cannot be nested"),
-            Clause::AggregateArgument => bail!(GroupingError, "aggregate function calls cannot contain window function calls"),
+            Clause::AggregateArgument => {
+                bail!(GroupingError, "aggregate function calls cannot contain window function calls")
+            }
             clause => return Err(clause.refuses("window functions", SqlState::WindowingError)),
         }
         let ast::Window { base: _, partition_by, order_by, frame } = extend_named(window, &self.frame().named_windows)?;
@@ -60,7 +68,8 @@ impl Binder<'_> {
 
     /// May widen the one key of a RANGE frame to the type of its offsets.
     fn window_frame(&mut self, frame: Option<&ast::Frame>, keys: &mut [Typed]) -> Result<WindowFrame> {
-        let default = ast::Frame { units: FrameUnits::Range, start: FrameBound::Preceding(None), end: FrameBound::CurrentRow };
+        let default =
+            ast::Frame { units: FrameUnits::Range, start: FrameBound::Preceding(None), end: FrameBound::CurrentRow };
         let ast::Frame { units, start, end } = frame.unwrap_or(&default);
         let rank = |bound: &FrameBound| match bound {
             FrameBound::Preceding(offset) => u8::from(offset.is_some()),
@@ -121,7 +130,9 @@ impl Binder<'_> {
             value if compare::compare(&value, &zero, ty).is_lt() => {
                 bail!(InvalidPrecedingOrFollowingSize, "frame offset must not be negative")
             }
-            Value::Interval(span) if (span.days, span.months) != (0, 0) && self.text.env.time_zone != Default::default() => {
+            Value::Interval(span)
+                if (span.days, span.months) != (0, 0) && self.text.env.time_zone != Default::default() =>
+            {
                 Err(Error::unsupported("a RANGE offset of days or months outside UTC").with_hint("Give it in hours."))
             }
             Value::Int(rows) if range_type.is_none() => Ok(ScalarValue::UInt64(Some(rows.min(u32::MAX.into()) as u64))),
@@ -133,7 +144,9 @@ impl Binder<'_> {
     fn constant_argument(&mut self, expr: &ast::Expr, ty: &Type, what: &str) -> Result<Option<Value<'static>>> {
         let bound = self.expr(expr).and_then(|bound| self.cast(bound, ty, Context::Assignment))?;
         match constant(&bound) {
-            None if !self.describing() => Err(Error::unsupported(format!("{what} that is not a constant")).at(expr.position)),
+            None if !self.describing() => {
+                Err(Error::unsupported(format!("{what} that is not a constant")).at(expr.position))
+            }
             value => Ok(value),
         }
     }
@@ -173,13 +186,17 @@ impl Binder<'_> {
         if !call.within_group.is_empty() {
             return Err(Error::unsupported(format!("{name} WITHIN GROUP")));
         }
-        let over = call.over.as_ref().ok_or_else(|| error!(WrongObjectType, "window function {name} requires an OVER clause"))?;
+        let over = call
+            .over
+            .as_ref()
+            .ok_or_else(|| error!(WrongObjectType, "window function {name} requires an OVER clause"))?;
         expect_plain(&ast::Call { over: None, ignore_nulls: false, ..call.clone() })?;
         if !arity.contains(&call.args.len()) || call.args.iter().any(|arg| arg.name.is_some()) {
             bail!(UndefinedFunction, "function {name} does not take these {} arguments", call.args.len());
         }
         let (over, args): (_, Vec<_>) = (self.over(over)?, call.args.iter().map(|arg| &arg.value).collect());
-        let emit = |binder: &mut Self, args| binder.lift_window(function.clone().into(), args, &over, None, call.ignore_nulls);
+        let emit =
+            |binder: &mut Self, args| binder.lift_window(function.clone().into(), args, &over, None, call.ignore_nulls);
         self.in_clause(Clause::WindowArgument, |binder| {
             Ok(Some(match name {
                 "lag" | "lead" => binder.shifted(&args, emit)?,
@@ -210,7 +227,8 @@ impl Binder<'_> {
     fn shifted(&mut self, args: &[&ast::Expr], emit: impl Fn(&mut Self, Vec<Expr>) -> Expr) -> Result<Typed> {
         let values = self.exprs([args[0]].into_iter().chain(args.get(2).copied()))?;
         let (mut values, ty) = self.unify("lag or lead", values)?;
-        let distance = args.get(1).map(|distance| self.constant_argument(distance, &Type::Int4, "an offset of lag or lead"));
+        let distance =
+            args.get(1).map(|distance| self.constant_argument(distance, &Type::Int4, "an offset of lag or lead"));
         let distance = match distance.transpose()?.flatten() {
             Some(Value::Int(rows)) => lit(rows),
             Some(_) => return Ok(self.null(&ty)),
@@ -238,5 +256,10 @@ fn extend_named(window: &ast::Window, named: &[(ast::Ident, ast::Window)]) -> Re
         bail!(WindowingError, "cannot override a clause of window \"{}\"", base.name);
     }
     let order_by = [inherited.order_by, window.order_by.clone()].concat();
-    Ok(ast::Window { base: None, partition_by: inherited.partition_by, order_by, frame: window.frame.clone().or(inherited.frame) })
+    Ok(ast::Window {
+        base: None,
+        partition_by: inherited.partition_by,
+        order_by,
+        frame: window.frame.clone().or(inherited.frame),
+    })
 }

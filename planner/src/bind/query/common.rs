@@ -25,7 +25,11 @@ pub(in crate::bind) struct CommonTable {
 }
 
 impl Binder<'_> {
-    pub(in crate::bind) fn with<T>(&mut self, with: &ast::With, bind: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+    pub(in crate::bind) fn with<T>(
+        &mut self,
+        with: &ast::With,
+        bind: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
         let outer = self.text.common_tables.len();
         let result = self.define_common_tables(with).and_then(|()| bind(self));
         self.text.common_tables.truncate(outer);
@@ -60,7 +64,8 @@ impl Binder<'_> {
         };
         table.reads += 1;
         if table.volatile && table.reads > 1 {
-            let error = Error::unsupported(format!("reading \"{}\" twice, when it calls a volatile function", name.name));
+            let error =
+                Error::unsupported(format!("reading \"{}\" twice, when it calls a volatile function", name.name));
             return Err(error.with_hint("Put its rows in a temporary table.").at(name.position));
         }
         self.volatile_calls += usize::from(table.volatile);
@@ -69,7 +74,13 @@ impl Binder<'_> {
     }
 
     /// `None` if the table turns out not to read itself.
-    fn recursive(&mut self, table: &ast::CommonTable, all: bool, left: &QueryBody, right: &QueryBody) -> Result<Option<Rel>> {
+    fn recursive(
+        &mut self,
+        table: &ast::CommonTable,
+        all: bool,
+        left: &QueryBody,
+        right: &QueryBody,
+    ) -> Result<Option<Rel>> {
         let name = &table.name.name;
         let mut first = self.body(left)?;
         // Later rounds may give longer strings and other scales than the first.
@@ -124,8 +135,10 @@ impl Binder<'_> {
 fn work_table(name: &str, columns: &[Col]) -> Result<LogicalPlan> {
     let fields: Vec<_> = columns.iter().map(|column| Field::new(&column.id, column.ty.clone())).collect();
     let source = provider_as_source(Arc::new(CteWorkTable::new(name, columns::schema(&fields))));
-    let scan = LogicalPlanBuilder::scan(TableReference::bare(name), source, None).and_then(LogicalPlanBuilder::build).sql()?;
-    let unqualified = plan::all_columns(&scan).into_iter().zip(columns).map(|(expr, column)| Expr::alias(expr, &column.id));
+    let scan =
+        LogicalPlanBuilder::scan(TableReference::bare(name), source, None).and_then(LogicalPlanBuilder::build).sql()?;
+    let unqualified =
+        plan::all_columns(&scan).into_iter().zip(columns).map(|(expr, column)| Expr::alias(expr, &column.id));
     plan::project(scan, unqualified.collect())
 }
 

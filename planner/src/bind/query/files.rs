@@ -44,7 +44,9 @@ impl Binder<'_> {
         };
         let mut options = BTreeMap::new();
         for ast::Argument { name, value } in named {
-            let name = name.as_ref().ok_or_else(|| error!(SyntaxError, "an option is written as name => value").at(value.position))?;
+            let name = name
+                .as_ref()
+                .ok_or_else(|| error!(SyntaxError, "an option is written as name => value").at(value.position))?;
             if options.insert(name.name.to_lowercase(), self.file_argument(value)?).is_some() {
                 return Err(error!(SyntaxError, "option {} is given more than once", name.name).at(name.position));
             }
@@ -62,7 +64,8 @@ impl Binder<'_> {
         let bound = self.detached(value, "read_files")?;
         match constant(&bound).filter(|value| !value.is_null()) {
             Some(value) => Ok(text::to_string(&value, &bound.ty, &self.text.env)),
-            None => Err(error!(FeatureNotSupported, "an argument of read_files must be a constant that is not null").at(value.position)),
+            None => Err(error!(FeatureNotSupported, "an argument of read_files must be a constant that is not null")
+                .at(value.position)),
         }
     }
 
@@ -72,7 +75,8 @@ impl Binder<'_> {
         }
         let frozen = self.text.frozen.as_ref().and_then(|definition| definition.file_schemas.get(&files.key));
         let known = frozen.or_else(|| self.text.earlier_file_schemas.get(&files.key)).cloned();
-        let inferred = if known.is_none() || self.text.infers_again { self.context.host.infer_columns(files)? } else { None };
+        let inferred =
+            if known.is_none() || self.text.infers_again { self.context.host.infer_columns(files)? } else { None };
         let mut columns = inferred.or(known).unwrap_or_default();
         for hint in &files.hints {
             match columns.iter_mut().find(|column| column.name.to_lowercase() == hint.name.to_lowercase()) {
@@ -82,7 +86,9 @@ impl Binder<'_> {
         }
         if columns.is_empty() {
             return Err(error!(InvalidParameterValue, "there is no data at \"{}\" to infer a schema from", files.path)
-                .with_hint("Put a file there first, or declare the columns, as in schema => 'id BIGINT, name STRING'."));
+                .with_hint(
+                    "Put a file there first, or declare the columns, as in schema => 'id BIGINT, name STRING'.",
+                ));
         }
         Ok(columns)
     }

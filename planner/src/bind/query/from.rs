@@ -66,14 +66,16 @@ impl Binder<'_> {
         let beside = || Frame::new(before.clone(), Clause::Other("FROM"));
         let input = match item {
             FromItem::Table { name, stream, as_of, alias } => {
-                let (rel, range) = self.table(name, *stream, as_of.as_ref()).map_err(|error| error.at(name.position()))?;
+                let (rel, range) =
+                    self.table(name, *stream, as_of.as_ref()).map_err(|error| error.at(name.position()))?;
                 Input::new(rel, range, alias.as_ref())?
             }
             FromItem::Function { calls, stream, ordinality, alias } => self
                 .in_frame(beside(), |binder| binder.function_input(calls, *stream, *ordinality, alias.as_ref()))
                 .map_err(|error| error.at(calls.first().and_then(|call| call.name.position())))?,
             FromItem::Subquery { query, lateral, alias } => {
-                let rel = if *lateral { self.in_frame(beside(), |binder| binder.query(query))? } else { self.query(query)? };
+                let rel =
+                    if *lateral { self.in_frame(beside(), |binder| binder.query(query))? } else { self.query(query)? };
                 Input::new(rel, Vec::new(), alias.as_ref())?
             }
             FromItem::Join { join, alias: None } => self.join(join, before)?,

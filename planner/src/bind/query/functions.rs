@@ -20,7 +20,13 @@ struct Called {
 }
 
 impl Binder<'_> {
-    pub(super) fn function_input(&mut self, calls: &[ast::Call], stream: bool, ordinality: bool, alias: Option<&Alias>) -> Result<Input> {
+    pub(super) fn function_input(
+        &mut self,
+        calls: &[ast::Call],
+        stream: bool,
+        ordinality: bool,
+        alias: Option<&Alias>,
+    ) -> Result<Input> {
         calls.iter().try_for_each(expect_plain)?;
         let names = calls.iter().map(function_name).collect::<Result<Vec<_>>>()?;
         let range = vec![names[0].to_owned()];
@@ -32,13 +38,15 @@ impl Binder<'_> {
             _ if stream => return Err(Error::unsupported(format!("a stream of {}", names[0]))),
             _ => {}
         }
-        let returns_set = |name: &&str| POSTGRES.overloads(name).iter().any(|function| matches!(function.body, Body::Set(_)));
+        let returns_set =
+            |name: &&str| POSTGRES.overloads(name).iter().any(|function| matches!(function.body, Body::Set(_)));
         let is_function = names.iter().all(returns_set);
         let frame = Frame::new(Scope::default(), Clause::Other("functions in FROM"));
         let called = self.in_frame(frame, |binder| match calls {
             _ if is_function => binder.call_sets(calls),
             [call] => {
-                let result = binder.expr(&ast::Expr { kind: ExprKind::Call(Box::new(call.clone())), position: None })?;
+                let result =
+                    binder.expr(&ast::Expr { kind: ExprKind::Call(Box::new(call.clone())), position: None })?;
                 Ok(Called { plan: plan::one_row(), results: vec![result], ordinal: lit(1i64) })
             }
             _ => Err(Error::unsupported("ROWS FROM with a function that returns no set")),
@@ -47,7 +55,11 @@ impl Binder<'_> {
         let mut items = Vec::new();
         for (result, name) in called.results.into_iter().zip(&names) {
             if matches!(result.ty, Type::Record(_)) {
-                items.extend(self.all_fields(result)?.into_iter().map(|(column, value)| Item { name: column.name, value, origin: None }));
+                items.extend(self.all_fields(result)?.into_iter().map(|(column, value)| Item {
+                    name: column.name,
+                    value,
+                    origin: None,
+                }));
             } else {
                 let name = alias.filter(|_| calls.len() == 1).map_or(*name, |alias| &alias.name.name);
                 items.push(Item { name: name.to_owned(), value: result, origin: None });
@@ -68,22 +80,33 @@ impl Binder<'_> {
             let name = function_name(call)?;
             applied.push(self.arguments(name, call).and_then(|args| self.resolve_call(name, args))?);
         }
-        let is_outer = |arg: &Typed| arg.expr.exists(|expr| Ok(matches!(expr, Expr::OuterReferenceColumn(..)))).unwrap_or(true);
+        let is_outer =
+            |arg: &Typed| arg.expr.exists(|expr| Ok(matches!(expr, Expr::OuterReferenceColumn(..)))).unwrap_or(true);
         if let [Applied { function, args, result }] = &applied[..]
             && let Body::Set(body) = function.body
             && !args.iter().any(is_outer)
         {
             let args = args.iter().map(|arg| (arg.expr.clone(), arg.ty.clone())).collect();
             let kind = SourceKind::Function { body, strict: function.strict, args, result: result.clone() };
-            let rel = self.scan(function.name, kind, &[Field::new("value", result.clone()), Field::new("ordinal", Type::Int8)])?;
-            return Ok(Called { results: vec![rel.columns[0].typed()], ordinal: rel.columns[1].expr(), plan: rel.plan });
+            let rel = self.scan(
+                function.name,
+                kind,
+                &[Field::new("value", result.clone()), Field::new("ordinal", Type::Int8)],
+            )?;
+            return Ok(Called {
+                results: vec![rel.columns[0].typed()],
+                ordinal: rel.columns[1].expr(),
+                plan: rel.plan,
+            });
         }
-        let results: Vec<_> = applied.iter().map(|call| self.new_column(call.function.name, call.result.clone())).collect();
+        let results: Vec<_> =
+            applied.iter().map(|call| self.new_column(call.function.name, call.result.clone())).collect();
         let lists = applied.into_iter().zip(&results).map(|(call, column)| (self.set_as_list(call), column.id.clone()));
         let plan = plan::extend(plan::one_row(), lists)?;
         let lists = results.iter().map(|column| Typed::new(column.expr(), column.ty.clone().array())).collect();
         let ordinal = self.unique_name("ordinal");
-        let plan = plan::extend(plan, [(self.internal_call("ordinals", lists, Type::Int8.array()).expr, ordinal.clone())])?;
+        let plan =
+            plan::extend(plan, [(self.internal_call("ordinals", lists, Type::Int8.array()).expr, ordinal.clone())])?;
         let ids: Vec<_> = results.iter().map(|column| column.id.clone()).chain([ordinal.clone()]).collect();
         let results = results.iter().map(|column| column.typed()).collect();
         Ok(Called { plan: plan::unnest(plan, &ids, false)?, results, ordinal: plan::column(&ordinal) })

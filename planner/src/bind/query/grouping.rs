@@ -101,7 +101,9 @@ impl Binder<'_> {
     }
 
     fn grouping_sets(&mut self, item: &GroupItem, items: &mut [Item], grouping: &mut Grouping) -> Result<Vec<Set>> {
-        let mut set = |keys: &[ast::Expr]| keys.iter().map(|key| Ok(grouping.add(self.group_key(key, items)?))).collect::<Result<Set>>();
+        let mut set = |keys: &[ast::Expr]| {
+            keys.iter().map(|key| Ok(grouping.add(self.group_key(key, items)?))).collect::<Result<Set>>()
+        };
         let parts: Vec<Set> = match item {
             GroupItem::Expr(key) => vec![set(std::slice::from_ref(key))?],
             GroupItem::Sets(parts) | GroupItem::Rollup(parts) | GroupItem::Cube(parts) => {
@@ -110,7 +112,9 @@ impl Binder<'_> {
         };
         Ok(match item {
             GroupItem::Expr(_) | GroupItem::Sets(_) => parts,
-            GroupItem::Rollup(_) => (0..=parts.len()).rev().map(|length| parts[..length].iter().flatten().copied().collect()).collect(),
+            GroupItem::Rollup(_) => {
+                (0..=parts.len()).rev().map(|length| parts[..length].iter().flatten().copied().collect()).collect()
+            }
             GroupItem::Cube(_) => {
                 let mut cube = Grouping::default();
                 parts.into_iter().try_for_each(|part| cube.cross(&[part, Set::new()]))?;
@@ -122,7 +126,9 @@ impl Binder<'_> {
     /// A bare name is a column of FROM if it can be, and else an alias.
     fn group_key(&mut self, key: &ast::Expr, items: &mut [Item]) -> Result<Typed> {
         let is_column = match &key.kind {
-            ExprKind::Column(ast::Name(parts)) if parts.len() == 1 => find_column(&self.frame().scope.columns, &parts[0])?.is_some(),
+            ExprKind::Column(ast::Name(parts)) if parts.len() == 1 => {
+                find_column(&self.frame().scope.columns, &parts[0])?.is_some()
+            }
             _ => false,
         };
         if !is_column && let Some(output) = self.output(key, items, "GROUP BY")? {
@@ -158,19 +164,27 @@ impl Binder<'_> {
             *expr = self.regroup(expr, &grouping, &keys, &aggregates, &input)?;
         }
         let input = inherit_order(input, &mut aggregates)?;
-        let input = plan::extend(input, grouping.keys.iter().zip(&keys).map(|(key, column)| (key.expr.clone(), column.id.clone())))?;
+        let input = plan::extend(
+            input,
+            grouping.keys.iter().zip(&keys).map(|(key, column)| (key.expr.clone(), column.id.clone())),
+        )?;
         let calls: Vec<Expr> = aggregates.iter().map(|(call, id)| call.clone().alias(id)).collect();
         let mut branches = Vec::new();
         for set in &grouping.sets {
             let present: Vec<Col> = set.iter().map(|index| keys[*index].clone()).collect();
             let grouped = self.grouped(input.clone(), &present, calls.clone())?;
-            let key = |(index, key): (usize, &Col)| if set.contains(&index) { key.expr() } else { plan::null(&key.ty).alias(&key.id) };
+            let key = |(index, key): (usize, &Col)| {
+                if set.contains(&index) { key.expr() } else { plan::null(&key.ty).alias(&key.id) }
+            };
             let mut exprs: Vec<Expr> = keys.iter().enumerate().map(key).collect();
             exprs.extend(aggregates.iter().map(|(_, id)| plan::column(id)));
             for (args, id) in &groupings {
                 let bit = |mask: i32, arg| Some(mask << 1 | i32::from(!set.contains(&grouping.position(arg)?)));
                 let mask = args.iter().try_fold(0, bit).ok_or_else(|| {
-                    error!(GroupingError, "arguments to GROUPING must be grouping expressions of the associated query level")
+                    error!(
+                        GroupingError,
+                        "arguments to GROUPING must be grouping expressions of the associated query level"
+                    )
                 })?;
                 exprs.push(lit(mask).alias(id));
             }
@@ -181,7 +195,12 @@ impl Binder<'_> {
 
     /// Grouping by a table's primary key lets its other columns be selected. The key is not enforced, so they are
     /// grouped by too.
-    fn add_dependent_columns(&mut self, grouping: &mut Grouping, after: &[&mut Expr], aggregates: &mut Vec<(Expr, String)>) -> Result<()> {
+    fn add_dependent_columns(
+        &mut self,
+        grouping: &mut Grouping,
+        after: &[&mut Expr],
+        aggregates: &mut Vec<(Expr, String)>,
+    ) -> Result<()> {
         let root = self.root;
         for table in self.frame().scope.tables.clone() {
             let Some((oid, _)) = table.columns.iter().find_map(|column| column.origin) else { continue };
@@ -190,7 +209,8 @@ impl Binder<'_> {
                 let index = column.and_then(|column| grouping.position(&column.expr()));
                 index.is_some_and(|index| grouping.sets.iter().all(|set| set.contains(&index)))
             };
-            let covers = |kind: &ConstraintKind| matches!(kind, ConstraintKind::PrimaryKey(key) if key.iter().all(is_key));
+            let covers =
+                |kind: &ConstraintKind| matches!(kind, ConstraintKind::PrimaryKey(key) if key.iter().all(is_key));
             if !root.relation(Id(oid))?.constraints.iter().any(|constraint| covers(&constraint.kind)) {
                 continue;
             }
@@ -206,7 +226,14 @@ impl Binder<'_> {
         Ok(())
     }
 
-    fn regroup(&mut self, expr: &Expr, grouping: &Grouping, keys: &[Col], aggregates: &[(Expr, String)], input: &LogicalPlan) -> Result<Expr> {
+    fn regroup(
+        &mut self,
+        expr: &Expr,
+        grouping: &Grouping,
+        keys: &[Col],
+        aggregates: &[(Expr, String)],
+        input: &LogicalPlan,
+    ) -> Result<Expr> {
         if let Some(index) = grouping.position(expr) {
             return Ok(keys[index].expr());
         }
@@ -215,8 +242,11 @@ impl Binder<'_> {
             None => Ok(Transformed::no(expr)),
         };
         let regrouped = expr.clone().transform_down(replace).sql()?.data;
-        let is_loose = |id: &str| plan::has_column(input, id) && aggregates.iter().all(|(_, aggregate)| aggregate != id);
-        let Some(loose) = regrouped.column_refs().into_iter().map(|column| &column.name).filter(|id| is_loose(id)).min() else {
+        let is_loose =
+            |id: &str| plan::has_column(input, id) && aggregates.iter().all(|(_, aggregate)| aggregate != id);
+        let Some(loose) =
+            regrouped.column_refs().into_iter().map(|column| &column.name).filter(|id| is_loose(id)).min()
+        else {
             return Ok(regrouped);
         };
         let qualified = self.frame().scope.tables.iter().find_map(|table| {
@@ -228,7 +258,12 @@ impl Binder<'_> {
     }
 
     /// One row for each distinct value of `columns`, and none for no input.
-    pub(super) fn distinct(&mut self, input: LogicalPlan, columns: &[Col], mut calls: Vec<Expr>) -> Result<LogicalPlan> {
+    pub(super) fn distinct(
+        &mut self,
+        input: LogicalPlan,
+        columns: &[Col],
+        mut calls: Vec<Expr>,
+    ) -> Result<LogicalPlan> {
         if !columns.is_empty() {
             return self.grouped(input, columns, calls);
         }

@@ -43,7 +43,9 @@ fn expose_keys(plan: &LogicalPlan) -> Result<Option<(LogicalPlan, Vec<Sort>)>> {
     let Some((input, keys)) = below else { return Ok(None) };
     let exposed = match plan.clone() {
         LogicalPlan::Filter(filter) => plan::filter(input, filter.predicate)?,
-        LogicalPlan::Limit(limit) => LogicalPlan::Limit(datafusion::logical_expr::Limit { input: Arc::new(input), ..limit }),
+        LogicalPlan::Limit(limit) => {
+            LogicalPlan::Limit(datafusion::logical_expr::Limit { input: Arc::new(input), ..limit })
+        }
         _ => plan::project_with(input, plan.expressions(), keys.iter().map(|key| &key.expr))?,
     };
     Ok(Some((exposed, keys)))

@@ -13,7 +13,11 @@ use crate::bind::{Binder, plan};
 use crate::kernels::{SubqueryKind, outer_references};
 
 impl Binder<'_> {
-    pub(super) fn join(&mut self, ast::Join { kind, left, right, condition }: &ast::Join, before: &Scope) -> Result<Input> {
+    pub(super) fn join(
+        &mut self,
+        ast::Join { kind, left, right, condition }: &ast::Join,
+        before: &Scope,
+    ) -> Result<Input> {
         let left = self.input(left, before)?;
         let right = self.input(right, &before.clone().and(left.scope.clone())?)?;
         let scope = left.scope.clone().and(right.scope.clone())?;
@@ -34,7 +38,14 @@ impl Binder<'_> {
         self.join_using(left, right, *kind, &names, scope)
     }
 
-    fn join_using(&mut self, left: Input, right: Input, kind: JoinKind, names: &[Ident], mut scope: Scope) -> Result<Input> {
+    fn join_using(
+        &mut self,
+        left: Input,
+        right: Input,
+        kind: JoinKind,
+        names: &[Ident],
+        mut scope: Scope,
+    ) -> Result<Input> {
         let (mut equalities, mut merged, mut computed) = (Vec::new(), Vec::new(), Vec::new());
         for (index, name) in names.iter().enumerate() {
             if names[..index].iter().any(|earlier| earlier.name == name.name) {
@@ -61,7 +72,14 @@ impl Binder<'_> {
         Ok(Input { plan: plan::extend(joined.plan, computed)?, ..joined })
     }
 
-    pub(in crate::bind) fn join_inputs(&mut self, left: Input, right: Input, kind: JoinKind, on: Option<Expr>, scope: Scope) -> Result<Input> {
+    pub(in crate::bind) fn join_inputs(
+        &mut self,
+        left: Input,
+        right: Input,
+        kind: JoinKind,
+        on: Option<Expr>,
+        scope: Scope,
+    ) -> Result<Input> {
         if left.streaming && right.streaming {
             return Err(Error::unsupported("joining two streams").with_hint("Leave STREAM off one side."));
         }
@@ -76,7 +94,9 @@ impl Binder<'_> {
         let from_left = |reference: &Expr| matches!(reference, Expr::OuterReferenceColumn(_, column) if plan::has_column(&left.plan, &column.name));
         let plan = match (outer_references(&right.plan).iter().any(from_left), kind) {
             (true, JoinKind::Inner | JoinKind::Left) => self.lateral(left, right, kind == JoinKind::Left, on)?,
-            (true, _) => bail!(InvalidColumnReference, "the combining JOIN type must be INNER or LEFT for a LATERAL reference"),
+            (true, _) => {
+                bail!(InvalidColumnReference, "the combining JOIN type must be INNER or LEFT for a LATERAL reference")
+            }
             (false, JoinKind::Inner) => plan::join(left.plan, right.plan, JoinType::Inner, on)?,
             (false, JoinKind::Left) => plan::join(left.plan, right.plan, JoinType::Left, on)?,
             (false, JoinKind::Right) => plan::join(left.plan, right.plan, JoinType::Right, on)?,
@@ -100,16 +120,20 @@ impl Binder<'_> {
                 columns.push(column.clone());
             }
         }
-        let plan = on.into_iter().try_fold(right.plan, |plan, on| plan::filter(plan, refer_outward(on, &left.plan)?))?;
+        let plan =
+            on.into_iter().try_fold(right.plan, |plan, on| plan::filter(plan, refer_outward(on, &left.plan)?))?;
         let (plan, row_type) = self.as_records(Rel { plan, columns: columns.clone(), streaming: false })?;
         let rows = self.in_frame(Frame::new(left.scope, Clause::Other("FROM")), |binder| {
             Ok(binder.subquery_call(SubqueryKind::Array, plan, row_type.clone().array(), right.volatile, Vec::new()))
         })?;
         let id = self.unique_name("lateral");
         let mut exprs = plan::all_columns(&left.plan);
-        let plan = plan::unnest(plan::extend(left.plan, [(rows.expr, id.clone())])?, std::slice::from_ref(&id), keep_left)?;
+        let plan =
+            plan::unnest(plan::extend(left.plan, [(rows.expr, id.clone())])?, std::slice::from_ref(&id), keep_left)?;
         let row = Typed::new(plan::column(&id), row_type);
-        exprs.extend(columns.iter().enumerate().map(|(index, column)| self.field_at(row.clone(), index).expr.alias(&column.id)));
+        exprs.extend(
+            columns.iter().enumerate().map(|(index, column)| self.field_at(row.clone(), index).expr.alias(&column.id)),
+        );
         plan::project(plan, exprs)
     }
 }
@@ -125,15 +149,22 @@ fn graft(left: &LogicalPlan, right: &LogicalPlan, keep_left: bool) -> Result<Opt
     let local = |expr: &Expr| plan::localize(expr.clone(), |id| plan::has_column(left, id));
     let input = match right {
         LogicalPlan::EmptyRelation(empty) if empty.produce_one_row => return Ok(Some(left.clone())),
-        LogicalPlan::Projection(_) | LogicalPlan::Filter(_) | LogicalPlan::Unnest(_) => graft(left, right.inputs()[0], keep_left)?,
+        LogicalPlan::Projection(_) | LogicalPlan::Filter(_) | LogicalPlan::Unnest(_) => {
+            graft(left, right.inputs()[0], keep_left)?
+        }
         _ => None,
     };
     let rebuild = |input| match right {
         LogicalPlan::Filter(filter) => plan::filter(input, local(&filter.predicate)),
-        LogicalPlan::Unnest(unnest) => {
-            plan::unnest(input, &unnest.exec_columns.iter().map(|column| column.name.clone()).collect::<Vec<_>>(), keep_left)
-        }
-        _ => plan::project(input, plan::all_columns(left).into_iter().chain(right.expressions().iter().map(local)).collect()),
+        LogicalPlan::Unnest(unnest) => plan::unnest(
+            input,
+            &unnest.exec_columns.iter().map(|column| column.name.clone()).collect::<Vec<_>>(),
+            keep_left,
+        ),
+        _ => plan::project(
+            input,
+            plan::all_columns(left).into_iter().chain(right.expressions().iter().map(local)).collect(),
+        ),
     };
     input.map(rebuild).transpose()
 }

@@ -72,7 +72,9 @@ impl Binder<'_> {
 
     /// The item of the select list that a key names, or gives the position of.
     pub(super) fn output(&mut self, key: &ast::Expr, items: &mut [Item], clause: &str) -> Result<Option<Typed>> {
-        let Some(index) = output_index(key, items, clause).map_err(|error| error.at(key.position))? else { return Ok(None) };
+        let Some(index) = output_index(key, items, clause).map_err(|error| error.at(key.position))? else {
+            return Ok(None);
+        };
         items[index].value = self.settle(items[index].value.clone())?;
         Ok(Some(items[index].value.clone()))
     }
@@ -96,7 +98,8 @@ impl Binder<'_> {
         if distinct && computed.0.len() > selected {
             bail!(InvalidColumnReference, "for SELECT DISTINCT, ORDER BY expressions must appear in select list");
         }
-        let (exprs, columns): (Vec<_>, Vec<_>) = computed.0.into_iter().map(|(expr, column)| (expr.alias(&column.id), column)).unzip();
+        let (exprs, columns): (Vec<_>, Vec<_>) =
+            computed.0.into_iter().map(|(expr, column)| (expr.alias(&column.id), column)).unzip();
         let mut plan = plan::project(input, exprs)?;
         if distinct {
             plan = self.distinct(plan, &columns, Vec::new())?;
@@ -114,7 +117,8 @@ impl Binder<'_> {
         if !distinct_on.is_empty() {
             let partition = distinct_on.into_iter().map(|key| self.sort_key(key)).collect::<Result<Vec<_>>>()?;
             let unordered = partition.iter().filter(|key| keys.iter().all(|sort| sort.expr != **key));
-            let all_keys = keys.iter().cloned().chain(unordered.map(|key| Sort::new(key.clone(), true, false))).collect();
+            let all_keys =
+                keys.iter().cloned().chain(unordered.map(|key| Sort::new(key.clone(), true, false))).collect();
             plan = self.first_of_each(plan, partition, keys)?;
             keys = all_keys;
         }
@@ -131,7 +135,12 @@ impl Binder<'_> {
         Typed { position: value.position, ..column }
     }
 
-    pub(in crate::bind) fn first_of_each(&mut self, input: LogicalPlan, partition: Vec<Expr>, order: Vec<Sort>) -> Result<LogicalPlan> {
+    pub(in crate::bind) fn first_of_each(
+        &mut self,
+        input: LogicalPlan,
+        partition: Vec<Expr>,
+        order: Vec<Sort>,
+    ) -> Result<LogicalPlan> {
         let id = self.unique_name("row_number");
         let numbered = plan::window(input, vec![window_call(row_number_udwf(), partition, order).alias(&id)])?;
         plan::filter(numbered, plan::column(&id).eq(lit(1u64)))
@@ -156,7 +165,8 @@ impl Binder<'_> {
     fn row_count(&mut self, count: &ast::Expr, clause: &'static str) -> Result<Expr> {
         let count = self.detached(count, clause)?;
         if !cast::is_allowed(&count.ty, &Type::Int8, Context::Assignment) {
-            let error = error!(DatatypeMismatch, "argument of {clause} must be type bigint, not type {}", count.ty.base());
+            let error =
+                error!(DatatypeMismatch, "argument of {clause} must be type bigint, not type {}", count.ty.base());
             return Err(error.at(count.position));
         }
         let count = self.cast(count, &Type::Int8, Context::Assignment)?;
@@ -165,7 +175,8 @@ impl Binder<'_> {
 }
 
 fn output_index(key: &ast::Expr, items: &[Item], clause: &str) -> Result<Option<usize>> {
-    let non_integer = || Error::new(lakewire_values::SqlState::SyntaxError, format!("non-integer constant in {clause}"));
+    let non_integer =
+        || Error::new(lakewire_values::SqlState::SyntaxError, format!("non-integer constant in {clause}"));
     match &key.kind {
         ExprKind::Number(digits) => match digits.parse::<i32>().map_err(|_| non_integer())? {
             position if (1..=items.len() as i32).contains(&position) => Ok(Some(position as usize - 1)),
@@ -175,7 +186,9 @@ fn output_index(key: &ast::Expr, items: &[Item], clause: &str) -> Result<Option<
         ExprKind::Column(ast::Name(parts)) if parts.len() == 1 => {
             let name = &parts[0];
             let exact = items.iter().any(|item| item.name == name.name);
-            let matches = |item: &Item| if exact || name.quoted { item.name == name.name } else { item.name.to_lowercase() == name.name };
+            let matches = |item: &Item| {
+                if exact || name.quoted { item.name == name.name } else { item.name.to_lowercase() == name.name }
+            };
             let Some(first) = items.iter().position(matches) else { return Ok(None) };
             if items.iter().any(|item| matches(item) && item.value.expr != items[first].value.expr) {
                 bail!(AmbiguousColumn, "{clause} \"{}\" is ambiguous", name.name);

@@ -27,7 +27,13 @@ impl Binder<'_> {
         self.arrange(open, arrangement, tail)
     }
 
-    fn clauses(&mut self, select: &ast::Select, tail: Tail<'_>, input: LogicalPlan, streaming: bool) -> Result<(Open, Arrangement)> {
+    fn clauses(
+        &mut self,
+        select: &ast::Select,
+        tail: Tail<'_>,
+        input: LogicalPlan,
+        streaming: bool,
+    ) -> Result<(Open, Arrangement)> {
         let ast::Select { distinct, items, from: _, filter, group_by, having, windows: _, qualify } = select;
         let mut plan = self.filtered(input, filter.as_ref())?;
         self.expose_time_window(group_by)?;
@@ -42,10 +48,15 @@ impl Binder<'_> {
             arrangement.distinct_on = keys.collect::<Result<_>>()?;
         }
 
-        let Lifted { time_windows, aggregates, groupings, mut windows, mut sets } = std::mem::take(&mut self.frame().lifted);
+        let Lifted { time_windows, aggregates, groupings, mut windows, mut sets } =
+            std::mem::take(&mut self.frame().lifted);
         for (call, column, sliding) in time_windows {
             plan = plan::extend(plan, [(call, column.id.clone())])?;
-            plan = if sliding { plan::unnest(plan, &[column.id], false)? } else { plan::filter(plan, column.expr().is_not_null())? };
+            plan = if sliding {
+                plan::unnest(plan, &[column.id], false)?
+            } else {
+                plan::filter(plan, column.expr().is_not_null())?
+            };
         }
         if grouping.is_some() || having.is_some() || !aggregates.is_empty() || !groupings.is_empty() {
             refuse_over_stream(streaming, "GROUP BY or an aggregate")?;
@@ -68,7 +79,13 @@ impl Binder<'_> {
     }
 
     /// A name that is no column may be the alias of one of `items`.
-    fn clause_condition(&mut self, condition: Option<&ast::Expr>, clause: Clause, keyword: &str, items: &[Item]) -> Result<Option<Expr>> {
+    fn clause_condition(
+        &mut self,
+        condition: Option<&ast::Expr>,
+        clause: Clause,
+        keyword: &str,
+        items: &[Item],
+    ) -> Result<Option<Expr>> {
         let Some(condition) = condition else { return Ok(None) };
         self.frame().aliases = items.iter().map(|item| (item.name.clone(), item.value.clone())).collect();
         let bound = self.in_clause(clause, |binder| binder.condition(condition, keyword));
@@ -83,20 +100,28 @@ impl Binder<'_> {
             match item {
                 SelectItem::Expr { expr, alias } => {
                     let value = self.expr(expr)?;
-                    let source = self.frame().scope.every_column().find(|column| matches!(&value.expr, Expr::Column(read) if read.name == column.id));
+                    let source = self
+                        .frame()
+                        .scope
+                        .every_column()
+                        .find(|column| matches!(&value.expr, Expr::Column(read) if read.name == column.id));
                     let source = source.filter(|_| matches!(expr.kind, ExprKind::Column(_)));
                     // A column found without regard to case keeps its own spelling.
                     let written = column_name(expr);
-                    let spelled = source.filter(|column| column.name.to_lowercase() == written).map(|column| column.name.clone());
+                    let spelled =
+                        source.filter(|column| column.name.to_lowercase() == written).map(|column| column.name.clone());
                     let name = alias.as_ref().map(|alias| alias.name.clone()).or(spelled).unwrap_or(written);
                     items.push(Item { name, origin: source.and_then(|column| column.origin), value });
                 }
                 SelectItem::Star { qualifier, except, position } => {
-                    let mut columns = self.star_columns(qualifier.as_ref(), except).map_err(|error| error.at(*position))?;
+                    let mut columns =
+                        self.star_columns(qualifier.as_ref(), except).map_err(|error| error.at(*position))?;
                     columns.iter_mut().for_each(|(_, value)| value.position = *position);
                     items.extend(columns.into_iter().map(expanded));
                 }
-                SelectItem::Fields(row) => items.extend(self.expr(row).and_then(|row| self.all_fields(row))?.into_iter().map(expanded)),
+                SelectItem::Fields(row) => {
+                    items.extend(self.expr(row).and_then(|row| self.all_fields(row))?.into_iter().map(expanded))
+                }
             }
         }
         if items.len() > MAX_ITEMS {

@@ -69,7 +69,11 @@ impl<'a> Binder<'a> {
 
     /// A stored query goes on using the name that a relation had when it was written.
     fn written_range(&self, name: &Name, mut range: Vec<String>) -> Vec<String> {
-        let written = name.parts().into_iter().rev().filter(|part| *part != "live" || name.0.len() != 2 || name.last().name == "live");
+        let written = name
+            .parts()
+            .into_iter()
+            .rev()
+            .filter(|part| *part != "live" || name.0.len() != 2 || name.last().name == "live");
         range.iter_mut().rev().zip(written).for_each(|(part, written)| *part = written.to_owned());
         range
     }
@@ -81,7 +85,8 @@ impl<'a> Binder<'a> {
             Some(reference) => reference.clone(),
             None => {
                 let object = self.relation(name)?;
-                let columns = self.root.relation(object.id)?.columns.iter().map(|column| (column.name.clone(), column.id));
+                let columns =
+                    self.root.relation(object.id)?.columns.iter().map(|column| (column.name.clone(), column.id));
                 Reference { name: written, object: object.id, columns: columns.collect() }
             }
         };
@@ -94,7 +99,9 @@ impl<'a> Binder<'a> {
     fn view(&mut self, view: &Object) -> Result<Rel> {
         let definition = view.definition().ok_or_else(|| Error::internal("a view has no query"))?;
         let text = self.stored_text(view, definition, self.text.env.clone());
-        let (rel, _) = self.stored_query(text).map_err(|error| error.with_context(format!("view {}", self.root.full_name(view.id))))?;
+        let (rel, _) = self
+            .stored_query(text)
+            .map_err(|error| error.with_context(format!("view {}", self.root.full_name(view.id))))?;
         // The view may declare other types than its query has.
         let mut open = Open::from(rel);
         for (item, column) in open.items.iter_mut().zip(&self.root.relation(view.id)?.columns) {
@@ -133,8 +140,11 @@ impl<'a> Binder<'a> {
     /// Every column of a Delta table.
     pub(in crate::bind) fn stored(&mut self, table: &Object, row_ids: bool) -> Result<(Rel, Option<RowIds>)> {
         if !self.root.relation(table.id)?.populated && !self.describing() && !self.defining {
-            return Err(error!(ObjectNotInPrerequisiteState, "materialized view \"{}\" has not been populated", table.name)
-                .with_hint("Use the REFRESH MATERIALIZED VIEW command."));
+            return Err(error!(
+                ObjectNotInPrerequisiteState,
+                "materialized view \"{}\" has not been populated", table.name
+            )
+            .with_hint("Use the REFRESH MATERIALIZED VIEW command."));
         }
         self.tables_read.push(table.id);
         self.scan_stored(table, SourceKind::Table { table: table.id, row_ids }, row_ids)
@@ -154,7 +164,8 @@ impl<'a> Binder<'a> {
             if columns::stored_type(ty) != columns::arrow_type(ty) {
                 expr = self.internal_call("from_stored", vec![Typed::new(expr, ty.clone())], ty.clone()).expr;
             }
-            let column = Col { origin: Some((table.id.0, stored.id as i16)), ..self.new_column(&stored.name, ty.clone()) };
+            let column =
+                Col { origin: Some((table.id.0, stored.id as i16)), ..self.new_column(&stored.name, ty.clone()) };
             exprs.push(expr.alias(&column.id));
             columns.push(column);
         }
@@ -166,11 +177,15 @@ impl<'a> Binder<'a> {
 
     /// A leaf whose columns are already in their types' forms.
     pub(in crate::bind) fn scan(&mut self, name: &str, kind: SourceKind, fields: &[Field]) -> Result<Rel> {
-        let numbered = fields.iter().enumerate().map(|(index, field)| Field::new(format!("{}.{index}", field.name), field.ty.clone()));
+        let numbered = fields
+            .iter()
+            .enumerate()
+            .map(|(index, field)| Field::new(format!("{}.{index}", field.name), field.ty.clone()));
         let schema = columns::schema(&numbered.collect::<Vec<_>>());
         let scan = plan::scan(self.unique_name(name), Source { kind, schema })?;
         let columns: Vec<Col> = fields.iter().map(|field| self.new_column(&field.name, field.ty.clone())).collect();
-        let exprs = plan::all_columns(&scan).into_iter().zip(&columns).map(|(expr, column)| expr.alias(&column.id)).collect();
+        let exprs =
+            plan::all_columns(&scan).into_iter().zip(&columns).map(|(expr, column)| expr.alias(&column.id)).collect();
         Ok(Rel { plan: plan::project(scan, exprs)?, columns, streaming: false })
     }
 }

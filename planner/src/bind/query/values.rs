@@ -50,7 +50,8 @@ impl Binder<'_> {
 pub(in crate::bind) fn expect_same_length(rows: &[Vec<ast::Expr>]) -> Result<usize> {
     let length = rows.first().map_or(0, Vec::len);
     match rows.iter().find(|row| row.len() != length) {
-        Some(row) => Err(error!(SyntaxError, "VALUES lists must all be the same length").at(row.first().and_then(|cell| cell.position))),
+        Some(row) => Err(error!(SyntaxError, "VALUES lists must all be the same length")
+            .at(row.first().and_then(|cell| cell.position))),
         None => Ok(length),
     }
 }

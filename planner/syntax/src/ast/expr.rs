@@ -29,28 +29,74 @@ pub enum ExprKind {
     /// `(x).field`, or a field after a subscript or a call.
     Field(Box<Expr>, Ident),
     Index(Box<Expr>, Box<Expr>),
-    Slice { array: Box<Expr>, lower: Option<Box<Expr>>, upper: Option<Box<Expr>> },
+    Slice {
+        array: Box<Expr>,
+        lower: Option<Box<Expr>>,
+        upper: Option<Box<Expr>>,
+    },
     /// Any operator by its symbol. `!=` is `<>`. LIKE, ILIKE and their negations are `~~`, `~~*`, `!~~` and `!~~*`,
     /// with `like_escape(pattern, escape)` for ESCAPE. SIMILAR TO is `~` on `similar_to_escape(…)`.
-    Binary { op: String, left: Box<Expr>, right: Box<Expr> },
-    Prefix { op: String, operand: Box<Expr> },
+    Binary {
+        op: String,
+        left: Box<Expr>,
+        right: Box<Expr>,
+    },
+    Prefix {
+        op: String,
+        operand: Box<Expr>,
+    },
     /// Two operands or more: a chain is flat.
     And(Vec<Expr>),
     Or(Vec<Expr>),
     Not(Box<Expr>),
-    Is { operand: Box<Expr>, test: IsTest, negated: bool },
-    IsDistinctFrom { left: Box<Expr>, right: Box<Expr>, negated: bool },
-    Between { operand: Box<Expr>, low: Box<Expr>, high: Box<Expr>, negated: bool, symmetric: bool },
-    InList { operand: Box<Expr>, list: Vec<Expr>, negated: bool },
+    Is {
+        operand: Box<Expr>,
+        test: IsTest,
+        negated: bool,
+    },
+    IsDistinctFrom {
+        left: Box<Expr>,
+        right: Box<Expr>,
+        negated: bool,
+    },
+    Between {
+        operand: Box<Expr>,
+        low: Box<Expr>,
+        high: Box<Expr>,
+        negated: bool,
+        symmetric: bool,
+    },
+    InList {
+        operand: Box<Expr>,
+        list: Vec<Expr>,
+        negated: bool,
+    },
     /// `left op ANY (…)` or `ALL`. `x IN (query)` is `= ANY`, and `NOT IN` is the `Not` of that.
-    Quantified { op: String, left: Box<Expr>, all: bool, right: Quantifier },
+    Quantified {
+        op: String,
+        left: Box<Expr>,
+        all: bool,
+        right: Quantifier,
+    },
     /// `CAST`, `::` and `type 'text'`. `TRY_CAST` gives NULL where the others fail.
-    Cast { operand: Box<Expr>, ty: Type, try_cast: bool },
+    Cast {
+        operand: Box<Expr>,
+        ty: Type,
+        try_cast: bool,
+    },
     /// `INTERVAL '1' DAY`, `INTERVAL 1 DAYS` or `INTERVAL '1-2' YEAR TO MONTH`, with the fields in lower case and
     /// singular. An interval literal without fields is a `Cast`.
-    Interval { text: String, leading: String, last: Option<String> },
+    Interval {
+        text: String,
+        leading: String,
+        last: Option<String>,
+    },
     Collate(Box<Expr>, Name),
-    Case { operand: Option<Box<Expr>>, branches: Vec<(Expr, Expr)>, otherwise: Option<Box<Expr>> },
+    Case {
+        operand: Option<Box<Expr>>,
+        branches: Vec<(Expr, Expr)>,
+        otherwise: Option<Box<Expr>>,
+    },
     /// Also keywords such as `current_date`, `COALESCE`, and special forms under PostgreSQL's names for them:
     /// `extract('year', x)`, `timezone(zone, x)`, `position(string, sought)`, `substring`, `overlay`, `btrim`,
     /// `ltrim`, `rtrim`, and `overlaps` with four arguments.

@@ -35,7 +35,12 @@ pub enum QueryBody {
     Values(Vec<Vec<Expr>>),
     /// A query in parentheses.
     Nested(Box<Query>),
-    SetOperation { op: SetOperator, all: bool, left: Box<QueryBody>, right: Box<QueryBody> },
+    SetOperation {
+        op: SetOperator,
+        all: bool,
+        left: Box<QueryBody>,
+        right: Box<QueryBody>,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,9 +72,16 @@ pub enum Distinct {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum SelectItem {
-    Expr { expr: Expr, alias: Option<Ident> },
+    Expr {
+        expr: Expr,
+        alias: Option<Ident>,
+    },
     /// `*` or `name.*`, with Databricks' `EXCEPT (…)`.
-    Star { qualifier: Option<Name>, except: Vec<Ident>, position: Position },
+    Star {
+        qualifier: Option<Name>,
+        except: Vec<Ident>,
+        position: Position,
+    },
     /// `(expr).*`.
     Fields(Expr),
 }
@@ -95,12 +107,29 @@ pub enum GroupItem {
 #[derive(Clone, Debug, PartialEq)]
 pub enum FromItem {
     /// `stream` is `STREAM t` or `STREAM(t)`.
-    Table { name: Name, stream: bool, as_of: Option<AsOf>, alias: Option<Alias> },
+    Table {
+        name: Name,
+        stream: bool,
+        as_of: Option<AsOf>,
+        alias: Option<Alias>,
+    },
     /// One call, or one for each array of `unnest(a, b)`. A function sees the items before it, LATERAL or not.
-    Function { calls: Vec<Call>, stream: bool, ordinality: bool, alias: Option<Alias> },
-    Subquery { query: Box<Query>, lateral: bool, alias: Option<Alias> },
+    Function {
+        calls: Vec<Call>,
+        stream: bool,
+        ordinality: bool,
+        alias: Option<Alias>,
+    },
+    Subquery {
+        query: Box<Query>,
+        lateral: bool,
+        alias: Option<Alias>,
+    },
     /// The alias is that of a join in parentheses.
-    Join { join: Box<Join>, alias: Option<Alias> },
+    Join {
+        join: Box<Join>,
+        alias: Option<Alias>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -15,46 +15,106 @@ pub struct Parsed {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Statement {
     Query(Box<Query>),
-    Explain { query: Box<Query>, analyze: bool, verbose: bool },
+    Explain {
+        query: Box<Query>,
+        analyze: bool,
+        verbose: bool,
+    },
     Insert(Box<Insert>),
     Update(Box<Update>),
     Delete(Box<Delete>),
     Merge(Box<Merge>),
-    Truncate { tables: Vec<Name>, restart_identity: bool },
+    Truncate {
+        tables: Vec<Name>,
+        restart_identity: bool,
+    },
     Copy(Box<Copy>),
     /// Also CREATE DATABASE.
-    CreateCatalog { name: Ident, if_not_exists: bool, comment: Option<String> },
-    CreateSchema { name: Name, if_not_exists: bool, comment: Option<String> },
+    CreateCatalog {
+        name: Ident,
+        if_not_exists: bool,
+        comment: Option<String>,
+    },
+    CreateSchema {
+        name: Name,
+        if_not_exists: bool,
+        comment: Option<String>,
+    },
     /// An external volume has a location, and a managed one has none.
-    CreateVolume { name: Name, mode: CreateMode, location: Option<String>, comment: Option<String> },
+    CreateVolume {
+        name: Name,
+        mode: CreateMode,
+        location: Option<String>,
+        comment: Option<String>,
+    },
     CreateRelation(Box<CreateRelation>),
     CreateIndex(Box<CreateIndex>),
-    CreateUser { name: Ident, password: Option<String>, superuser: bool },
+    CreateUser {
+        name: Ident,
+        password: Option<String>,
+        superuser: bool,
+    },
     /// ALTER TABLE, VIEW, MATERIALIZED VIEW, STREAMING TABLE or INDEX.
-    Alter { kind: ObjectKind, name: Name, if_exists: bool, actions: Vec<AlterAction> },
-    Drop { kind: ObjectKind, names: Vec<Name>, if_exists: bool, cascade: bool },
-    Comment { kind: ObjectKind, name: Name, comment: Option<String> },
-    CommentOnColumn { relation: Name, column: Ident, comment: Option<String> },
+    Alter {
+        kind: ObjectKind,
+        name: Name,
+        if_exists: bool,
+        actions: Vec<AlterAction>,
+    },
+    Drop {
+        kind: ObjectKind,
+        names: Vec<Name>,
+        if_exists: bool,
+        cascade: bool,
+    },
+    Comment {
+        kind: ObjectKind,
+        name: Name,
+        comment: Option<String>,
+    },
+    CommentOnColumn {
+        relation: Name,
+        column: Ident,
+        comment: Option<String>,
+    },
     Grant(Box<Grant>),
     Revoke(Box<Grant>),
     Refresh(Refresh),
     /// SHOW CATALOGS or DATABASES, SCHEMAS, TABLES, VIEWS, VOLUMES or USERS, then `[IN | FROM parent] [LIKE 'p']`.
-    ShowObjects { kind: ObjectKind, parent: Option<Name>, pattern: Option<String> },
-    ShowProperties { relation: Name },
+    ShowObjects {
+        kind: ObjectKind,
+        parent: Option<Name>,
+        pattern: Option<String>,
+    },
+    ShowProperties {
+        relation: Name,
+    },
     /// The kind is `Table` where none is written. Also SHOW COLUMNS.
-    Describe { kind: ObjectKind, name: Name, extended: bool },
+    Describe {
+        kind: ObjectKind,
+        name: Name,
+        extended: bool,
+    },
     /// USE CATALOG and SET CATALOG.
     UseCatalog(Ident),
     /// USE, and USE SCHEMA.
     UseSchema(Name),
     /// No value is DEFAULT or RESET. `SET TIME ZONE`, `SET SCHEMA` and `SET NAMES` go by their settings' names.
-    Set { name: String, values: Vec<String>, local: bool },
+    Set {
+        name: String,
+        values: Vec<String>,
+        local: bool,
+    },
     ResetAll,
     /// Phrases such as `TRANSACTION ISOLATION LEVEL` go by their settings' names. No name is SHOW ALL.
-    Show { name: Option<String> },
+    Show {
+        name: Option<String>,
+    },
     Transaction(Transaction),
     /// No name is ALL.
-    Deallocate { name: Option<Ident> },
+    Deallocate {
+        name: Option<Ident>,
+    },
     DiscardAll,
 }
 
@@ -82,13 +142,20 @@ pub enum CreateMode {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Transaction {
     Begin(TransactionMode),
-    Commit { chain: bool },
-    Rollback { chain: bool },
+    Commit {
+        chain: bool,
+    },
+    Rollback {
+        chain: bool,
+    },
     Savepoint(Ident),
     Release(Ident),
     RollbackTo(Ident),
     /// SET TRANSACTION, or SET SESSION CHARACTERISTICS AS TRANSACTION.
-    SetMode { mode: TransactionMode, session: bool },
+    SetMode {
+        mode: TransactionMode,
+        session: bool,
+    },
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -139,7 +206,11 @@ pub enum ColumnDefault {
     /// GENERATED ALWAYS AS (…).
     Generated(Stored<Expr>),
     /// GENERATED … AS IDENTITY. The `serial` types are NOT NULL integers with an identity by default.
-    Identity { always: bool, start: i64, step: i64 },
+    Identity {
+        always: bool,
+        start: i64,
+        step: i64,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -171,8 +242,15 @@ pub struct CreateIndex {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Schedule {
     /// The unit is `second`, `minute`, `hour`, `day` or `week`.
-    Every { count: u32, unit: String },
-    Cron { expression: String, time_zone: Option<String>, position: Position },
+    Every {
+        count: u32,
+        unit: String,
+    },
+    Cron {
+        expression: String,
+        time_zone: Option<String>,
+        position: Position,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -182,16 +260,42 @@ pub enum AlterAction {
     AlterSchedule(Schedule),
     DropSchedule,
     SetProperties(Vec<(String, String)>),
-    UnsetProperties { keys: Vec<String>, if_exists: bool },
+    UnsetProperties {
+        keys: Vec<String>,
+        if_exists: bool,
+    },
     /// Constraints written on the new column follow it as `AddConstraint`.
-    AddColumn { column: ColumnDef, if_not_exists: bool },
-    DropColumn { name: Ident, if_exists: bool, cascade: bool },
-    RenameColumn { from: Ident, to: Ident },
-    SetType { column: Ident, ty: Type, using: Option<Expr> },
-    SetNotNull { column: Ident, not_null: bool },
-    SetDefault { column: Ident, default: Option<Stored<Expr>> },
+    AddColumn {
+        column: ColumnDef,
+        if_not_exists: bool,
+    },
+    DropColumn {
+        name: Ident,
+        if_exists: bool,
+        cascade: bool,
+    },
+    RenameColumn {
+        from: Ident,
+        to: Ident,
+    },
+    SetType {
+        column: Ident,
+        ty: Type,
+        using: Option<Expr>,
+    },
+    SetNotNull {
+        column: Ident,
+        not_null: bool,
+    },
+    SetDefault {
+        column: Ident,
+        default: Option<Stored<Expr>>,
+    },
     AddConstraint(Constraint),
-    DropConstraint { name: Ident, if_exists: bool },
+    DropConstraint {
+        name: Ident,
+        if_exists: bool,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -290,7 +394,10 @@ pub enum MergeAction {
     UpdateAll,
     Delete,
     /// No values is DEFAULT VALUES.
-    Insert { columns: Vec<Ident>, values: Vec<Expr> },
+    Insert {
+        columns: Vec<Ident>,
+        values: Vec<Expr>,
+    },
     InsertAll,
     Nothing,
 }
@@ -304,7 +411,10 @@ pub struct Copy {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum CopyDirection {
-    FromStdin { table: Name, columns: Vec<Ident> },
+    FromStdin {
+        table: Name,
+        columns: Vec<Ident>,
+    },
     /// A table's columns are the query that selects them.
     ToStdout(Box<Query>),
 }

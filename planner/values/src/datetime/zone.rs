@@ -59,6 +59,10 @@ impl TimeZone {
         Self::named(&posix_name(seconds)).ok_or_else(|| invalid().with_detail("UTC timezone offset is out of range."))
     }
 
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
     /// A zone as `AT TIME ZONE` takes it: an abbreviation comes first, and a bare number counts westward.
     pub fn lookup(name: &str) -> Result<Self> {
         let zone = Self::abbreviated(&name.to_ascii_lowercase()).or_else(|| Self::named(name));

@@ -16,7 +16,7 @@ mod tree;
 pub(crate) use convert::write_as_key;
 pub use convert::{cast_scalar, read_value, write_value};
 pub(crate) use edit::Edit;
-pub(crate) use node::{Kind, Node};
+pub use node::{Kind, Node};
 pub use string::write_string;
 pub(crate) use tree::Jsonb;
 

@@ -8,10 +8,10 @@ use crate::Result;
 
 /// The text of one value. On invalid text its methods give nonsense, but neither panic nor loop.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Node<'a>(&'a str);
+pub struct Node<'a>(&'a str);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Kind {
+pub enum Kind {
     Null,
     Boolean,
     Number,

@@ -1,0 +1,81 @@
+//! Stopping a statement: by a client's request, by its timeout, or because nobody wants its rows any more.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use lakewire_values::{Error, Result, error};
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+/// Cancels whatever its session is running.
+#[derive(Clone, Default)]
+pub struct Canceller(Arc<Mutex<CancellationToken>>);
+
+impl Canceller {
+    pub fn cancel(&self) {
+        self.0.lock().cancel();
+    }
+
+    pub(crate) fn token(&self) -> CancellationToken {
+        self.0.lock().clone()
+    }
+
+    /// Forgets a request that came while nothing ran.
+    pub(crate) fn reset(&self) {
+        let mut token = self.0.lock();
+        if token.is_cancelled() {
+            *token = CancellationToken::new();
+        }
+    }
+}
+
+/// One statement's.
+#[derive(Clone)]
+pub(crate) struct Cancel {
+    pub token: CancellationToken,
+    deadline: Option<Instant>,
+}
+
+pub(crate) fn cancelled() -> Error {
+    error!(QueryCanceled, "canceling statement due to user request")
+}
+
+fn timed_out() -> Error {
+    error!(QueryCanceled, "canceling statement due to statement timeout")
+}
+
+impl Cancel {
+    pub fn new(parent: &CancellationToken, timeout: Option<Duration>) -> Self {
+        Self { token: parent.child_token(), deadline: timeout.map(|timeout| Instant::now() + timeout) }
+    }
+
+    pub fn check(&self) -> Result<()> {
+        match self.deadline {
+            _ if self.token.is_cancelled() => Err(cancelled()),
+            Some(deadline) if Instant::now() >= deadline => Err(timed_out()),
+            _ => Ok(()),
+        }
+    }
+
+    pub async fn guard<T>(&self, work: impl Future<Output = T>) -> Result<T> {
+        let deadline = async {
+            match self.deadline {
+                Some(deadline) => tokio::time::sleep_until(deadline).await,
+                None => std::future::pending().await,
+            }
+        };
+        tokio::select! {
+            biased;
+            () = self.token.cancelled() => Err(cancelled()),
+            () = deadline => Err(timed_out()),
+            result = work => Ok(result),
+        }
+    }
+
+    /// Blocks, which is safe on any thread of the engine's runtime.
+    pub fn wait<T>(&self, work: impl Future<Output = T>) -> Result<T> {
+        tokio::task::block_in_place(|| Handle::current().block_on(self.guard(work)))
+    }
+}

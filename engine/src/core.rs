@@ -1,0 +1,73 @@
+//! What every session and background task shares.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use chrono::{DateTime, Utc};
+use lakewire_catalog::{ColumnId, Id, Reader};
+use lakewire_values::{Error, Result, error};
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use tokio::sync::Semaphore;
+use tokio::task::JoinError;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::storage::{FileLists, Layout, Outbox};
+use crate::transaction::{Committer, Locks};
+
+/// The wall clock, which tests replace.
+pub trait Clock: Send + Sync {
+    fn now(&self) -> DateTime<Utc>;
+}
+
+pub(crate) struct SystemClock;
+
+impl Clock for SystemClock {
+    fn now(&self) -> DateTime<Utc> {
+        Utc::now()
+    }
+}
+
+pub(crate) struct Core {
+    pub layout: Layout,
+    pub reader: Reader,
+    pub committer: Committer,
+    pub outbox: Outbox,
+    pub locks: Locks,
+    pub file_lists: FileLists,
+    pub clock: Arc<dyn Clock>,
+    pub runtime: Handle,
+    pub last_id: AtomicU32,
+    /// How many values of each identity column are given out. As in PostgreSQL, a rollback returns none.
+    pub identities: Mutex<HashMap<(Id, ColumnId), u64>>,
+    /// Admits the refreshes that no client waits for.
+    pub refresh_slots: Semaphore,
+    pub background: TaskTracker,
+    pub stopping: CancellationToken,
+}
+
+impl Core {
+    pub fn new_id(&self) -> Result<Id> {
+        let next = self.last_id.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |last| last.checked_add(1));
+        next.map(|last| Id(last + 1)).map_err(|_| error!(ProgramLimitExceeded, "the server has run out of object ids"))
+    }
+
+    /// Runs blocking work on the engine's threads. It goes on to its end even if the future is dropped.
+    pub fn run<T, F>(&self, work: F) -> impl Future<Output = Result<T>> + Send + use<T, F>
+    where
+        T: Send + 'static,
+        F: FnOnce() -> Result<T> + Send + 'static,
+    {
+        let task = self.runtime.spawn_blocking(work);
+        async { task.await.map_err(task_failure)? }
+    }
+}
+
+pub(crate) fn task_failure(failure: JoinError) -> Error {
+    match failure.is_panic() {
+        true => Error::internal(failure),
+        false => error!(AdminShutdown, "the server is stopping"),
+    }
+}

@@ -1,0 +1,155 @@
+//! Records of delimited text, for CSV files and COPY.
+//!
+//! The `csv` crate does not say which fields were quoted, which is what tells NULL from an empty string, and it takes
+//! a quote that is never closed to run to the end of the file.
+
+use std::io::BufRead;
+use std::ops::Range;
+
+use lakewire_values::{Error, Result, bail};
+
+/// PostgreSQL's limit for a line.
+const MAX_RECORD_BYTES: usize = 1 << 30;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Dialect {
+    pub separator: u8,
+    pub quote: u8,
+    /// Within quotes, it takes away the meaning of a quote or of itself.
+    pub escape: u8,
+    /// COPY lets a quote open anywhere in a field. In a file, the one in `5" nail` is just a character.
+    pub quotes_anywhere: bool,
+}
+
+pub(crate) struct Records<R> {
+    input: R,
+    line: Vec<u8>,
+    lines_read: usize,
+    /// The line that the current record starts on.
+    pub line_number: usize,
+    bytes: Vec<u8>,
+    /// Each field's place in `bytes`, and whether it was quoted.
+    fields: Vec<(Range<usize>, bool)>,
+}
+
+impl<R: BufRead> Records<R> {
+    pub fn new(input: R) -> Self {
+        Self { input, line: Vec::new(), lines_read: 0, line_number: 0, bytes: Vec::new(), fields: Vec::new() }
+    }
+
+    pub fn len(&self) -> usize {
+        self.fields.len()
+    }
+
+    pub fn field(&self, index: usize) -> (&[u8], bool) {
+        let (range, quoted) = &self.fields[index];
+        (&self.bytes[range.clone()], *quoted)
+    }
+
+    /// Whether the record is just this text, unquoted.
+    pub fn is(&self, text: &[u8]) -> bool {
+        self.len() == 1 && self.field(0) == (text, false)
+    }
+
+    pub fn skip_rest(&mut self) -> Result<()> {
+        std::io::copy(&mut self.input, &mut std::io::sink()).map(drop).map_err(input_failure)
+    }
+
+    fn read_line(&mut self) -> Result<bool> {
+        self.line.clear();
+        self.lines_read += 1;
+        let room = MAX_RECORD_BYTES.saturating_sub(self.bytes.len());
+        let read = std::io::Read::take(&mut self.input, room as u64)
+            .read_until(b'\n', &mut self.line)
+            .map_err(input_failure)?;
+        if read == room {
+            bail!(ProgramLimitExceeded, "a record is longer than 1 GB");
+        }
+        Ok(read > 0)
+    }
+
+    fn start(&mut self) -> Result<bool> {
+        self.bytes.clear();
+        self.fields.clear();
+        self.line_number = self.lines_read + 1;
+        self.read_line()
+    }
+
+    fn end_field(&mut self, quoted: bool) {
+        self.fields.push((self.fields.last().map_or(0, |(range, _)| range.end)..self.bytes.len(), quoted));
+    }
+
+    /// Reads a record of CSV, or returns false at the end of the input.
+    pub fn next_csv(&mut self, Dialect { separator, quote, escape, quotes_anywhere }: Dialect) -> Result<bool> {
+        if !self.start()? {
+            return Ok(false);
+        }
+        let (mut at, mut in_quotes, mut quoted, mut at_start) = (0, false, false, true);
+        loop {
+            let (byte, next) = (self.line.get(at).copied(), self.line.get(at + 1).copied());
+            let was_at_start = std::mem::replace(&mut at_start, false);
+            at += 1;
+            match (byte, in_quotes) {
+                (None, true) if self.read_line()? => at = 0,
+                (None, true) => bail!(BadCopyFileFormat, "unterminated CSV quoted field"),
+                (Some(byte), true)
+                    if byte == escape && next == Some(escape)
+                        || next == Some(quote) && (byte == escape || byte == quote && !quotes_anywhere) =>
+                {
+                    self.bytes.extend(next);
+                    at += 1;
+                }
+                (Some(byte), true) if byte == quote => in_quotes = false,
+                (Some(byte), true) => self.bytes.push(byte),
+                (Some(b'\r'), false) if !matches!(next, None | Some(b'\n')) => {
+                    bail!(BadCopyFileFormat, "unquoted carriage return found in data")
+                }
+                (None | Some(b'\r' | b'\n'), false) => break,
+                (Some(byte), false) if byte == separator => {
+                    self.end_field(std::mem::take(&mut quoted));
+                    at_start = true;
+                }
+                (Some(byte), false) if byte == quote && (was_at_start || quotes_anywhere) => {
+                    (in_quotes, quoted) = (true, true)
+                }
+                (Some(_), false) if quoted && !quotes_anywhere => {
+                    bail!(BadCopyFileFormat, "a field goes on after its closing quote")
+                }
+                (Some(byte), false) => self.bytes.push(byte),
+            }
+        }
+        self.end_field(quoted);
+        Ok(true)
+    }
+
+    /// Reads a record of COPY's text format. Its fields keep their backslashes.
+    pub fn next_text(&mut self, separator: u8) -> Result<bool> {
+        if !self.start()? {
+            return Ok(false);
+        }
+        let mut at = 0;
+        loop {
+            let (byte, next) = (self.line.get(at).copied(), self.line.get(at + 1).copied());
+            at += 1;
+            match (byte, next) {
+                (Some(b'\\'), Some(escaped)) => {
+                    self.bytes.extend([b'\\', escaped]);
+                    at = if escaped == b'\n' { self.read_line().map(|_| 0)? } else { at + 1 };
+                }
+                (Some(b'\r'), Some(other)) if other != b'\n' => {
+                    bail!(BadCopyFileFormat, "literal carriage return found in data")
+                }
+                (None | Some(b'\r' | b'\n'), _) => break,
+                (Some(byte), _) if byte == separator => self.end_field(false),
+                (Some(byte), _) => self.bytes.push(byte),
+            }
+        }
+        self.end_field(false);
+        Ok(true)
+    }
+}
+
+/// A reader may carry an error of ours, as when a client abandons its COPY.
+pub(crate) fn input_failure(cause: std::io::Error) -> Error {
+    cause.downcast::<Error>().unwrap_or_else(|cause| Error::io("read the input", &cause))
+}

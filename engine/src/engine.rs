@@ -1,0 +1,168 @@
+//! Opening a data directory, and closing it.
+
+use std::fs::File;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI32, AtomicU32, Ordering};
+
+use lakewire_catalog::{Body, Change, Id, Namespace, Object, Store, User, Verifier};
+use lakewire_values::{Error, Result};
+use rand::distr::{Alphanumeric, SampleString};
+use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::sync::Semaphore;
+
+use crate::core::{Clock, Core, SystemClock, task_failure};
+use crate::session::{Session, drop_temporary_schemas};
+use crate::storage::{Layout, Outbox};
+use crate::transaction::{Committer, Transaction};
+use crate::{execute, refresh};
+
+pub(crate) const FIRST_CATALOG: &str = "main";
+
+/// Parsing, binding and optimizing all recurse, as deeply as the parser allows. Only what is touched costs memory.
+const STACK_BYTES: usize = 256 << 20;
+
+/// A statement that waits for a lock holds a thread, and the one that it waits for must still get its own.
+const MAX_THREADS: usize = 16_384;
+
+pub struct Config {
+    pub data_dir: PathBuf,
+    /// Used by the first start alone.
+    pub admin_password: Option<String>,
+    pub clock: Arc<dyn Clock>,
+}
+
+impl Config {
+    pub fn new(data_dir: impl Into<PathBuf>) -> Self {
+        Self { data_dir: data_dir.into(), admin_password: None, clock: Arc::new(SystemClock) }
+    }
+}
+
+#[derive(Clone)]
+pub struct Engine(Arc<Opened>);
+
+struct Opened {
+    core: Arc<Core>,
+    secret: Vec<u8>,
+    generated_password: Option<String>,
+    last_session: AtomicI32,
+    threads: Threads,
+    _ownership: File,
+}
+
+/// A runtime that may be dropped from within another.
+struct Threads(Option<Runtime>);
+
+impl Drop for Threads {
+    fn drop(&mut self) {
+        self.0.take().into_iter().for_each(Runtime::shutdown_background);
+    }
+}
+
+impl Engine {
+    pub async fn open(config: Config) -> Result<Self> {
+        let runtime = Builder::new_multi_thread()
+            .thread_name("engine")
+            .thread_stack_size(STACK_BYTES)
+            .max_blocking_threads(MAX_THREADS)
+            .enable_all()
+            .build()
+            .map_err(|cause| Error::io("start the engine's threads", &cause))?;
+        let opening = runtime.spawn_blocking(|| recover(config));
+        let threads = Threads(Some(runtime));
+        let mut opened = opening.await.map_err(task_failure)??;
+        opened.threads = threads;
+        refresh::start_scheduler(opened.core.clone());
+        Ok(Self(Arc::new(opened)))
+    }
+
+    /// The password of `admin`, if this start created that user and had to make one up.
+    pub fn generated_password(&self) -> Option<&str> {
+        self.0.generated_password.as_deref()
+    }
+
+    /// A user who does not exist, or cannot log in, gets one that no password matches.
+    pub fn verifier(&self, user: &str) -> Verifier {
+        match self.0.core.committer.root().child(Id::SERVER, Namespace::Users, user).map(|user| &user.body) {
+            Some(Body::User(User { verifier: Some(verifier), .. })) => verifier.clone(),
+            _ => Verifier::decoy(&self.0.secret, user),
+        }
+    }
+
+    /// The caller has already checked the user's password.
+    pub async fn connect(
+        &self,
+        user: &str,
+        database: Option<&str>,
+        settings: Vec<(String, String)>,
+    ) -> Result<Session> {
+        let id = self.0.last_session.fetch_add(1, Ordering::Relaxed).wrapping_add(1) & i32::MAX;
+        Session::open(self.0.core.clone(), id, user, database, settings)
+    }
+
+    /// Stops the refreshes in the background, which keep what they have committed.
+    pub async fn shutdown(&self) {
+        let core = self.0.core.clone();
+        core.stopping.cancel();
+        core.background.close();
+        core.background.wait().await;
+        if let Err(error) = self.0.core.run(move || core.committer.strike_published(&core)).await {
+            tracing::warn!("{error}");
+        }
+    }
+}
+
+fn recover(Config { data_dir, admin_password, clock }: Config) -> Result<Opened> {
+    let (layout, ownership) = Layout::open(&data_dir)?;
+    let store = Store::open(&layout.catalog())?;
+    let (last_id, secret) = store.server()?;
+    let core = Arc::new(Core {
+        reader: store.reader(),
+        outbox: Outbox::new(store.load_outbox()?),
+        committer: Committer::new(store)?,
+        layout,
+        locks: Default::default(),
+        file_lists: Default::default(),
+        clock,
+        runtime: Handle::current(),
+        last_id: AtomicU32::new(last_id.0),
+        identities: Default::default(),
+        refresh_slots: Semaphore::new(execute::cores().max(2)),
+        background: Default::default(),
+        stopping: Default::default(),
+    });
+    core.outbox.publish_all(&core);
+    drop_temporary_schemas(&core, |_| true)?;
+    let mut generated_password = None;
+    if last_id < Id::FIRST {
+        let generate = || generated_password.insert(Alphanumeric.sample_string(&mut rand::rng(), 24)).clone();
+        create_first_objects(&core, &admin_password.unwrap_or_else(generate))?;
+    }
+    Ok(Opened {
+        core,
+        secret,
+        generated_password,
+        last_session: AtomicI32::new(0),
+        threads: Threads(None),
+        _ownership: ownership,
+    })
+}
+
+fn create_first_objects(core: &Arc<Core>, password: &str) -> Result<()> {
+    let (admin, catalog, schema) = (core.new_id()?, core.new_id()?, core.new_id()?);
+    let object = |id, parent, name: &str, body| {
+        Change::put(Object { id, parent, name: name.into(), owner: admin, comment: None, body })
+    };
+    let mut transaction = Transaction::begin(core.clone());
+    transaction.change([
+        object(
+            admin,
+            Id::SERVER,
+            "admin",
+            Body::User(User { superuser: true, verifier: Some(Verifier::new(password)) }),
+        ),
+        object(catalog, Id::SERVER, FIRST_CATALOG, Body::Catalog),
+        object(schema, catalog, "public", Body::Schema { temporary: false }),
+    ]);
+    transaction.commit()
+}

@@ -1,0 +1,127 @@
+//! Running a bound plan over a snapshot.
+
+mod host;
+mod scan;
+mod sources;
+mod system;
+mod write;
+
+use std::collections::HashMap;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, LazyLock, OnceLock, Weak};
+use std::time::Duration;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::common::tree_node::TreeNode;
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
+use datafusion::prelude::SessionConfig;
+use futures::{StreamExt, TryStreamExt};
+use lakewire_catalog::{ColumnId, Id};
+use lakewire_planner::{IntoSql, Runtime, Source, SourceKind, optimize};
+use lakewire_values::{Env, Error, Result};
+use parking_lot::Mutex;
+
+pub(crate) use host::BindingHost;
+pub(crate) use write::write;
+
+use crate::cancel::Cancel;
+use crate::files::{InputFile, Reading};
+use crate::rows::Batches;
+use crate::storage::Files;
+use crate::transaction::Snapshot;
+
+/// Below this, spreading a query over the cores costs more than it saves.
+const PARALLEL_ROWS: i64 = 100_000;
+
+pub(crate) fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+static SERIAL: LazyLock<SessionState> = LazyLock::new(|| session_state(1));
+static PARALLEL: LazyLock<SessionState> = LazyLock::new(|| session_state(cores()));
+
+fn session_state(partitions: usize) -> SessionState {
+    let mut config = SessionConfig::new().with_target_partitions(partitions);
+    let options = config.options_mut();
+    options.execution.skip_physical_aggregate_schema_check = true;
+    // These have no settled place for NULL keys and NaN.
+    options.optimizer.enable_dynamic_filter_pushdown = false;
+    options.optimizer.enable_topk_aggregation = false;
+    // The scan chooses which filters may skip files.
+    let rules = PhysicalOptimizer::new().rules.into_iter().filter(|rule| !rule.name().starts_with("FilterPushdown"));
+    SessionStateBuilder::new().with_config(config).with_physical_optimizer_rules(rules.collect()).build()
+}
+
+/// What one batch of a refresh reads from its streams.
+#[derive(Default)]
+pub(crate) struct StreamInput {
+    pub tables: HashMap<Id, Files>,
+    pub files: Vec<InputFile>,
+}
+
+/// One statement's run.
+pub(crate) struct Execution {
+    pub snapshot: Snapshot,
+    pub cancel: Cancel,
+    pub env: Env,
+    pub stream_input: OnceLock<StreamInput>,
+    /// Set when a stream's file has a column that the plan lacks.
+    pub outgrown: Arc<AtomicBool>,
+    pub copy_input: Mutex<Option<Reading>>,
+    this: Weak<Execution>,
+}
+
+impl Execution {
+    pub fn new(snapshot: Snapshot, cancel: Cancel, env: Env) -> Arc<Self> {
+        let (stream_input, outgrown, copy_input) = Default::default();
+        Arc::new_cyclic(|this| Self { snapshot, cancel, env, stream_input, outgrown, copy_input, this: this.clone() })
+    }
+
+    pub fn plan(&self, plan: LogicalPlan) -> Result<(LogicalPlan, Arc<dyn ExecutionPlan>)> {
+        let plan = optimize::optimize(plan, &SERIAL)?;
+        let state = if plan.exists(|node| Ok(self.is_large(node))).sql()? { &PARALLEL } else { &SERIAL };
+        let this = self.this.upgrade().ok_or_else(|| Error::internal("a plan outlived its statement"))?;
+        let planner = DefaultPhysicalPlanner::with_extension_planners(vec![this]);
+        let physical = self.cancel.wait(planner.create_physical_plan(&plan, &**state))?.sql()?;
+        Ok((plan, physical))
+    }
+
+    fn is_large(&self, node: &LogicalPlan) -> bool {
+        let LogicalPlan::TableScan(scan) = node else { return false };
+        match scan.source.downcast_ref::<Source>().map(|source| &source.kind) {
+            Some(SourceKind::Table { table, .. }) => self
+                .snapshot
+                .files(*table)
+                .is_ok_and(|files| files.iter().map(|file| file.rows).sum::<i64>() > PARALLEL_ROWS),
+            _ => false,
+        }
+    }
+
+    pub fn run(&self, plan: Arc<dyn ExecutionPlan>) -> Result<Batches> {
+        Ok(execute_stream(plan, SERIAL.task_ctx()).sql()?.map(IntoSql::sql).boxed())
+    }
+
+    pub fn stream(&self, plan: LogicalPlan) -> Result<Batches> {
+        self.run(self.plan(plan)?.1)
+    }
+}
+
+impl Runtime for Execution {
+    fn run_subquery(&self, plan: LogicalPlan) -> Result<Vec<RecordBatch>> {
+        self.cancel.wait(self.stream(plan)?.try_collect())?
+    }
+
+    fn take_identity_values(&self, table: Id, column: ColumnId, count: u64) -> u64 {
+        let mut identities = self.snapshot.core.identities.lock();
+        let used = identities.entry((table, column)).or_default();
+        std::mem::replace(used, *used + count)
+    }
+
+    fn sleep(&self, duration: Duration) -> Result<()> {
+        self.cancel.wait(tokio::time::sleep(duration))
+    }
+}

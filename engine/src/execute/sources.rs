@@ -1,0 +1,176 @@
+//! Turning the leaves of a plan into streams of rows.
+
+use std::fmt;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::catalog::Session;
+use datafusion::common::Result as DfResult;
+use datafusion::datasource::memory::MemorySourceConfig;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
+use datafusion::logical_expr::{LogicalPlan, TableScan, UserDefinedLogicalNode};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::stream::RecordBatchReceiverStream;
+use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
+use datafusion::physical_plan::union::UnionExec;
+use datafusion::physical_planner::{ExtensionPlanner, PhysicalPlanner};
+use lakewire_planner::{IntoDataFusion, IntoSql, Source, SourceKind, columns, optimize};
+use lakewire_values::functions::Args;
+use lakewire_values::{Error, Result, Value};
+use parking_lot::Mutex;
+
+use super::scan::Scan;
+use super::{Execution, SERIAL, system};
+use crate::files::{Decoding, Location, Reading, batches};
+
+#[async_trait]
+impl ExtensionPlanner for Execution {
+    async fn plan_extension(
+        &self,
+        _: &dyn PhysicalPlanner,
+        _: &dyn UserDefinedLogicalNode,
+        _: &[&LogicalPlan],
+        _: &[Arc<dyn ExecutionPlan>],
+        _: &dyn Session,
+        _: &PhysicalPlanningContext,
+    ) -> DfResult<Option<Arc<dyn ExecutionPlan>>> {
+        Ok(None)
+    }
+
+    async fn plan_table_scan(
+        &self,
+        _: &dyn PhysicalPlanner,
+        scan: &TableScan,
+        _: &dyn Session,
+        _: &PhysicalPlanningContext,
+    ) -> DfResult<Option<Arc<dyn ExecutionPlan>>> {
+        scan.source.downcast_ref::<Source>().map(|source| self.leaf(source, scan)).transpose().external()
+    }
+}
+
+impl Execution {
+    fn leaf(&self, Source { kind, schema }: &Source, scan: &TableScan) -> Result<Arc<dyn ExecutionPlan>> {
+        let projection = scan.projection.clone().unwrap_or_else(|| (0..schema.fields().len()).collect());
+        let projected = Arc::new(schema.project(&projection).sql()?);
+        let in_memory = |batches: Vec<RecordBatch>| -> Result<Arc<dyn ExecutionPlan>> {
+            let batches = batches.iter().map(|batch| relabel(batch, schema)).collect::<Result<_>>()?;
+            Ok(MemorySourceConfig::try_new_exec(&[batches], schema.clone(), Some(projection.clone())).sql()?)
+        };
+        let stored = |table, files: &[_], row_ids| {
+            let (folder, projection) = (&self.snapshot.folder(table)?, Some(projection.clone()));
+            Scan { folder, files, schema: schema.clone(), row_ids, projection, filters: &scan.filters }.plan()
+        };
+        let stream_input =
+            || self.stream_input.get().ok_or_else(|| Error::internal("a stream was read outside a refresh"));
+        let narrowed = |whole: Reading| -> Reading {
+            let projection = projection.clone();
+            Box::new(whole.map(move |batch| batch?.project(&projection).sql()))
+        };
+        match kind {
+            SourceKind::Table { table, row_ids } => {
+                let files = stored(*table, &self.snapshot.files(*table)?, *row_ids)?;
+                match self.snapshot.buffered(*table) {
+                    buffered if buffered.is_empty() => Ok(files),
+                    buffered => UnionExec::try_new(vec![files, in_memory(buffered)?]).sql(),
+                }
+            }
+            SourceKind::TableStream { table } => {
+                stored(*table, stream_input()?.tables.get(table).map_or(&[], Vec::as_slice), false)
+            }
+            SourceKind::Rows(batch) => in_memory(vec![batch.clone()]),
+            SourceKind::System { table, reader } => {
+                in_memory(vec![columns::batch(system::rows(&self.snapshot, *table, *reader)?, schema.clone())?])
+            }
+            SourceKind::Files { files: read, columns, stream } => {
+                let location = Location::resolve(&self.snapshot, &read.path)?;
+                let files = match stream {
+                    true => stream_input()?.files.iter().filter(|file| location.holds(&file.path)).cloned().collect(),
+                    false => location.list(&self.cancel)?,
+                };
+                let outgrown = (*stream && read.schema.is_none()).then(|| self.outgrown.clone());
+                let decoding = Decoding {
+                    read: read.clone(),
+                    columns: columns.clone(),
+                    projection,
+                    env: self.env.clone(),
+                    outgrown,
+                };
+                let decoding = Arc::new(decoding);
+                self.blocking(projected, move || Ok(decoding.clone().read_all(files.clone())))
+            }
+            SourceKind::Copy { .. } => {
+                let input = Mutex::new(self.copy_input.lock().take().map(narrowed));
+                self.blocking(projected, move || {
+                    input.lock().take().ok_or_else(|| Error::internal("the input of COPY was read twice"))
+                })
+            }
+            SourceKind::Function { body, strict, args, result } => {
+                let value = |(arg, _): &(_, _)| columns::scalar_value(&optimize::evaluate(arg, &SERIAL)?);
+                let values = args.iter().map(value).collect::<Result<Vec<_>>>()?;
+                let types: Vec<_> = args.iter().map(|(_, ty)| ty.clone()).collect();
+                let (body, is_empty) = (*body, *strict && values.iter().any(Value::is_null));
+                let (result, env, schema) = (result.clone(), self.env.clone(), schema.clone());
+                self.blocking(projected, move || {
+                    let rows = if is_empty {
+                        None
+                    } else {
+                        Some(body(&Args { values: &values, types: &types, result: &result, env: &env })?)
+                    };
+                    let numbered =
+                        rows.into_iter().flatten().zip(1..).map(|(row, number)| Ok(vec![row?, Value::Int(number)]));
+                    let projection = projection.clone();
+                    Ok(Box::new(batches(numbered, schema.clone()).map(move |batch| batch?.project(&projection).sql())))
+                })
+            }
+        }
+    }
+
+    /// A leaf whose batches are made by blocking code. It is opened anew each time that it runs.
+    fn blocking(
+        &self,
+        schema: SchemaRef,
+        open: impl Fn() -> Result<Reading> + Send + Sync + 'static,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let partition = Arc::new(Blocking { schema: schema.clone(), open: Arc::new(open) });
+        Ok(Arc::new(StreamingTableExec::try_new(schema, vec![partition], None, [], false, None).sql()?))
+    }
+}
+
+fn relabel(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+    RecordBatch::try_new_with_options(schema.clone(), batch.columns().to_vec(), &options).sql()
+}
+
+struct Blocking {
+    schema: SchemaRef,
+    open: Arc<dyn Fn() -> Result<Reading> + Send + Sync>,
+}
+
+impl fmt::Debug for Blocking {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Blocking")
+    }
+}
+
+impl PartitionStream for Blocking {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let mut builder = RecordBatchReceiverStream::builder(self.schema.clone(), 2);
+        let (sender, open, schema) = (builder.tx(), self.open.clone(), self.schema.clone());
+        builder.spawn_blocking(move || {
+            for batch in open().external()? {
+                if sender.blocking_send(Ok(batch.and_then(|batch| relabel(&batch, &schema)).external()?)).is_err() {
+                    break;
+                }
+            }
+            Ok(())
+        });
+        builder.build()
+    }
+}

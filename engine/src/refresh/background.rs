@@ -1,0 +1,41 @@
+//! Refreshes that no client waits for.
+
+use std::sync::Arc;
+
+use lakewire_catalog::{Id, Kind, Trigger};
+use lakewire_planner::LockMode;
+use lakewire_values::Result;
+use tokio::task::JoinHandle;
+
+use super::{Request, refresh};
+use crate::cancel::Cancel;
+use crate::core::Core;
+use crate::transaction::Transaction;
+
+pub(crate) fn refresh_in_background(core: &Arc<Core>, dataset: Id, full: bool, trigger: Trigger) -> JoinHandle<()> {
+    let shared = core.clone();
+    let work = move || {
+        if let Err(error) = run(&shared, Request { dataset, full, trigger, alone: true }) {
+            tracing::warn!(dataset = shared.committer.root().full_name(dataset), "a refresh failed: {error}");
+        }
+    };
+    core.background.spawn_blocking_on(work, &core.runtime)
+}
+
+fn run(core: &Arc<Core>, request: Request) -> Result<()> {
+    let (mut transaction, cancel) = (Transaction::begin(core.clone()), Cancel::new(&core.stopping, None));
+    let resets = request.full && core.committer.root().object(request.dataset)?.kind() == Kind::StreamingTable;
+    // The lock comes first, so that one dataset's wait takes no slot from the others.
+    transaction.lock_object(request.dataset, if resets { LockMode::Exclusive } else { LockMode::Write }, &cancel)?;
+    let _slot = cancel.wait(core.refresh_slots.acquire())?;
+    let root = core.committer.root();
+    let is_wanted = root
+        .relation(request.dataset)
+        .is_ok_and(|dataset| request.trigger != Trigger::Schedule || dataset.schedule.is_some());
+    if !is_wanted {
+        return Ok(());
+    }
+    transaction.started = core.clock.now().timestamp_micros();
+    refresh(&mut transaction, &cancel, request)?;
+    transaction.commit()
+}

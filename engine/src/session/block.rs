@@ -1,0 +1,208 @@
+//! Where a session's transactions begin and end, by PostgreSQL's rules.
+
+use lakewire_catalog::Trigger;
+use lakewire_syntax::ast::{self, Ident, Isolation, TransactionMode};
+use lakewire_values::{Notice, Result, bail, error};
+
+use super::Status;
+use super::state::State;
+use crate::refresh::refresh_in_background;
+use crate::settings::Settings;
+use crate::transaction::{Savepoint, Transaction};
+
+pub(super) struct Block {
+    pub transaction: Transaction,
+    /// `Idle` while it is implicit, and so ends with its message.
+    status: Status,
+    has_run_query: bool,
+    /// The first has no name, and is the start of the transaction.
+    savepoints: Vec<(String, Savepoint, Settings)>,
+}
+
+impl State {
+    /// Begins an implicit transaction if there is none.
+    pub fn block(&mut self) -> &mut Block {
+        self.block.get_or_insert_with(|| {
+            let transaction = Transaction::begin(self.core.clone());
+            let savepoints = vec![(String::new(), transaction.savepoint(), self.settings.clone())];
+            self.settings.begin_transaction();
+            Block { transaction, status: Status::Idle, has_run_query: false, savepoints }
+        })
+    }
+
+    /// Readies the transaction for a statement that reads the catalog.
+    pub fn open(&mut self) {
+        self.block().has_run_query = true;
+        if self.settings.is("transaction_isolation", "repeatable read") {
+            self.transaction().pin();
+        }
+    }
+
+    pub fn status(&self) -> Status {
+        self.block.as_ref().map_or(Status::Idle, |block| block.status)
+    }
+
+    pub fn expect_usable(&self, statement: &ast::Statement) -> Result<()> {
+        use ast::Transaction::{Commit, Rollback, RollbackTo};
+        if self.status() == Status::Failed
+            && !matches!(statement, ast::Statement::Transaction(Commit { .. } | Rollback { .. } | RollbackTo(_)))
+        {
+            bail!(
+                InFailedSqlTransaction,
+                "current transaction is aborted, commands ignored until end of transaction block"
+            );
+        }
+        Ok(())
+    }
+
+    pub fn sync_would_block(&self) -> bool {
+        self.block.as_ref().is_some_and(|block| block.status == Status::Idle && !block.transaction.staged.is_empty())
+    }
+
+    pub fn sync(&mut self) -> Result<()> {
+        if self.status() == Status::Idle { self.commit() } else { Ok(()) }
+    }
+
+    pub fn fail(&mut self) {
+        let Some(block) = self.block.as_mut().filter(|block| block.status != Status::Idle) else {
+            return self.roll_back();
+        };
+        block.status = Status::Failed;
+        // Others need not wait for the client to notice.
+        block.savepoints.last().into_iter().for_each(|(_, savepoint, _)| block.transaction.roll_back_to(savepoint));
+    }
+
+    fn commit(&mut self) -> Result<()> {
+        let Some(Block { transaction, .. }) = &mut self.block else { return Ok(()) };
+        let later = std::mem::take(&mut transaction.staged.later);
+        if let Err(error) = transaction.commit() {
+            self.roll_back();
+            return Err(error);
+        }
+        self.end();
+        later
+            .into_iter()
+            .for_each(|(dataset, full)| _ = refresh_in_background(&self.core, dataset, full, Trigger::Manual));
+        Ok(())
+    }
+
+    fn roll_back(&mut self) {
+        if let Some(block) = &self.block {
+            self.settings = block.savepoints[0].2.clone();
+            self.end();
+        }
+    }
+
+    fn end(&mut self) {
+        self.notices
+            .extend(self.block.take().into_iter().flat_map(|mut block| std::mem::take(&mut block.transaction.notices)));
+        self.settings.end_transaction();
+        self.transactions_ended += 1;
+    }
+
+    /// Returns the command tag.
+    pub fn control(&mut self, control: &ast::Transaction) -> Result<&'static str> {
+        match control {
+            ast::Transaction::Begin(mode) => {
+                if self.status() != Status::Idle {
+                    self.notices.push(Notice::warning(error!(
+                        ActiveSqlTransaction,
+                        "there is already a transaction in progress"
+                    )));
+                }
+                self.set_mode(mode, "")?;
+                self.block().status = Status::InTransaction;
+                Ok("BEGIN")
+            }
+            ast::Transaction::Commit { chain } => self.finish(self.status() != Status::Failed, *chain),
+            ast::Transaction::Rollback { chain } => self.finish(false, *chain),
+            ast::Transaction::SetMode { mode, session } => {
+                self.set_mode(mode, if *session { "default_" } else { "" }).map(|()| "SET")
+            }
+            ast::Transaction::Savepoint(name) => {
+                let settings = self.settings.clone();
+                let block = self.explicit_block("SAVEPOINT")?;
+                block.savepoints.push((name.name.clone(), block.transaction.savepoint(), settings));
+                Ok("SAVEPOINT")
+            }
+            ast::Transaction::Release(name) => {
+                let block = self.explicit_block("RELEASE SAVEPOINT")?;
+                block.savepoints.truncate(block.find(name)?);
+                Ok("RELEASE")
+            }
+            ast::Transaction::RollbackTo(name) => {
+                let block = self.explicit_block("ROLLBACK TO SAVEPOINT")?;
+                let index = block.find(name)?;
+                block.savepoints.truncate(index + 1);
+                let (_, savepoint, settings) = &block.savepoints[index];
+                block.transaction.roll_back_to(savepoint);
+                block.status = Status::InTransaction;
+                self.settings = settings.clone();
+                Ok("ROLLBACK")
+            }
+        }
+    }
+
+    fn explicit_block(&mut self, statement: &str) -> Result<&mut Block> {
+        let block = self.block.as_mut().filter(|block| block.status != Status::Idle);
+        block.ok_or_else(|| error!(NoActiveSqlTransaction, "{statement} can only be used in transaction blocks"))
+    }
+
+    fn finish(&mut self, commits: bool, chain: bool) -> Result<&'static str> {
+        if chain {
+            self.explicit_block("AND CHAIN")?;
+        } else if self.status() == Status::Idle {
+            self.notices.push(Notice::warning(error!(NoActiveSqlTransaction, "there is no transaction in progress")));
+        }
+        let mode = ["transaction_isolation", "transaction_read_only"]
+            .map(|name| (name, self.settings.get(name).map(String::from)));
+        if commits {
+            self.commit()?
+        } else {
+            self.roll_back()
+        }
+        if chain {
+            self.block().status = Status::InTransaction;
+            mode.into_iter().try_for_each(|(name, value)| self.settings.set(name, Some(&value?), true))?;
+        }
+        Ok(if commits { "COMMIT" } else { "ROLLBACK" })
+    }
+
+    fn set_mode(&mut self, TransactionMode { isolation, read_only }: &TransactionMode, prefix: &str) -> Result<()> {
+        let isolation = isolation.map(|level| match level {
+            Isolation::ReadUncommitted => "read uncommitted",
+            Isolation::ReadCommitted => "read committed",
+            Isolation::RepeatableRead => "repeatable read",
+            Isolation::Serializable => "serializable",
+        });
+        let read_only = read_only.map(|read_only| if read_only { "on" } else { "off" });
+        let given =
+            [("isolation", isolation), ("read_only", read_only)].into_iter().filter(|(_, value)| value.is_some());
+        given
+            .into_iter()
+            .try_for_each(|(name, value)| self.set_checked(&format!("{prefix}transaction_{name}"), value, false))
+    }
+
+    /// Once a transaction has read, its isolation is settled, and it can only become read-only.
+    pub fn set_checked(&mut self, name: &str, value: Option<&str>, local: bool) -> Result<()> {
+        let has_run_query = self.block().has_run_query;
+        let mut settings = self.settings.clone();
+        settings.set(name, value, local)?;
+        let changes = |name| settings.get(name) != self.settings.get(name);
+        if has_run_query
+            && (changes("transaction_isolation")
+                || changes("transaction_read_only") && settings.is("transaction_read_only", "off"))
+        {
+            bail!(ActiveSqlTransaction, "{name} must be set before any query");
+        }
+        self.settings = settings;
+        Ok(())
+    }
+}
+
+impl Block {
+    fn find(&self, name: &Ident) -> Result<usize> {
+        let index = self.savepoints.iter().rposition(|(known, ..)| *known == name.name).filter(|index| *index > 0);
+        index.ok_or_else(|| error!(InvalidSavepointSpecification, "savepoint \"{}\" does not exist", name.name))
+    }
+}

@@ -1,0 +1,98 @@
+//! Running an authorized command.
+
+use std::sync::Arc;
+
+use futures::{StreamExt, stream};
+use lakewire_planner::{Column, Command, Operation, Query, columns};
+use lakewire_values::text::quote_ident;
+use lakewire_values::{Field, Result};
+
+use super::state::{Started, State};
+use super::{Outcome, explain, inspect};
+use crate::copy::copy_in;
+use crate::execute::{self, Execution};
+use crate::files::Row;
+use crate::rows::{Batches, Delivery};
+use crate::{CopyOut, Rows, Tag};
+
+impl State {
+    pub fn run(&mut self, command: Command, execution: Arc<Execution>, alone: bool) -> Result<Started> {
+        Ok(Started::Outcome(match command {
+            Command::Query(query) => Outcome::Rows(self.query(query, &execution)?),
+            Command::CopyOut { query, format } => {
+                Outcome::CopyOut(CopyOut::new(self.query(query, &execution)?, format))
+            }
+            Command::Explain { query, analyze, verbose, columns } => {
+                self.listing(columns, explain::rows(&execution, query.plan, analyze, verbose)?, Tag::Fixed("EXPLAIN"))?
+            }
+            Command::Inspect { what, columns } => self.listing(
+                columns,
+                inspect::rows(&execution, self.user, self.process_id, what)?,
+                Tag::Counting("SELECT"),
+            )?,
+            Command::Write(write) => {
+                let columns = write.returning.clone();
+                let tag = Tag::Counting(match write.operation {
+                    Operation::Insert | Operation::Overwrite => "INSERT 0",
+                    Operation::Update => "UPDATE",
+                    Operation::Delete => "DELETE",
+                    Operation::Merge => "MERGE",
+                });
+                let written = execute::write(self.transaction(), &execution, write)?;
+                match columns.is_empty() {
+                    true => Outcome::Done(tag.complete(written.rows)),
+                    false => Outcome::Rows(self.rows(
+                        columns,
+                        stream::iter(written.returning).map(Ok).boxed(),
+                        tag,
+                        self.delivery(&execution),
+                    )),
+                }
+            }
+            Command::CopyIn { write, format, columns } => {
+                let table = execution.snapshot.root.object(write.table)?.name.clone();
+                let (feed, input) = copy_in(table, format, columns, execution.env.clone());
+                *execution.copy_input.lock() = Some(input);
+                let write = move |state: &mut State| {
+                    Ok(format!("COPY {}", execute::write(state.transaction(), &execution, write)?.rows))
+                };
+                return Ok(Started::CopyIn(feed, Box::new(write)));
+            }
+            Command::Steps { tag, steps } => {
+                let rows = self.run_steps(steps, &execution, alone)?;
+                Outcome::Done(if tag == "SELECT" { format!("SELECT {rows}") } else { tag })
+            }
+            Command::Use { catalog, schema } => {
+                self.settings.set("search_path", schema.as_deref().map(quote_ident).as_deref(), false)?;
+                self.settings.catalog = catalog;
+                Outcome::Done("SET".into())
+            }
+        }))
+    }
+
+    fn delivery(&self, execution: &Execution) -> Delivery {
+        let (env, cancel) = (execution.env.clone(), execution.cancel.clone());
+        Delivery { env, cancel, canceller: self.canceller.clone(), runtime: self.core.runtime.clone() }
+    }
+
+    fn rows(&self, columns: Vec<Column>, batches: Batches, tag: Tag, delivery: Delivery) -> Rows {
+        Rows { columns: columns.into(), batches, tag, delivery }
+    }
+
+    fn query(&self, Query { plan, columns }: Query, execution: &Execution) -> Result<Rows> {
+        Ok(self.rows(columns, execution.stream(plan)?, Tag::Counting("SELECT"), self.delivery(execution)))
+    }
+
+    /// A result that the engine has made itself.
+    pub fn listing(&self, columns: Vec<Column>, rows: Vec<Row>, tag: Tag) -> Result<Outcome> {
+        let fields: Vec<_> = columns.iter().map(|column| Field::new(&column.name, column.ty.clone())).collect();
+        let batches = stream::iter([columns::batch(rows, columns::schema(&fields))]).boxed();
+        let delivery = Delivery {
+            env: self.env()?,
+            cancel: self.new_cancel(),
+            canceller: self.canceller.clone(),
+            runtime: self.core.runtime.clone(),
+        };
+        Ok(Outcome::Rows(self.rows(columns, batches, tag, delivery)))
+    }
+}

@@ -1,0 +1,166 @@
+//! One client's state, and the statements that it runs.
+
+mod block;
+mod commands;
+mod explain;
+mod inspect;
+mod prepared;
+mod state;
+mod steps;
+mod temporary;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use futures::FutureExt;
+use lakewire_catalog::{Id, Namespace};
+use lakewire_planner::Parameters;
+use lakewire_syntax::ast::Parsed;
+use lakewire_values::{Notice, Result, error};
+use parking_lot::Mutex;
+
+pub use prepared::Prepared;
+use state::{Started, State};
+pub(crate) use temporary::drop_temporary_schemas;
+
+use crate::core::Core;
+use crate::engine::FIRST_CATALOG;
+use crate::settings::Settings;
+use crate::{Canceller, CopyIn, CopyOut, Rows};
+
+#[derive(Clone)]
+pub struct Statement {
+    parsed: Arc<Parsed>,
+    /// Whether it is the only one of its message.
+    alone: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    Idle,
+    InTransaction,
+    Failed,
+}
+
+pub enum Outcome {
+    /// With its command tag.
+    Done(String),
+    Rows(Rows),
+    CopyIn(CopyIn),
+    CopyOut(CopyOut),
+}
+
+/// Statements outside BEGIN share one transaction until [`Session::sync`] or [`Session::fail`] ends it.
+pub struct Session {
+    id: i32,
+    core: Arc<Core>,
+    canceller: Canceller,
+    state: Arc<Mutex<State>>,
+    /// What the client was last told.
+    reported: Mutex<HashMap<&'static str, String>>,
+}
+
+impl Session {
+    pub(crate) fn open(
+        core: Arc<Core>,
+        id: i32,
+        user: &str,
+        database: Option<&str>,
+        startup: Vec<(String, String)>,
+    ) -> Result<Self> {
+        let root = core.committer.root();
+        let find = |namespace, name| root.child(Id::SERVER, namespace, name).map(|object| object.id);
+        let user_id = find(Namespace::Users, user)
+            .ok_or_else(|| error!(InvalidAuthorizationSpecification, "role \"{user}\" does not exist"))?;
+        // Clients that were given no database ask for one of these two.
+        let database = database.unwrap_or(user);
+        let fallback =
+            || ["postgres", user].contains(&database).then(|| find(Namespace::Catalogs, FIRST_CATALOG)).flatten();
+        let catalog = find(Namespace::Catalogs, database).or_else(fallback);
+        let catalog = catalog.ok_or_else(|| error!(InvalidCatalogName, "database \"{database}\" does not exist"))?;
+        let settings = Settings::new(catalog, user, root.is_superuser(user_id), startup)?;
+        let canceller = Canceller::default();
+        let state = State::new(core.clone(), id, user_id, settings, canceller.clone());
+        Ok(Self { id, core, canceller, state: Arc::new(Mutex::new(state)), reported: Mutex::default() })
+    }
+
+    fn run<T, F>(&self, work: F) -> impl Future<Output = Result<T>> + Send + use<T, F>
+    where
+        T: Send + 'static,
+        F: FnOnce(&mut State) -> Result<T> + Send + 'static,
+    {
+        let state = self.state.clone();
+        self.core.run(move || work(&mut state.lock()))
+    }
+
+    /// What `pg_backend_pid()` gives.
+    pub fn id(&self) -> i32 {
+        self.id
+    }
+
+    pub fn canceller(&self) -> Canceller {
+        self.canceller.clone()
+    }
+
+    pub async fn parse(&self, sql: String) -> Result<Vec<Statement>> {
+        self.canceller.reset();
+        self.core.run(move || parse(&sql)).await
+    }
+
+    pub async fn execute(&self, statement: Statement, parameters: Parameters) -> Result<Outcome> {
+        match self.run(move |state| state.execute(&statement, parameters)).await? {
+            Started::Outcome(outcome) => Ok(outcome),
+            Started::CopyIn(feed, write) => Ok(Outcome::CopyIn(feed.start(self.run(write).boxed()))),
+        }
+    }
+
+    /// Commits, unless a transaction block is open.
+    pub async fn sync(&self) -> Result<()> {
+        if self.state.lock().sync_would_block() { self.run(State::sync).await } else { self.state.lock().sync() }
+    }
+
+    /// To be called after any error. It rolls back, or leaves an open block failed.
+    pub async fn fail(&self) {
+        let failed = self.run(|state| {
+            state.fail();
+            Ok(())
+        });
+        _ = failed.await;
+    }
+
+    pub fn status(&self) -> Status {
+        self.state.lock().status()
+    }
+
+    /// Rises whenever a transaction ends.
+    pub fn transaction_number(&self) -> u64 {
+        self.state.lock().transactions_ended
+    }
+
+    pub fn take_notices(&self) -> Vec<Notice> {
+        self.state.lock().take_notices()
+    }
+
+    /// The reported settings that have changed. It marks the end of an exchange, so a late cancel is forgotten here.
+    pub fn take_reported_settings(&self) -> Vec<(String, String)> {
+        self.canceller.reset();
+        let (state, mut reported) = (self.state.lock(), self.reported.lock());
+        let changed = state
+            .settings
+            .list(true)
+            .filter(|(name, value)| reported.insert(name, (*value).to_owned()).as_deref() != Some(value));
+        changed.map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
+    }
+
+    pub async fn close(self) {
+        if let Err(error) = self.run(State::close).await {
+            tracing::warn!(session = self.id, "could not drop the temporary objects: {error}");
+        }
+    }
+}
+
+fn parse(sql: &str) -> Result<Vec<Statement>> {
+    let parsed = lakewire_syntax::parse(sql)?;
+    let alone = parsed.len() == 1;
+    Ok(parsed.into_iter().map(|parsed| Statement { parsed: Arc::new(parsed), alone }).collect())
+}

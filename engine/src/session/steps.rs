@@ -1,0 +1,71 @@
+//! The steps of DDL, grants and refreshes.
+
+use lakewire_catalog::{Body, Change, Trigger, Volume};
+use lakewire_planner::Step;
+use lakewire_values::{Error, Notice, Result, bail};
+
+use super::Status;
+use super::state::State;
+use crate::execute::{self, Execution};
+use crate::refresh::{Request, refresh};
+use crate::storage::create_folder;
+
+impl State {
+    /// Returns the count of rows written.
+    pub fn run_steps(&mut self, steps: Vec<Step>, execution: &Execution, alone: bool) -> Result<u64> {
+        let in_block = self.status() != Status::Idle;
+        let (mut rows, mut notices) = (0, Vec::new());
+        let transaction = self.transaction();
+        let alone = alone && !in_block && transaction.staged.is_empty();
+        for step in steps {
+            match step {
+                Step::Change(change) => {
+                    notices.extend(prepare_for(&change, execution)?);
+                    transaction.change([change]);
+                }
+                Step::Write(write) => rows += execute::write(transaction, execution, write)?.rows,
+                Step::Truncate(table) => transaction.truncate(table, "TRUNCATE")?,
+                Step::Refresh { dataset, full, creating } => {
+                    let trigger = if creating { Trigger::Create } else { Trigger::Manual };
+                    rows += refresh(
+                        transaction,
+                        &execution.cancel,
+                        Request { dataset, full, trigger, alone: alone && !creating },
+                    )?;
+                }
+                Step::RefreshLater { .. } if in_block => {
+                    bail!(ActiveSqlTransaction, "REFRESH … ASYNC cannot run inside a transaction block")
+                }
+                Step::RefreshLater { dataset, full } => transaction.staged.later.push((dataset, full)),
+                Step::Notice(notice) => notices.push(notice),
+            }
+        }
+        // The statement itself must fail if its changes do not fit together.
+        transaction.snapshot()?;
+        self.notices.extend(notices);
+        Ok(rows)
+    }
+}
+
+/// The part of a change that lies outside the catalog.
+fn prepare_for(change: &Change, execution: &Execution) -> Result<Option<Notice>> {
+    let core = &execution.snapshot.core;
+    match change {
+        Change::Identity { table, column, used: 0 } => _ = core.identities.lock().remove(&(*table, *column)),
+        Change::Put(object) => {
+            if let Body::Volume(volume) = &object.body {
+                let folder = core.layout.volume(volume);
+                match volume {
+                    Volume::Managed(_) => create_folder(&folder)
+                        .map_err(|cause| Error::io(format_args!("create \"{}\"", folder.display()), &cause))?,
+                    Volume::External(_) if folder.is_dir() => {}
+                    Volume::External(_) => {
+                        return Ok(Some(Notice::new(format!("there is no folder \"{}\" yet", folder.display()))));
+                    }
+                }
+            }
+        }
+        _ => {}
+    }
+    Ok(None)
+}

@@ -1,0 +1,62 @@
+//! Where things are in the data directory.
+
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use lakewire_catalog::Volume;
+use lakewire_values::{Error, Result, error};
+use uuid::Uuid;
+
+pub(crate) struct Layout {
+    pub root: PathBuf,
+}
+
+impl Layout {
+    /// The directory is this process's alone for as long as the file is open.
+    pub fn open(directory: &Path) -> Result<(Self, File)> {
+        let failure = |cause| Error::io(format_args!("use the data directory \"{}\"", directory.display()), &cause);
+        DirBuilder::new().recursive(true).mode(0o700).create(directory).map_err(failure)?;
+        let root = directory.canonicalize().map_err(failure)?;
+        let ownership = File::create(root.join("lock")).map_err(failure)?;
+        ownership.try_lock().map_err(|cause| match cause {
+            TryLockError::WouldBlock => {
+                error!(ObjectInUse, "the data directory \"{}\" is in use by another Lakewire", root.display())
+            }
+            TryLockError::Error(cause) => failure(cause),
+        })?;
+        Ok((Self { root }, ownership))
+    }
+
+    pub fn catalog(&self) -> PathBuf {
+        self.root.join("catalog.sqlite")
+    }
+
+    pub fn table(&self, storage: Uuid) -> PathBuf {
+        self.root.join("tables").join(storage.to_string())
+    }
+
+    pub fn log_file(&self, storage: Uuid, version: i64) -> PathBuf {
+        self.table(storage).join("_delta_log").join(format!("{version:020}.json"))
+    }
+
+    pub fn volume(&self, volume: &Volume) -> PathBuf {
+        match volume {
+            Volume::Managed(folder) => self.root.join("volumes").join(folder.to_string()),
+            Volume::External(location) => location.into(),
+        }
+    }
+}
+
+/// Creates a folder and its parents so that they survive a power cut.
+pub(crate) fn create_folder(folder: &Path) -> io::Result<()> {
+    let Some(parent) = folder.parent().filter(|_| !folder.is_dir()) else { return Ok(()) };
+    create_folder(parent)?;
+    fs::create_dir_all(folder)?;
+    sync(parent)
+}
+
+pub(super) fn sync(path: &Path) -> io::Result<()> {
+    File::open(path)?.sync_all()
+}

@@ -1,0 +1,41 @@
+//! Managed Delta tables on the local disk. Nothing refers to a file until the file and its folder are synced.
+
+mod layout;
+mod log;
+mod outbox;
+mod statistics;
+mod writer;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use lakewire_catalog::{DataFile, Id, Reader};
+use lakewire_values::Result;
+use parking_lot::Mutex;
+
+pub(crate) use layout::{Layout, create_folder};
+pub(crate) use log::{describes_alike, log_entry};
+pub(crate) use outbox::Outbox;
+pub(crate) use statistics::file_statistics;
+pub(crate) use writer::TableWriter;
+
+pub(crate) type Files = Vec<Arc<DataFile>>;
+
+/// The files of the version of each table that was last asked for.
+#[derive(Default)]
+pub(crate) struct FileLists(Mutex<HashMap<Id, (i64, Arc<Files>)>>);
+
+impl FileLists {
+    pub fn get(&self, reader: &Reader, table: Id, version: i64) -> Result<Arc<Files>> {
+        if let Some((_, files)) = self.0.lock().get(&table).filter(|(known, _)| *known == version) {
+            return Ok(files.clone());
+        }
+        let files = Arc::new(reader.files_at(table, version)?);
+        self.0.lock().insert(table, (version, files.clone()));
+        Ok(files)
+    }
+
+    pub fn forget(&self, table: Id) {
+        self.0.lock().remove(&table);
+    }
+}

@@ -1,0 +1,120 @@
+//! A data file's statistics, in Delta's JSON. Bounds are kept only where every reader takes them exactly.
+
+use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime};
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
+use datafusion::common::stats::Precision;
+use datafusion::common::{ColumnStatistics, ScalarValue, Statistics};
+use datafusion::functions_aggregate::min_max::{MaxAccumulator, MinAccumulator};
+use datafusion::logical_expr::Accumulator;
+use lakewire_catalog::DataFile;
+use lakewire_planner::IntoSql;
+use lakewire_values::Result;
+use serde_json::{Map, Value as Json, json};
+
+/// Delta's own default.
+const INDEXED_COLUMNS: usize = 32;
+const MAX_TEXT_BYTES: usize = 64;
+const MICROS_PER_DAY: i64 = 86_400_000_000;
+
+pub(super) struct Collector {
+    schema: SchemaRef,
+    pub rows: usize,
+    nulls: Vec<usize>,
+    bounds: Vec<(usize, MinAccumulator, MaxAccumulator)>,
+}
+
+impl Collector {
+    pub fn new(schema: SchemaRef) -> Result<Self> {
+        let mut bounds = Vec::new();
+        for (index, field) in schema.fields().iter().enumerate().take(INDEXED_COLUMNS) {
+            let ty = field.data_type();
+            if ty.is_integer() || matches!(ty, DataType::Date32 | DataType::Timestamp(..) | DataType::Utf8View) {
+                bounds.push((index, MinAccumulator::try_new(ty).sql()?, MaxAccumulator::try_new(ty).sql()?));
+            }
+        }
+        Ok(Self { nulls: vec![0; schema.fields().len().min(INDEXED_COLUMNS)], schema, rows: 0, bounds })
+    }
+
+    pub fn add(&mut self, batch: &RecordBatch) -> Result<()> {
+        self.rows += batch.num_rows();
+        self.nulls.iter_mut().zip(batch.columns()).for_each(|(nulls, column)| *nulls += column.null_count());
+        self.bounds.iter_mut().try_for_each(|(index, min, max)| {
+            let column = &batch.columns()[*index..=*index];
+            min.update_batch(column).and_then(|()| max.update_batch(column)).sql()
+        })
+    }
+
+    pub fn finish(self) -> Result<String> {
+        let (mut mins, mut maxes) = (Map::new(), Map::new());
+        for (index, mut min, mut max) in self.bounds {
+            if let (Some(min), Some(max)) =
+                (write_bound(min.evaluate().sql()?, 0), write_bound(max.evaluate().sql()?, 999))
+            {
+                mins.insert(self.schema.field(index).name().clone(), min);
+                maxes.insert(self.schema.field(index).name().clone(), max);
+            }
+        }
+        let flat = self.schema.fields().iter().zip(self.nulls).filter(|(field, _)| !field.data_type().is_nested());
+        let nulls: Map<_, _> = flat.map(|(field, nulls)| (field.name().clone(), json!(nulls))).collect();
+        Ok(json!({"numRecords": self.rows, "minValues": mins, "maxValues": maxes, "nullCount": nulls}).to_string())
+    }
+}
+
+/// Delta keeps milliseconds, so `slack` rounds an upper bound up.
+fn write_bound(bound: ScalarValue, slack: i64) -> Option<Json> {
+    let moment = |micros: i64| DateTime::from_timestamp_micros(micros).filter(|time| (1..=9999).contains(&time.year()));
+    Some(match bound {
+        ScalarValue::Int16(number) => json!(number?),
+        ScalarValue::Int32(number) => json!(number?),
+        ScalarValue::Int64(number) => json!(number?),
+        ScalarValue::Utf8View(text) => json!(text.filter(|text| text.len() <= MAX_TEXT_BYTES)?),
+        ScalarValue::Date32(days) => {
+            json!(moment(i64::from(days?).checked_mul(MICROS_PER_DAY)?)?.format("%F").to_string())
+        }
+        ScalarValue::TimestampMicrosecond(micros, zone) => {
+            json!(
+                moment(micros?.checked_add(slack)?)?
+                    .format(if zone.is_some() { "%FT%T%.3fZ" } else { "%FT%T%.3f" })
+                    .to_string()
+            )
+        }
+        _ => return None,
+    })
+}
+
+fn read_bound(bound: &Json, ty: &DataType) -> Option<ScalarValue> {
+    Some(match ty {
+        DataType::Utf8View => ScalarValue::Utf8View(Some(bound.as_str()?.to_owned())),
+        DataType::Date32 => ScalarValue::Date32(Some(bound.as_str()?.parse::<NaiveDate>().ok()?.to_epoch_days())),
+        DataType::Timestamp(_, zone) => {
+            let time: NaiveDateTime = bound.as_str()?.trim_end_matches('Z').parse().ok()?;
+            ScalarValue::TimestampMicrosecond(Some(time.and_utc().timestamp_micros()), zone.clone())
+        }
+        _ => ScalarValue::Int64(Some(bound.as_i64()?)).cast_to(ty).ok()?,
+    })
+}
+
+/// What lets a scan skip the file without opening it.
+pub(crate) fn file_statistics(file: &DataFile, schema: &Schema) -> Statistics {
+    let stored: Json = serde_json::from_str(&file.statistics).unwrap_or_default();
+    let columns = schema.fields().iter().map(|field| {
+        let bound = |key: &str| read_bound(&stored[key][field.name()], field.data_type());
+        let nulls = stored["nullCount"][field.name()]
+            .as_u64()
+            .map_or(Precision::Absent, |nulls| Precision::Exact(nulls as usize));
+        let statistics = ColumnStatistics::new_unknown().with_null_count(nulls);
+        match (bound("minValues"), bound("maxValues")) {
+            // Rounded bounds that are equal are also exact.
+            (Some(min), Some(max)) => {
+                statistics.with_min_value(Precision::Exact(min)).with_max_value(Precision::Exact(max))
+            }
+            _ => statistics,
+        }
+    });
+    Statistics {
+        num_rows: Precision::Exact(file.rows as usize),
+        total_byte_size: Precision::Absent,
+        column_statistics: columns.collect(),
+    }
+}

@@ -1,0 +1,171 @@
+//! The commit point. Whoever gets the store first commits every waiting transaction with one sync.
+
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, mpsc};
+
+use lakewire_catalog::{Change, Commit, CommitError, Id, LogEntry, Root, Store, TableVersion};
+use lakewire_values::{Error, Result, bail, error};
+use parking_lot::{Mutex, RwLock};
+use uuid::Uuid;
+
+use super::Staged;
+use crate::core::Core;
+use crate::storage::{describes_alike, log_entry};
+
+/// The tables that now have versions to publish.
+type Reply = mpsc::Sender<Result<Vec<Uuid>>>;
+
+pub(crate) struct Committer {
+    root: RwLock<Arc<Root>>,
+    /// `None` after a commit of unknown outcome, which only recovery can settle.
+    store: Mutex<Option<Store>>,
+    waiting: Mutex<Vec<(Staged, Reply)>>,
+    definitions_changed: AtomicU64,
+}
+
+fn unknown_outcome() -> Error {
+    error!(
+        StatementCompletionUnknown,
+        "a commit may or may not have reached the disk, so the server takes no more writes"
+    )
+    .with_hint("Restart the server.")
+}
+
+impl Committer {
+    pub fn new(store: Store) -> Result<Self> {
+        let root = RwLock::new(Arc::new(store.load_root()?));
+        Ok(Self {
+            root,
+            store: Mutex::new(Some(store)),
+            waiting: Mutex::default(),
+            definitions_changed: AtomicU64::new(0),
+        })
+    }
+
+    pub fn root(&self) -> Arc<Root> {
+        self.root.read().clone()
+    }
+
+    /// Rises with every commit that creates, changes or removes an object.
+    pub fn definitions_changed(&self) -> u64 {
+        self.definitions_changed.load(Ordering::Acquire)
+    }
+
+    pub fn commit(&self, core: &Core, staged: Staged) -> Result<Vec<Uuid>> {
+        let (reply, outcome) = mpsc::channel();
+        self.waiting.lock().push((staged, reply));
+        let mut store = self.store.lock();
+        let group = std::mem::take(&mut *self.waiting.lock());
+        if !group.is_empty() {
+            self.commit_group(core, &mut store, group);
+        }
+        outcome.try_recv().unwrap_or_else(|_| Err(unknown_outcome()))
+    }
+
+    pub fn strike_published(&self, core: &Core) -> Result<()> {
+        self.commit(core, Staged::default()).map(drop)
+    }
+
+    fn commit_group(&self, core: &Core, store: &mut Option<Store>, group: Vec<(Staged, Reply)>) {
+        let mut root = Root::clone(&self.root());
+        let (mut commits, mut replies) = (Vec::new(), Vec::new());
+        for (staged, reply) in group {
+            match prepare(core, &root, staged) {
+                Ok((next, commit)) => {
+                    root = next;
+                    commits.push(commit);
+                    replies.push(reply);
+                }
+                Err(error) => _ = reply.send(Err(error)),
+            }
+        }
+        let written = store.as_mut().map(|store| store.commit(&commits, &core.outbox.take_published()));
+        let failure = match written {
+            Some(Ok(())) => return self.announce(core, root, commits, replies),
+            Some(Err(CommitError::RolledBack(error))) => error,
+            Some(Err(CommitError::Unknown(cause))) => {
+                *store = None;
+                unknown_outcome().with_detail(cause.message())
+            }
+            None => unknown_outcome(),
+        };
+        replies.iter().for_each(|reply| _ = reply.send(Err(failure.clone())));
+    }
+
+    fn announce(&self, core: &Core, root: Root, commits: Vec<Commit>, replies: Vec<Reply>) {
+        *self.root.write() = Arc::new(root);
+        for (commit, reply) in commits.into_iter().zip(replies) {
+            for change in &commit.changes {
+                if let Change::Remove(id) = change {
+                    core.file_lists.forget(*id);
+                }
+                self.definitions_changed
+                    .fetch_add(u64::from(matches!(change, Change::Put(_) | Change::Remove(_))), Ordering::Release);
+            }
+            let tables = commit.versions.iter().map(|version| version.log.storage).collect();
+            commit.versions.into_iter().for_each(|version| core.outbox.push(version.log));
+            _ = reply.send(Ok(tables));
+        }
+    }
+}
+
+/// Checks a transaction against the latest root, and gives its writes their Delta versions.
+fn prepare(core: &Core, before: &Root, staged: Staged) -> Result<(Root, Commit)> {
+    let mut root = before.apply(&staged.changes)?;
+    let redefined = staged
+        .changes
+        .iter()
+        .filter_map(|change| if let Change::Put(object) = change { Some(object.id) } else { None });
+    let mut versions = Vec::new();
+    for table in redefined.chain(staged.tables.keys().copied()).collect::<BTreeSet<Id>>() {
+        versions.extend(table_versions(core, before, &root, table, &staged)?);
+    }
+    versions.iter().for_each(|version: &TableVersion| root.set_version(version.table, version.log.version));
+    let commit = Commit {
+        changes: staged.changes.into_iter().collect(),
+        versions,
+        files_read: staged.files_read.into_iter().filter(|read| root.get(read.flow).is_some()).collect(),
+        refreshes: staged.refreshes.into_iter().collect(),
+        scheduled_run: staged.scheduled_run,
+    };
+    Ok((root, commit))
+}
+
+fn table_versions(core: &Core, before: &Root, after: &Root, table: Id, staged: &Staged) -> Result<Vec<TableVersion>> {
+    let Some(last) = after.get(table) else {
+        if staged.changes.iter().any(|change| matches!(change, Change::Remove(id) if *id == table)) {
+            return Ok(Vec::new());
+        }
+        bail!(SerializationFailure, "a table that this transaction wrote to was dropped concurrently");
+    };
+    let Some(storage) = last.relation().and_then(|relation| relation.storage) else { return Ok(Vec::new()) };
+    let writes = staged.tables.get(&table).cloned().unwrap_or_default();
+    let committed = before.version(table).unwrap_or(-1);
+    if writes
+        .removed_from
+        .map(|read| core.reader.first_removal(table, read, committed))
+        .transpose()?
+        .flatten()
+        .is_some()
+    {
+        bail!(
+            SerializationFailure,
+            "could not serialize access due to concurrent update of {}",
+            after.full_name(table)
+        );
+    }
+    let (mut old, mut versions) = (before.get(table), Vec::new());
+    let sealed = writes.sealed.iter().map(|(object, changes)| (object, changes));
+    for (version, (new, changes)) in (committed + 1..).zip(sealed.chain([(last, &writes.open)])) {
+        if changes.is_empty() && old.is_some_and(|old| describes_alike(old, new)) {
+            continue;
+        }
+        core.outbox.admit(core, &after.full_name(table), storage, version)?;
+        let log =
+            LogEntry { storage, version, actions: log_entry(old, new, changes, core.clock.now().timestamp_millis()) };
+        versions.push(TableVersion { table, added: changes.added.clone(), removed: changes.removed.clone(), log });
+        old = Some(new);
+    }
+    Ok(versions)
+}

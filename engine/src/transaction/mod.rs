@@ -1,0 +1,254 @@
+//! A transaction is a list of changes, replayed onto the newest root, or onto a pinned one under REPEATABLE READ.
+
+mod committer;
+mod locks;
+mod snapshot;
+mod staged;
+
+use std::collections::HashSet;
+use std::fs;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use datafusion::arrow::array::RecordBatch;
+use lakewire_catalog::{Change, DataFile, Id, Root};
+use lakewire_planner::{Lock, LockMode, LockTarget};
+use lakewire_values::{Notice, Result, SqlState, bail};
+
+pub(crate) use committer::Committer;
+pub(crate) use locks::Locks;
+pub(crate) use snapshot::Snapshot;
+pub(crate) use staged::{FileChanges, Staged};
+
+use crate::cancel::Cancel;
+use crate::core::Core;
+use crate::storage::{Files, TableWriter};
+
+/// The most that one table's small inserts hold in memory before they become a file.
+pub(crate) const BUFFER_BYTES: usize = 16 << 20;
+
+/// Dropping it rolls it back.
+pub(crate) struct Transaction {
+    pub core: Arc<Core>,
+    number: u64,
+    /// In microseconds since the Unix epoch.
+    pub started: i64,
+    pinned: Option<Arc<Root>>,
+    pub staged: Staged,
+    pub notices: Vec<Notice>,
+    held: Vec<Lock>,
+    /// Every file that it wrote, to remove those that do not commit.
+    written: Vec<PathBuf>,
+    replayed: Option<Replayed>,
+}
+
+/// A root, and the same after the first `changes` of the transaction.
+struct Replayed {
+    base: Arc<Root>,
+    changes: usize,
+    root: Arc<Root>,
+}
+
+pub(crate) struct Savepoint {
+    staged: Staged,
+    locks: usize,
+}
+
+impl Transaction {
+    pub fn begin(core: Arc<Core>) -> Self {
+        static BEGUN: AtomicU64 = AtomicU64::new(0);
+        let (number, started) = (BEGUN.fetch_add(1, Ordering::Relaxed), core.clock.now().timestamp_micros());
+        let (staged, notices, held, written) = Default::default();
+        Self { core, number, started, pinned: None, staged, notices, held, written, replayed: None }
+    }
+
+    /// From here on it reads what is committed now.
+    pub fn pin(&mut self) {
+        self.pinned.get_or_insert_with(|| self.core.committer.root());
+    }
+
+    /// The committed root that its next statement builds on.
+    pub fn base(&self) -> Arc<Root> {
+        self.pinned.clone().unwrap_or_else(|| self.core.committer.root())
+    }
+
+    pub fn snapshot(&mut self) -> Result<Snapshot> {
+        let base = self.base();
+        let known = self.replayed.take().filter(|known| Arc::ptr_eq(&known.base, &base));
+        let (root, applied) = known.map_or((base.clone(), 0), |known| (known.root, known.changes));
+        let changes = &self.staged.changes;
+        let root = if applied == changes.len() { root } else { Arc::new(root.apply(&changes.skip(applied))?) };
+        self.replayed = Some(Replayed { base, changes: changes.len(), root: root.clone() });
+        Ok(Snapshot { core: self.core.clone(), root, staged: self.staged.clone() })
+    }
+
+    /// The latest grants, which hold whatever the isolation level.
+    pub fn grants(&mut self) -> Result<Arc<Root>> {
+        match self.pinned {
+            Some(_) => self.core.committer.root().apply(&self.staged.changes).map(Arc::new),
+            None => Ok(self.snapshot()?.root),
+        }
+    }
+
+    /// Says whether it had to take any that it did not hold.
+    pub fn lock(&mut self, locks: &[Lock], cancel: &Cancel) -> Result<bool> {
+        let before = self.held.len();
+        for lock in locks {
+            if !self.held.iter().any(|held| held.target == lock.target && held.mode >= lock.mode) {
+                self.core.locks.acquire(self.number, lock, cancel)?;
+                self.held.push(lock.clone());
+                self.expect_unchanged(lock)?;
+            }
+        }
+        Ok(self.held.len() > before)
+    }
+
+    pub fn lock_object(&mut self, id: Id, mode: LockMode, cancel: &Cancel) -> Result<()> {
+        self.lock(&[Lock { target: LockTarget::Object(id), mode }], cancel).map(drop)
+    }
+
+    fn expect_unchanged(&self, lock: &Lock) -> Result<()> {
+        let (Some(pinned), LockTarget::Object(id)) = (&self.pinned, &lock.target) else { return Ok(()) };
+        let latest = self.core.committer.root();
+        if pinned.get(*id) != latest.get(*id)
+            || lock.mode > LockMode::Shared && pinned.version(*id) != latest.version(*id)
+        {
+            bail!(
+                SerializationFailure,
+                "could not serialize access due to concurrent update of {}",
+                pinned.full_name(*id)
+            );
+        }
+        Ok(())
+    }
+
+    pub fn change(&mut self, changes: impl IntoIterator<Item = Change>) {
+        self.staged.changes.extend(changes);
+    }
+
+    /// Takes over the files of a finished writer, and removes others from the table.
+    pub fn replace_files(
+        &mut self,
+        table: Id,
+        operation: &'static str,
+        removed: &[Arc<DataFile>],
+        added: Files,
+    ) -> Result<()> {
+        let snapshot = self.snapshot()?;
+        let folder = snapshot.folder(table)?;
+        self.written.extend(added.iter().map(|file| folder.join(&file.path)));
+        let writes = self.staged.tables.entry(table).or_default();
+        if !removed.is_empty() {
+            writes.removed_from = writes.removed_from.or(snapshot.root.version(table));
+        }
+        writes.open.remove(removed);
+        writes.open.added.extend(added);
+        writes.open.operation =
+            Some(writes.open.operation.filter(|earlier| *earlier != operation).map_or(operation, |_| "WRITE"));
+        Ok(())
+    }
+
+    pub fn truncate(&mut self, table: Id, operation: &'static str) -> Result<()> {
+        self.take_buffer(table);
+        let files = self.snapshot()?.files(table)?;
+        self.replace_files(table, operation, &files, Vec::new())
+    }
+
+    pub fn buffer(&mut self, table: Id, batches: Vec<RecordBatch>, bytes: usize) -> Result<()> {
+        let writes = self.staged.tables.entry(table).or_default();
+        writes.buffered.extend(batches);
+        writes.buffered_bytes += bytes;
+        if writes.buffered_bytes > BUFFER_BYTES { self.flush(table) } else { Ok(()) }
+    }
+
+    fn take_buffer(&mut self, table: Id) -> imbl::Vector<RecordBatch> {
+        let Some(writes) = self.staged.tables.get_mut(&table) else { return imbl::Vector::new() };
+        writes.buffered_bytes = 0;
+        std::mem::take(&mut writes.buffered)
+    }
+
+    /// Puts a table's buffered rows in a file.
+    pub fn flush(&mut self, table: Id) -> Result<()> {
+        let batches = self.take_buffer(table);
+        if batches.is_empty() {
+            return Ok(());
+        }
+        let mut writer = TableWriter::new(self.snapshot()?.folder(table)?);
+        batches.iter().try_for_each(|batch| writer.write(batch))?;
+        self.replace_files(table, "WRITE", &[], writer.finish()?)
+    }
+
+    /// Makes its writes to a table so far a version of their own, whose number no other commit can now take.
+    pub fn seal(&mut self, table: Id, cancel: &Cancel) -> Result<()> {
+        if !self.staged.tables.get(&table).is_some_and(|writes| writes.has_unsealed_rows()) {
+            return Ok(());
+        }
+        self.lock_object(table, LockMode::Exclusive, cancel)?;
+        self.flush(table)?;
+        let object = self.snapshot()?.root.object(table)?.clone();
+        let writes = self.staged.tables.entry(table).or_default();
+        writes.sealed.push((object, std::mem::take(&mut writes.open)));
+        Ok(())
+    }
+
+    pub fn savepoint(&self) -> Savepoint {
+        Savepoint { staged: self.staged.clone(), locks: self.held.len() }
+    }
+
+    pub fn roll_back_to(&mut self, savepoint: &Savepoint) {
+        (self.staged, self.replayed) = (savepoint.staged.clone(), None);
+        self.core.locks.release(self.number, self.held.drain(savepoint.locks..));
+    }
+
+    pub fn commit(&mut self) -> Result<()> {
+        self.commit_staged(true)
+    }
+
+    /// Commits what is staged, and goes on with its locks.
+    pub fn commit_and_continue(&mut self) -> Result<()> {
+        self.commit_staged(false)?;
+        self.pinned = self.pinned.take().map(|_| self.core.committer.root());
+        Ok(())
+    }
+
+    fn commit_staged(&mut self, release: bool) -> Result<()> {
+        if self.staged.is_empty() {
+            return Ok(());
+        }
+        let root = self.snapshot()?.root;
+        let tables: Vec<Id> = self.staged.tables.keys().copied().filter(|table| root.get(*table).is_some()).collect();
+        tables.iter().try_for_each(|table| self.flush(*table))?;
+        let (staged, core) = (std::mem::take(&mut self.staged), self.core.clone());
+        self.replayed = None;
+        let added = tables.iter().flat_map(|table| staged.tables[table].versions()).flat_map(|changes| &changes.added);
+        let kept: HashSet<&std::ffi::OsStr> = added.map(|file| file.path.as_ref()).collect();
+        // Until the outcome is known, even to a panic, none of these may be removed.
+        let committing: Vec<_> =
+            self.written.extract_if(.., |path| path.file_name().is_some_and(|name| kept.contains(name))).collect();
+        let to_publish = core.committer.commit(&core, staged).inspect_err(|error| {
+            if error.state() != SqlState::StatementCompletionUnknown {
+                self.written.extend(committing);
+            }
+        })?;
+        if release {
+            core.locks.release(self.number, self.held.drain(..));
+        }
+        for error in to_publish.into_iter().filter_map(|storage| core.outbox.publish(&core, storage).err()) {
+            tracing::warn!("{error}");
+            self.notices.push(Notice::warning(
+                error.with_detail("The commit stands. Other Delta readers will see it once the log can be written."),
+            ));
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Transaction {
+    fn drop(&mut self) {
+        if !self.held.is_empty() {
+            self.core.locks.release(self.number, self.held.drain(..));
+        }
+        self.written.iter().for_each(|path| _ = fs::remove_file(path));
+    }
+}

@@ -1,0 +1,82 @@
+//! What a transaction has done so far. Its parts are persistent, so a savepoint is a copy.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use chrono::{DateTime, Utc};
+use datafusion::arrow::array::RecordBatch;
+use imbl::{OrdMap, Vector};
+use lakewire_catalog::{Change, DataFile, FilesRead, Id, Object, RefreshRecord};
+
+use crate::storage::Files;
+
+#[derive(Clone, Default)]
+pub(crate) struct Staged {
+    pub changes: Vector<Change>,
+    pub tables: OrdMap<Id, TableWrites>,
+    pub files_read: Vector<FilesRead>,
+    pub refreshes: Vector<RefreshRecord>,
+    pub scheduled_run: Option<(Id, DateTime<Utc>)>,
+    /// Datasets to refresh once this has committed, and whether in full.
+    pub later: Vec<(Id, bool)>,
+}
+
+impl Staged {
+    pub fn is_empty(&self) -> bool {
+        self.changes.is_empty() && self.tables.is_empty() && self.files_read.is_empty() && self.refreshes.is_empty()
+    }
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct TableWrites {
+    /// Writes that a refresh has read, and that are therefore versions of their own, with the table as it was then.
+    pub sealed: Vec<(Object, FileChanges)>,
+    pub open: FileChanges,
+    /// Rows too few for a file of their own yet, in their stored forms.
+    pub buffered: Vector<RecordBatch>,
+    pub buffered_bytes: usize,
+    /// The committed version that files were first removed from.
+    pub removed_from: Option<i64>,
+}
+
+/// The difference between two versions.
+#[derive(Clone, Default)]
+pub(crate) struct FileChanges {
+    pub added: Files,
+    pub removed: Files,
+    pub operation: Option<&'static str>,
+}
+
+fn paths(files: &[Arc<DataFile>]) -> HashSet<&str> {
+    files.iter().map(|file| file.path.as_str()).collect()
+}
+
+impl FileChanges {
+    pub fn is_empty(&self) -> bool {
+        self.added.is_empty() && self.removed.is_empty()
+    }
+
+    /// A file that these same changes added leaves no trace.
+    pub fn remove(&mut self, files: &[Arc<DataFile>]) {
+        let own = paths(&self.added);
+        self.removed.extend(files.iter().filter(|file| !own.contains(file.path.as_str())).cloned());
+        let gone = paths(files);
+        self.added.retain(|file| !gone.contains(file.path.as_str()));
+    }
+
+    pub fn apply_to(&self, files: &mut Files) {
+        let gone = paths(&self.removed);
+        files.retain(|file| !gone.contains(file.path.as_str()));
+        files.extend_from_slice(&self.added);
+    }
+}
+
+impl TableWrites {
+    pub fn versions(&self) -> impl Iterator<Item = &FileChanges> {
+        self.sealed.iter().map(|(_, changes)| changes).chain([&self.open])
+    }
+
+    pub fn has_unsealed_rows(&self) -> bool {
+        !self.open.is_empty() || !self.buffered.is_empty()
+    }
+}
