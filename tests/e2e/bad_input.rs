@@ -87,7 +87,7 @@ fn a_broken_file_is_named_with_its_line_and_is_not_skipped() {
         landing.write("a-good", good);
         db.run(&stream_files("s", &landing, format));
         landing.write("b-broken", contents);
-        let read = format!("SELECT count(*) FROM read_files('{landing}', format => '{format}')");
+        let read = format!("SELECT * FROM read_files('{landing}', format => '{format}')");
         for sql in ["REFRESH TABLE s", "REFRESH TABLE s", "REFRESH TABLE s FULL", &read] {
             assert_mentions(&db.error(sql), &["b-broken", line]);
         }

@@ -135,6 +135,17 @@ fn a_bad_row_is_reported_before_the_input_ends() {
 }
 
 #[test]
+fn copies_follow_one_another_on_one_connection() {
+    let (_server, db) = start();
+    db.run("CREATE TABLE t (a int); BEGIN");
+    // The start of a COPY hands the session between threads, so it takes many to try each order.
+    for _ in 0..200 {
+        db.copy_in("COPY t FROM STDIN", ["1\n"]).unwrap();
+    }
+    assert_eq!(db.row("COMMIT; SELECT count(*) FROM t"), "200");
+}
+
+#[test]
 fn many_rows_make_the_round_trip() {
     let (_server, db) = start();
     db.run("CREATE TABLE t (a int, b text)");

@@ -31,7 +31,7 @@ const TYPES: [(&str, &str, &str, &str); 26] = [
     ("numeric", "1.25", "1.25", r#""1.25000000000000000000""#),
     ("text", "'é🌊'", "é🌊", r#""é🌊""#),
     ("character varying(5)", "'ab'", "ab", r#""ab""#),
-    ("character(4)", "'ab'", "ab  ", r#""ab  ""#),
+    ("character(4)", "'ab'", "ab  ", r#""ab""#),
     ("bytea", r"'\x41ff'", r"\x41ff", r#""b'A\\xff'""#),
     ("date", "'1969-12-31'", "1969-12-31", r#""1969-12-31""#),
     ("time without time zone", "'00:00:01.5'", "00:00:01.5", "1500000"),

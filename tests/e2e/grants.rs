@@ -75,7 +75,7 @@ fn writing_takes_modify() {
     for sql in writes {
         assert_mentions(&ann.fails(sql, "42501"), &["MODIFY"]);
     }
-    assert_eq!(sqlstate(&ann.copy_in("COPY t FROM STDIN", ["5\n"]).unwrap_err()), "42501");
+    ann.fails("COPY t FROM STDIN", "42501");
     assert_eq!(db.row("SELECT a FROM t"), "1");
 
     db.run("GRANT MODIFY ON t TO ann");

@@ -9,6 +9,7 @@ mod delta;
 mod dml;
 mod flights;
 mod grants;
+mod histories;
 mod login;
 mod newcomer;
 mod objects;

@@ -46,6 +46,69 @@ fn a_large_backlog_is_taken_in_one_refresh() {
 }
 
 #[test]
+fn a_backlog_that_fails_near_its_end_resumes_without_repeats() {
+    let ((_server, db), landing) = (start(), Folder::new());
+    landing.write("0000.json", ids([0]));
+    db.run(&stream_files("s", &landing, "json"));
+    for id in 1..1500 {
+        landing.write(&format!("{id:04}.json"), ids([id]));
+    }
+    landing.write("1400.json", "{broken");
+    db.error("REFRESH TABLE s");
+    landing.write("1400.json", r#"{"id": 1400, "late": true}"#);
+    assert_eq!(db.row("REFRESH TABLE s; SELECT count(*), count(DISTINCT id), count(late) FROM s"), "1500|1500|1");
+}
+
+#[test]
+fn a_refresh_from_an_old_snapshot_repeats_nothing() {
+    let ((server, db), landing) = (start(), Folder::new());
+    landing.write("1.json", ids([1]));
+    db.run(&stream_files("s", &landing, "json"));
+    db.run("CREATE STREAMING TABLE downstream AS SELECT id FROM STREAM s");
+    landing.write("2.json", ids([2]));
+    for table in ["s", "downstream"] {
+        db.run(&format!("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT * FROM {table}"));
+        server.connect().run(&format!("REFRESH TABLE {table}"));
+        db.fails(&format!("REFRESH TABLE {table}"), "40001");
+        assert_eq!(db.sorted(&format!("ROLLBACK; REFRESH TABLE {table}; SELECT id FROM {table}")), ["1", "2"]);
+    }
+}
+
+#[test]
+fn each_source_of_a_union_has_its_own_progress() {
+    let ((_server, db), landing) = (start(), Folder::new());
+    landing.write("1.json", ids([1]));
+    db.run("CREATE TABLE a AS SELECT 10 AS id; CREATE TABLE b (id int)");
+    let files = format!("SELECT id FROM STREAM read_files('{landing}', format => 'json')");
+    let define = |rest: &str| db.run(&format!("CREATE OR REFRESH STREAMING TABLE s AS SELECT id FROM STREAM a {rest}"));
+    let others = format!("UNION ALL SELECT id FROM STREAM b UNION ALL {files}");
+    define(&others);
+    db.run("INSERT INTO b VALUES (100)");
+    landing.write("2.json", ids([2]));
+    assert_eq!(db.row("REFRESH TABLE s; SELECT sum(id) FROM s"), "113");
+
+    // A source that is left out and later put back goes on from where it was.
+    define("");
+    db.run("INSERT INTO b VALUES (200)");
+    define(&others);
+    assert_eq!(db.row("SELECT sum(id) FROM s"), "313");
+}
+
+#[test]
+fn rewriting_the_sources_files_repeats_nothing() {
+    let (_server, db) = start();
+    for change in ["RENAME a TO renamed", "DROP COLUMN b", "ALTER b TYPE text", "ADD COLUMN c int DEFAULT 1"] {
+        db.run("CREATE TABLE t AS SELECT 1 AS a, 0 AS b; CREATE STREAMING TABLE s AS SELECT a FROM STREAM t");
+        db.run(&format!("INSERT INTO t VALUES (2); ALTER TABLE t {change}"));
+        match db.try_rows("REFRESH TABLE s") {
+            Ok(_) => assert_eq!(db.sorted("SELECT a FROM s"), ["1", "2"], "{change}"),
+            Err(error) => assert_eq!(sqlstate(&error), "0A000", "{change}"),
+        }
+        assert_eq!(db.sorted("REFRESH TABLE s FULL; SELECT a FROM s; DROP TABLE s, t"), ["1", "2"], "{change}");
+    }
+}
+
+#[test]
 fn rows_outlive_their_files_until_a_full_refresh() {
     let ((_server, db), landing) = (start(), Folder::new());
     let archived = landing.write("1.json", ids([1]));

@@ -10,6 +10,7 @@ from deltalake import DeltaTable
 
 location, *version = sys.argv[1:]
 table = DeltaTable(location, version=int(version[0]) if version else None)
-rows = table.to_pyarrow_table().to_pylist()
+# The pyarrow engine is deprecated, and its threads sometimes abort the interpreter as it exits.
+rows = table.to_pyarrow_table(engine="datafusion").to_pylist()
 for line in sorted(json.dumps(row, default=str, ensure_ascii=False) for row in rows):
     print(line)
