@@ -20,29 +20,38 @@ pub struct CopyIn {
     pub columns: usize,
     /// `None` is the end of the data. A sender that just goes away has abandoned the COPY.
     sender: mpsc::Sender<Option<Bytes>>,
-    /// Gives the command tag.
-    writing: Option<BoxFuture<'static, Result<String>>>,
+    /// The write holds the session's state, so it begins only when the caller has turned to sending.
+    start: Option<Box<dyn FnOnce() -> Writing + Send>>,
+    writing: Option<Writing>,
 }
+
+/// Gives the command tag.
+type Writing = BoxFuture<'static, Result<String>>;
 
 /// The client's end of a COPY whose write has not begun.
 pub(crate) struct Feed(CopyIn);
 
 impl Feed {
-    pub fn start(self, writing: BoxFuture<'static, Result<String>>) -> CopyIn {
-        CopyIn { writing: Some(writing), ..self.0 }
+    pub fn written_by(self, start: impl FnOnce() -> Writing + Send + 'static) -> CopyIn {
+        CopyIn { start: Some(Box::new(start)), ..self.0 }
     }
 }
 
 impl CopyIn {
     pub async fn send(&mut self, data: Bytes) -> Result<()> {
-        match self.sender.send(Some(data)).await {
-            Ok(()) => Ok(()),
-            Err(_) => self.outcome().await.map(drop),
+        if self.forward(Some(data)).await { Ok(()) } else { self.outcome().await.map(drop) }
+    }
+
+    /// False if the write has stopped taking data.
+    async fn forward(&mut self, data: Option<Bytes>) -> bool {
+        if let Some(start) = self.start.take() {
+            self.writing = Some(start());
         }
+        self.sender.send(data).await.is_ok()
     }
 
     pub async fn finish(mut self) -> Result<String> {
-        _ = self.sender.send(None).await;
+        self.forward(None).await;
         self.outcome().await
     }
 
@@ -58,7 +67,7 @@ impl CopyIn {
 
 pub(crate) fn copy_in(table: String, format: CopyFormat, fields: Vec<Field>, env: Env) -> (Feed, Reading) {
     let (sender, receiver) = mpsc::channel(16);
-    let feed = Feed(CopyIn { format: wire_format(&format), columns: fields.len(), sender, writing: None });
+    let feed = Feed(CopyIn { format: wire_format(&format), columns: fields.len(), sender, start: None, writing: None });
     let (input, schema) = (Received { receiver, data: Some(Bytes::new()) }, columns::schema(&fields));
     let decoder = Decoder { table, format, fields, env };
     let rows: Box<dyn Iterator<Item = Result<Row>> + Send> = match decoder.format.encoding {

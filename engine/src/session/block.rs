@@ -103,7 +103,7 @@ impl State {
     /// Returns the command tag.
     pub fn control(&mut self, control: &ast::Transaction) -> Result<&'static str> {
         match control {
-            ast::Transaction::Begin(mode) => {
+            ast::Transaction::Begin(mode) | ast::Transaction::Start(mode) => {
                 if self.status() != Status::Idle {
                     self.notices.push(Notice::warning(error!(
                         ActiveSqlTransaction,
@@ -112,7 +112,7 @@ impl State {
                 }
                 self.set_mode(mode, "")?;
                 self.block().status = Status::InTransaction;
-                Ok("BEGIN")
+                Ok(if matches!(control, ast::Transaction::Begin(_)) { "BEGIN" } else { "START TRANSACTION" })
             }
             ast::Transaction::Commit { chain } => self.finish(self.status() != Status::Failed, *chain),
             ast::Transaction::Rollback { chain } => self.finish(false, *chain),

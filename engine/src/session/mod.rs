@@ -110,7 +110,10 @@ impl Session {
     pub async fn execute(&self, statement: Statement, parameters: Parameters) -> Result<Outcome> {
         match self.run(move |state| state.execute(&statement, parameters)).await? {
             Started::Outcome(outcome) => Ok(outcome),
-            Started::CopyIn(feed, write) => Ok(Outcome::CopyIn(feed.start(self.run(write).boxed()))),
+            Started::CopyIn(feed, write) => {
+                let (core, state) = (self.core.clone(), self.state.clone());
+                Ok(Outcome::CopyIn(feed.written_by(move || core.run(move || write(&mut state.lock())).boxed())))
+            }
         }
     }
 

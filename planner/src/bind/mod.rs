@@ -14,7 +14,7 @@ mod query;
 mod refresh;
 mod scope;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use lakewire_catalog::{Definition, Id, Need, Right, Root};
@@ -35,6 +35,12 @@ const MAX_VIEW_DEPTH: usize = 100;
 pub fn bind(context: Context<'_>, statement: &Statement, parameters: Parameters) -> Result<Bound<Command>> {
     let mut binder = Binder::new(context, parameters);
     let command = binder.statement(statement)?;
+    if let Parameters::Types(types) = &binder.parameters
+        && let Some(number) = (1..=types.len())
+            .find(|number| types[number - 1] == Type::Unknown && !binder.parameters_used.contains(number))
+    {
+        bail!(IndeterminateDatatype, "could not determine data type of parameter ${number}");
+    }
     Ok(binder.finish(command))
 }
 
@@ -42,6 +48,7 @@ struct Binder<'a> {
     context: Context<'a>,
     root: &'a Root,
     parameters: Parameters,
+    parameters_used: BTreeSet<usize>,
     needs: Vec<Need>,
     locks: Vec<Lock>,
     runtime: RuntimeSlot,
@@ -73,6 +80,8 @@ struct Text {
     /// One for each query that encloses the expression being bound, outermost first.
     frames: Vec<Frame>,
     common_tables: Vec<query::CommonTable>,
+    /// Recursive ones that are being defined, each with the count of those defined before it.
+    unfinished_tables: Vec<(String, usize)>,
 }
 
 #[derive(Default)]
@@ -97,6 +106,7 @@ impl Text {
             streams,
             frames: Vec::new(),
             common_tables: Vec::new(),
+            unfinished_tables: Vec::new(),
         }
     }
 }
@@ -107,6 +117,7 @@ impl<'a> Binder<'a> {
             context,
             root: context.root,
             parameters,
+            parameters_used: BTreeSet::new(),
             needs: Vec::new(),
             locks: Vec::new(),
             runtime: RuntimeSlot::default(),

@@ -146,12 +146,21 @@ pub(super) struct Frame {
     pub named_windows: Vec<(Ident, ast::Window)>,
     /// The select list, while QUALIFY is bound.
     pub aliases: Vec<(String, Typed)>,
+    /// Values that this query computes for its subqueries, under the names that they refer to.
+    pub lent: Vec<(String, Expr)>,
     pub lifted: Lifted,
 }
 
 impl Frame {
     pub fn new(scope: Scope, clause: Clause) -> Self {
-        Self { scope, clause, named_windows: Vec::new(), aliases: Vec::new(), lifted: Lifted::default() }
+        Self {
+            scope,
+            clause,
+            named_windows: Vec::new(),
+            aliases: Vec::new(),
+            lent: Vec::new(),
+            lifted: Lifted::default(),
+        }
     }
 }
 

@@ -7,19 +7,20 @@ use datafusion::logical_expr::{
     ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 use lakewire_catalog::{ColumnId, Id};
-use lakewire_values::{Result, Type, Value, error};
+use lakewire_values::{Result, Type, Value, cast, error};
 
 use super::{RuntimeSlot, any_signature};
 use crate::{IntoDataFusion, IntoSql, columns};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum HostCall {
-    /// The next value of an identity column, as a bigint.
+    /// The next value of an identity column, of its type.
     Identity {
         table: Id,
         column: ColumnId,
         start: i64,
         step: i64,
+        ty: Type,
     },
     Sleep,
 }
@@ -34,7 +35,7 @@ struct HostKernel {
 impl HostCall {
     pub fn result(&self) -> Type {
         match self {
-            Self::Identity { .. } => Type::Int8,
+            Self::Identity { ty, .. } => ty.clone(),
             Self::Sleep => Type::Void,
         }
     }
@@ -49,13 +50,15 @@ impl HostKernel {
     fn evaluate(&self, args: &[ColumnarValue], rows: usize) -> Result<Vec<Value<'static>>> {
         let runtime = self.runtime.get()?;
         match self.call {
-            HostCall::Identity { table, column, start, step } => {
+            HostCall::Identity { table, column, start, step, ref ty } => {
                 let taken = runtime.take_identity_values(table, column, rows as u64);
                 let value = |count: u64| {
                     let value = i64::try_from(i128::from(start) + i128::from(step) * i128::from(count));
                     value
+                        .ok()
+                        .and_then(|value| cast::fit_integer(value, ty).ok())
                         .map(Value::Int)
-                        .map_err(|_| error!(SequenceLimitExceeded, "an identity column ran out of values"))
+                        .ok_or_else(|| error!(SequenceLimitExceeded, "an identity column ran out of values"))
                 };
                 (taken..taken + rows as u64).map(value).collect()
             }

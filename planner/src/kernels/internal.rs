@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use lakewire_values::cast::{self, Context};
 use lakewire_values::compare::{compare, write_key};
 use lakewire_values::functions::{Args, Function, Table};
-use lakewire_values::{Error, Interval, Result, Type, Value, bail, error};
+use lakewire_values::{Error, Interval, Result, Type, Value, bail, error, json};
 
 /// The most windows that one row may fall into.
 const MAX_OVERLAP: i64 = 10_000;
@@ -24,6 +24,7 @@ static INTERNAL: LazyLock<Table> = LazyLock::new(|| {
         _ => Err(error!(NumericValueOutOfRange, "a numeric column cannot hold a value without rounding it")
             .with_detail("The column has the scale of the query that made it.")),
     });
+    table.scalar("long_literal(any) numeric", |args| convert(args, Context::Explicit));
     table.scalar("try_cast(any) any", |args| Ok(convert(args, Context::Explicit).unwrap_or_default()));
     table.scalar("from_stored(any) any", |_| Err(Error::internal("a stored column is not in its type's form")));
 
@@ -40,9 +41,11 @@ static INTERNAL: LazyLock<Table> = LazyLock::new(|| {
         write_key(&args.values[0], &args.types[0], &mut key);
         Ok(key.into())
     });
+    table.scalar("unsigned_zero(float8) float8", |args| Ok((args.float(0) + 0.0).into()));
     table.scalar("float_rank(float8) int8", |args| Ok(flip_negative(args.float(0).to_bits() as i64).into()));
     table.scalar("ranked_float(int8) float8", |args| Ok(f64::from_bits(flip_negative(args.int(0)) as u64).into()));
 
+    table.scalar("json_record(any) any", |args| json::read_record(args.text(0), args.result, args.env));
     table.scalar("row(any...) any", |args| Ok(Value::Row(args.values.to_vec()))).lenient();
     table.scalar("array(any...) any", make_array).lenient();
     table.scalar("map(any...) any", make_map).lenient();

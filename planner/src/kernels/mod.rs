@@ -4,6 +4,7 @@ mod call;
 mod fold;
 mod host;
 mod internal;
+mod shift;
 mod spark;
 mod subquery;
 mod vectorized;
@@ -22,6 +23,7 @@ pub(crate) use call::Call;
 pub(crate) use fold::{Fold, FoldKey};
 pub(crate) use host::HostCall;
 pub(crate) use internal::internal;
+pub(crate) use shift::Shift;
 pub(crate) use spark::spark_call;
 pub(crate) use subquery::{Subquery, SubqueryKind, outer_references};
 

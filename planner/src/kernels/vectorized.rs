@@ -36,6 +36,9 @@ pub(super) fn evaluate(call: &Call, args: &[ColumnarValue], rows: usize) -> Opti
         ("cast" | "assign", [from]) if is_exact_cast(from, &call.result) => {
             cast_with_options(&column(0)?, &result, &CastOptions { safe: false, ..CastOptions::default() }).ok()
         }
+        ("unsigned_zero", [Type::Float8]) => {
+            Some(Arc::new(column(0)?.as_primitive::<Float64Type>().unary::<_, Float64Type>(|value| value + 0.0)))
+        }
         ("from_stored", _) => from_stored(&column(0)?, &call.result).ok(),
         ("field", _) => field(&column(0)?, &args[1], &result),
         (op @ ("~~" | "!~~"), [Type::Text | Type::Varchar(_), _]) => like(&column(0)?, &args[1], op == "!~~"),

@@ -95,6 +95,10 @@ pub fn apply<'a>(value: Value<'a>, from: &Type, to: &Type, context: Context, env
     }
     let cast = |value, from, to| apply(value, from, to, context, env);
     Ok(match (value, from, to) {
+        (Value::Text(text), Bpchar(Some(_)), Bpchar(None)) => text::padded(&text, from).into_owned().into(),
+        (Value::Text(text), Bpchar(None), Text | Varchar(_) | Name) => {
+            fit_string(text.trim_end_matches(' ').to_owned().into(), to, context)?.into()
+        }
         (Value::Text(text), _, Text | Varchar(_) | Bpchar(_) | Name | Char) => fit_string(text, to, context)?.into(),
         (Value::Bool(value), _, Text | Varchar(_) | Bpchar(_)) => {
             fit_string(if value { "true" } else { "false" }.into(), to, context)?.into()
@@ -225,7 +229,7 @@ pub(crate) fn fit_string<'a>(text: Cow<'a, str>, ty: &Type, context: Context) ->
         end = excess;
     }
     match ty {
-        Type::Bpchar(_) => end = text[..end].trim_end_matches(' ').len(),
+        Type::Bpchar(Some(_)) => end = text[..end].trim_end_matches(' ').len(),
         Type::Name => end = text.floor_char_boundary(MAX_NAME_BYTES),
         Type::Char => return Ok(char_text(char_byte(&text)).into()),
         _ => {}

@@ -32,7 +32,9 @@ pub fn compare(left: &Value<'_>, right: &Value<'_>, ty: &Type) -> Ordering {
         | (Value::Timestamp(left), Value::Timestamp(right)) => left.cmp(right),
         (Value::Float(left), Value::Float(right)) => float_rank(*left).cmp(&float_rank(*right)),
         (Value::Numeric(left), Value::Numeric(right)) => left.cmp(right),
-        (Value::Text(left), Value::Text(right)) if !matches!(ty, Type::Jsonb | Type::Char) => left.cmp(right),
+        (Value::Text(left), Value::Text(right)) if !matches!(ty, Type::Jsonb | Type::Char | Type::Bpchar(None)) => {
+            left.cmp(right)
+        }
         (Value::Bytes(left), Value::Bytes(right)) => left.cmp(right),
         (Value::Date(left), Value::Date(right)) => left.cmp(right),
         (Value::Interval(left), Value::Interval(right)) => span(*left).cmp(&span(*right)),
@@ -59,6 +61,7 @@ pub fn write_key(value: &Value<'_>, ty: &Type, out: &mut Vec<u8>) {
         Value::Text(text) => match ty {
             Type::Jsonb => json::write_key(text, out),
             Type::Char => out.push(char_byte(text)),
+            Type::Bpchar(None) => write_bytes(text.trim_end_matches(' ').as_bytes(), out),
             _ => write_bytes(text.as_bytes(), out),
         },
         Value::Bytes(bytes) => write_bytes(bytes, out),

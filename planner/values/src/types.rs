@@ -19,7 +19,8 @@ pub enum Type {
     Numeric(Digits),
     Text,
     Varchar(Option<u32>),
-    /// `char(n)`. Values are held without their trailing spaces, and padded when printed.
+    /// `char(n)`. Values are held without their trailing spaces, and padded when printed. With no length to pad to,
+    /// they keep their spaces, which comparisons ignore.
     Bpchar(Option<u32>),
     Name,
     /// PostgreSQL's one-byte `"char"`.

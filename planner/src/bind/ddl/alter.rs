@@ -99,7 +99,12 @@ impl Binder<'_> {
                 .extend(broken.iter().map(|dependent| notice(format!("drop cascades to {}", self.label(dependent)))));
             table.steps.extend(self.removal(broken, true)?);
         } else if table.work == Work::Rewrite {
-            self.expect_dependents_intact(&altered)?;
+            let retypes = actions.iter().any(|action| matches!(action, AlterAction::SetType { .. }));
+            self.expect_dependents_intact(&altered).map_err(|error| match retypes {
+                true => error!(FeatureNotSupported, "cannot alter type of a column used by a view")
+                    .with_detail(error.message()),
+                false => error,
+            })?;
         }
         table.steps.extend(self.stale_indexes(&altered));
         table.steps.push(put(altered.clone()));

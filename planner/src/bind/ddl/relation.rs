@@ -67,7 +67,8 @@ impl<'a> Binder<'a> {
             no_data,
         } = create;
         let kind = kind_of(*kind);
-        let tag = format!("CREATE {}", kind.keyword());
+        let tag =
+            format!("CREATE {}{}", kind.keyword(), if kind == Kind::Table && query.is_some() { " AS" } else { "" });
         if schedule.is_some() && !kind.is_dataset() || *no_data && matches!(kind, Kind::View | Kind::StreamingTable) {
             return Err(Error::unsupported(format!("SCHEDULE or WITH NO DATA on a {kind}")));
         }
@@ -106,7 +107,6 @@ impl<'a> Binder<'a> {
             }
             _ => return Err(Error::unsupported(format!("a {kind} without a query"))),
         };
-        let tag = if query.is_some() && kind == Kind::Table { "CREATE TABLE AS".into() } else { tag };
         steps(if counts_rows { "SELECT".into() } else { tag }, draft.steps)
     }
 

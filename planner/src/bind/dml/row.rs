@@ -40,7 +40,13 @@ impl Binder<'_> {
                 self.row_expr(&RowExpr { text: text.clone(), columns: Vec::new() }, table, &[])?
             }
             Some(ColumnDefault::Identity { start, step, .. }) => self.host_call(
-                HostCall::Identity { table: table.id, column: column.id, start: *start, step: *step },
+                HostCall::Identity {
+                    table: table.id,
+                    column: column.id,
+                    start: *start,
+                    step: *step,
+                    ty: column.ty.clone(),
+                },
                 Vec::new(),
             ),
         };

@@ -6,7 +6,6 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::tree_node::TreeNode;
 use datafusion::functions_aggregate::count::count_udaf;
 use datafusion::functions_aggregate::min_max::{max_udaf, min_udaf};
 use datafusion::functions_aggregate::sum::sum_udaf;
@@ -52,11 +51,10 @@ impl Binder<'_> {
         let ast::Call { name: _, args: _, star, distinct, order_by, within_group, filter, ignore_nulls, over } = call;
         let over = over.as_ref().map(|over| self.over(over)).transpose()?;
         match over {
-            None => self.expect_aggregates_allowed("aggregate functions")?,
             Some(_) if *distinct || !order_by.is_empty() || !within_group.is_empty() => {
                 return Err(Error::unsupported("DISTINCT, ORDER BY or WITHIN GROUP in a window function's call"));
             }
-            Some(_) => {}
+            _ => {}
         }
         let clause = if over.is_some() { Clause::WindowArgument } else { Clause::AggregateArgument };
         let (mut args, mut filter, order) = self.in_clause(clause, |binder| {
@@ -65,8 +63,12 @@ impl Binder<'_> {
                 order_by.iter().chain(within_group).map(|item| binder.fold_key(item)).collect::<Result<Vec<_>>>()?;
             Ok((binder.arguments(name, call)?, filter, order))
         })?;
-        if over.is_none() && is_wholly_outer(&args) {
-            return Err(Error::unsupported("an aggregate of an outer query's columns inside a subquery"));
+        if over.is_none() {
+            let inputs = args.iter().chain(order.iter().map(|(key, _)| key)).map(|input| &input.expr).chain(&filter);
+            if let Some(level) = self.outer_level(inputs) {
+                return self.in_outer_query(level, |binder| binder.aggregate_call(name, call));
+            }
+            self.expect_aggregates_allowed("aggregate functions")?;
         }
         if *ignore_nulls && let Some(first) = args.first() {
             filter = Some(filter.into_iter().fold(first.expr.clone().is_not_null(), Expr::and));
@@ -85,6 +87,17 @@ impl Binder<'_> {
             return self.count(args, *star, &site);
         }
         args.extend(order.iter().take(within_group.len()).map(|(key, _)| key.clone()));
+        if let ("min" | "max", [arg]) = (name, &mut args[..]) {
+            match arg.ty {
+                Type::Bool | Type::Bytea | Type::Uuid | Type::Json | Type::Jsonb | Type::Record(_) => {
+                    bail!(UndefinedFunction, "function {name}({}) does not exist", arg.ty)
+                }
+                Type::Varchar(_) | Type::Name | Type::Char => {
+                    *arg = self.cast(arg.clone(), &Type::Text, Context::Assignment)?
+                }
+                _ => {}
+            }
+        }
         let applied = self.resolve_call(name, args)?;
         match (matches!(applied.function.body, Body::OrderedSet(_)), within_group.is_empty()) {
             (true, true) => bail!(WrongObjectType, "WITHIN GROUP is required for ordered-set aggregate {name}"),
@@ -188,7 +201,8 @@ impl Binder<'_> {
     ) -> Result<Option<Typed>> {
         let site = &Site { distinct: false, filter: site.filter.clone(), over: site.over.clone() };
         let found = match arg.ty {
-            Type::Interval
+            Type::Bpchar(None)
+            | Type::Interval
             | Type::Jsonb
             | Type::Json
             | Type::Array(_)
@@ -226,11 +240,4 @@ impl Binder<'_> {
         let fold = Fold::new(function, vec![ty.clone()], ty, self.text.env.clone());
         Ok(native_aggregate(fold.into_udaf(), vec![value.expr], None))
     }
-}
-
-/// SQL gives such an aggregate to the outer query.
-fn is_wholly_outer(args: &[Typed]) -> bool {
-    let has_outer =
-        |arg: &Typed| arg.expr.exists(|expr| Ok(matches!(expr, Expr::OuterReferenceColumn(..)))).unwrap_or(false);
-    args.iter().any(has_outer) && args.iter().all(|arg| !arg.expr.any_column_refs())
 }

@@ -78,6 +78,9 @@ impl Binder<'_> {
         if POSTGRES.overloads(name).is_empty() {
             return self.call_outside_table(name, args);
         }
+        if matches!((name, &args[..]), ("to_json" | "to_jsonb", [Typed { ty: Type::Unknown, .. }])) {
+            bail!(DatatypeMismatch, "could not determine polymorphic type because input has type unknown");
+        }
         let applied = self.resolve_call(name, args)?;
         match applied.function.body {
             Body::Set(_) => self.lift_set(applied),
@@ -179,6 +182,12 @@ fn result_scale(name: &str, args: &[Typed]) -> Option<u8> {
         ("*", [_, _]) => Some(scale(0)? + scale(1)?).filter(|scale| *scale <= STORED_SCALE),
         ("+" | "-" | "@" | "abs" | "sum", [_]) => scale(0),
         ("round" | "trunc" | "ceil" | "ceiling" | "floor" | "sign", [_]) | ("div", _) => Some(0),
+        ("generate_series", [_, _]) => scale(0),
+        ("generate_series", [_, _, _]) => scale(0).filter(|start| scale(2).is_some_and(|step| step <= *start)),
+        ("extract", [field, source]) => match constant(field)? {
+            Value::Text(field) => lakewire_values::datetime::fields::scale(&field, &source.ty),
+            _ => None,
+        },
         ("round" | "trunc", [_, digits]) => match constant(digits)? {
             Value::Int(digits) => u8::try_from(digits.max(0)).ok().filter(|digits| *digits <= STORED_SCALE),
             _ => None,

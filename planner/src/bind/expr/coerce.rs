@@ -11,6 +11,7 @@ use crate::Parameters;
 use crate::bind::scope::Typed;
 use crate::bind::{Binder, plan};
 use crate::columns::{self, arrow_type};
+use crate::kernels::{Call, called};
 
 pub(in crate::bind) fn literal(value: Value<'_>, ty: Type) -> Result<Typed> {
     Ok(Typed::new(lit(columns::scalar(value, &ty)?), ty))
@@ -46,6 +47,7 @@ impl Binder<'_> {
                 literal(value.clone(), ty.clone())
             }
             Parameters::Types(types) => {
+                self.parameters_used.insert(number);
                 types.resize(types.len().max(number), Type::Unknown);
                 let placeholder = Placeholder::new_with_field(
                     format!("${number}"),
@@ -119,6 +121,12 @@ impl Binder<'_> {
         }
         if !cast::is_allowed(&typed.ty, ty, context) {
             return Err(cannot_cast(&typed.ty, ty));
+        }
+        if let Some((call, [digits])) = called::<Call>(&typed.expr)
+            && call.function.name == "long_literal"
+            && (ty.is_float() || digits_of(ty).is_some() && !ty.is_integer())
+        {
+            return self.cast_unplaced(Typed::new(digits.clone(), Type::Unknown), ty, context);
         }
         if let Some(value) = constant(&typed) {
             match cast::apply(value, &typed.ty, ty, context, &self.text.env)
@@ -251,8 +259,8 @@ fn cast_cost(from: &Type, to: &Type) -> Cost {
         _ => (from, to) == (&Type::Float4, &Type::Float8),
     };
     let relabels = match (from, to) {
-        (Type::Text | Type::Varchar(_) | Type::Bpchar(_) | Type::Name, Type::Text | Type::Varchar(None)) => true,
-        (Type::Numeric(_), _) | (Type::Array(_), _) => false,
+        (Type::Text | Type::Varchar(_) | Type::Bpchar(Some(_)) | Type::Name, Type::Text | Type::Varchar(None)) => true,
+        (Type::Bpchar(_), _) | (Type::Numeric(_), _) | (Type::Array(_), _) => false,
         _ => from.base() == *to,
     };
     match (relabels, widens) {

@@ -2,6 +2,7 @@
 
 use datafusion::arrow::datatypes::Field as ArrowField;
 use datafusion::common::Column;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::{Expr, lit};
 use lakewire_syntax::ast::{Ident, Name};
 use lakewire_values::{Error, Field, Result, Type, error};
@@ -18,6 +19,35 @@ impl Binder<'_> {
         }
         let field = ArrowField::new(&column.id, arrow_type(&column.ty), true);
         Typed::new(Expr::OuterReferenceColumn(field.into(), Column::new_unqualified(&column.id)), column.ty.clone())
+    }
+
+    /// The innermost enclosing query whose columns the expressions use, if they use none of this query's. SQL gives an
+    /// aggregate of such expressions to that query.
+    pub(super) fn outer_level<'e>(&self, exprs: impl Iterator<Item = &'e Expr>) -> Option<usize> {
+        let exprs: Vec<&Expr> = exprs.collect();
+        let is_used = |column: &Col| {
+            let refers =
+                |expr: &Expr| Ok(matches!(expr, Expr::OuterReferenceColumn(_, outer) if outer.name == column.id));
+            exprs.iter().any(|expr| expr.exists(refers).unwrap_or(false))
+        };
+        let enclosing = &self.text.frames[..self.text.frames.len() - 1];
+        let level = enclosing.iter().rposition(|frame| frame.scope.every_column().any(is_used));
+        level.filter(|_| exprs.iter().all(|expr| !expr.any_column_refs()))
+    }
+
+    /// Binds an expression as if it stood in an enclosing query, and refers to its value from here.
+    pub(super) fn in_outer_query(
+        &mut self,
+        level: usize,
+        bind: impl FnOnce(&mut Self) -> Result<Typed>,
+    ) -> Result<Typed> {
+        let inner = self.text.frames.split_off(level + 1);
+        let value = bind(self);
+        self.text.frames.extend(inner);
+        let Typed { expr, ty, .. } = value?;
+        let column = self.new_column("outer", ty);
+        self.text.frames[level].lent.push((column.id.clone(), expr));
+        Ok(self.reference(&column, level))
     }
 
     /// The nearest item of FROM that goes by this name, and its level.

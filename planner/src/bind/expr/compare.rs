@@ -56,8 +56,18 @@ impl Binder<'_> {
             Type::Interval | Type::Jsonb | Type::Array(_) | Type::Record(_) | Type::Struct(_) => {
                 self.internal_call("sort_key", vec![typed], Type::Bytea).expr
             }
+            Type::Bpchar(None) => self.internal_call("cast", vec![typed], Type::Text).expr,
             _ => typed.expr,
         })
+    }
+
+    /// As [`Self::sort_key`], for Arrow's sorts and window partitions, which tell a float's two zeros apart.
+    pub(in crate::bind) fn order_key(&self, typed: Typed) -> Result<Expr> {
+        if typed.ty.is_float() {
+            let ty = typed.ty.clone();
+            return Ok(self.internal_call("unsigned_zero", vec![typed], ty).expr);
+        }
+        self.sort_key(typed)
     }
 
     pub(super) fn binary(&mut self, op: &str, left: &ast::Expr, right: &ast::Expr) -> Result<Typed> {
@@ -123,7 +133,13 @@ impl Binder<'_> {
             let common = if common.is_integer() { common } else { covering_numeric(&left.ty, &right.ty) };
             return Ok((self.cast(left, &common, Context::Implicit)?, self.cast(right, &common, Context::Implicit)?));
         }
-        Ok((self.cast(left, &common, Context::Assignment)?, self.cast(right, &common, Context::Assignment)?))
+        let mut cast = |side: Typed| match (&side.ty, &common) {
+            // Without their trailing spaces, they compare as text.
+            (Type::Bpchar(_), Type::Bpchar(_)) => self.coerce(side, &Type::Text),
+            (_, Type::Bpchar(_)) => self.coerce(side, &common.base()).and_then(|side| self.coerce(side, &Type::Text)),
+            _ => self.cast(side, &common, Context::Assignment),
+        };
+        Ok((cast(left)?, cast(right)?))
     }
 
     /// A constant as another exact type, if that loses nothing.

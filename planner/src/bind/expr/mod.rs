@@ -123,11 +123,12 @@ impl Binder<'_> {
         match digits.parse::<i64>() {
             Ok(number) if i32::try_from(number).is_ok() => Ok(Typed::new(lit(number as i32), Type::Int4)),
             Ok(number) => Ok(Typed::new(lit(number), Type::Int8)),
-            Err(_) => self.adapt(
-                Typed::new(lit(ScalarValue::Utf8View(Some(digits.into()))), Type::Unknown),
-                &Type::NUMERIC,
-                Context::Implicit,
-            ),
+            Err(_) => {
+                let text = self.text_literal(digits, Type::Unknown)?;
+                // One with too many digits for a numeric may yet be cast to a float.
+                let deferred = |binder: &Self| binder.internal_call("long_literal", vec![text.clone()], Type::NUMERIC);
+                Ok(self.adapt(text.clone(), &Type::NUMERIC, Context::Implicit).unwrap_or_else(|_| deferred(self)))
+            }
         }
     }
 

@@ -49,7 +49,11 @@ impl Binder<'_> {
     ) -> Typed {
         let frame = self.frame();
         let is_local = |id: &str| frame.scope.every_column().any(|column| column.id == id);
-        let outer = outer_references(&plan).into_iter().map(|reference| plan::localize(reference, is_local));
+        let outer = outer_references(&plan).into_iter().map(|reference| {
+            let is_named = |id: &str| matches!(&reference, Expr::OuterReferenceColumn(_, column) if column.name == id);
+            let lent = frame.lent.iter().find(|(id, _)| is_named(id)).map(|(_, value)| value.clone());
+            lent.unwrap_or_else(|| plan::localize(reference, is_local))
+        });
         let args = outer.chain(sought).collect();
         Typed::new(Subquery::new(kind, plan, result.clone(), volatile, self.runtime.clone()).on(args), result)
     }

@@ -1,10 +1,12 @@
 //! OVER clauses, and the functions that exist only over a window.
 
+use std::sync::Arc;
+
 use datafusion::common::ScalarValue;
 use datafusion::functions_window::{cume_dist, lead_lag, nth_value, ntile, rank, row_number};
 use datafusion::logical_expr::expr::{NullTreatment, Sort, WindowFunction};
 use datafusion::logical_expr::{
-    Expr, WindowFrame, WindowFrameBound, WindowFrameUnits, WindowFunctionDefinition, cast, lit,
+    Expr, WindowFrame, WindowFrameBound, WindowFrameUnits, WindowFunctionDefinition, WindowUDF, cast, lit,
 };
 use lakewire_syntax::ast::{self, FrameBound, FrameUnits, OrderItem};
 use lakewire_values::cast::Context;
@@ -14,6 +16,7 @@ use super::{constant, expect_plain};
 use crate::bind::scope::{Clause, Typed};
 use crate::bind::{Binder, plan};
 use crate::columns::{self, arrow_type};
+use crate::kernels::Shift;
 
 #[derive(Clone, Debug)]
 pub(super) struct Over {
@@ -43,7 +46,7 @@ pub(in crate::bind) fn window_call(
 impl Binder<'_> {
     pub(in crate::bind) fn sort_by(&mut self, key: Typed, item: &OrderItem) -> Result<Sort> {
         let key = self.settle(key)?;
-        Ok(Sort::new(self.sort_key(key)?, !item.descending, item.nulls_first.unwrap_or(item.descending)))
+        Ok(Sort::new(self.order_key(key)?, !item.descending, item.nulls_first.unwrap_or(item.descending)))
     }
 
     pub(super) fn over(&mut self, window: &ast::Window) -> Result<Over> {
@@ -58,7 +61,7 @@ impl Binder<'_> {
         let ast::Window { base: _, partition_by, order_by, frame } = extend_named(window, &self.frame().named_windows)?;
         self.in_clause(Clause::WindowArgument, |binder| {
             let partitions = binder.exprs(&partition_by)?.into_iter();
-            let partition_by = partitions.map(|key| binder.sort_key(key)).collect::<Result<_>>()?;
+            let partition_by = partitions.map(|key| binder.order_key(key)).collect::<Result<_>>()?;
             let mut keys = binder.exprs(order_by.iter().map(|item| &item.expr))?;
             let frame = binder.window_frame(frame.as_ref(), &mut keys)?;
             let order_by = keys.into_iter().zip(&order_by).map(|(key, item)| binder.sort_by(key, item));
@@ -199,7 +202,7 @@ impl Binder<'_> {
             |binder: &mut Self, args| binder.lift_window(function.clone().into(), args, &over, None, call.ignore_nulls);
         self.in_clause(Clause::WindowArgument, |binder| {
             Ok(Some(match name {
-                "lag" | "lead" => binder.shifted(&args, emit)?,
+                "lag" | "lead" => binder.shifted(function.clone(), &args, &over, call.ignore_nulls)?,
                 "first_value" | "last_value" | "nth_value" => {
                     let value = binder.expr(args[0]).and_then(|value| binder.settle(value))?;
                     let nth = args.get(1).map(|nth| binder.positive(nth, name, SqlState::InvalidArgumentForNthValue));
@@ -224,20 +227,35 @@ impl Binder<'_> {
     }
 
     /// `lag` and `lead`. The default may be any expression, and DataFusion takes only a constant.
-    fn shifted(&mut self, args: &[&ast::Expr], emit: impl Fn(&mut Self, Vec<Expr>) -> Expr) -> Result<Typed> {
+    fn shifted(
+        &mut self,
+        mut function: Arc<WindowUDF>,
+        args: &[&ast::Expr],
+        over: &Over,
+        ignore_nulls: bool,
+    ) -> Result<Typed> {
         let values = self.exprs([args[0]].into_iter().chain(args.get(2).copied()))?;
         let (mut values, ty) = self.unify("lag or lead", values)?;
-        let distance =
-            args.get(1).map(|distance| self.constant_argument(distance, &Type::Int4, "an offset of lag or lead"));
-        let distance = match distance.transpose()?.flatten() {
+        let offset = args.get(1).map_or(Ok(Typed::new(lit(1i32), Type::Int4)), |offset| self.expr(offset))?;
+        if !matches!(offset.ty, Type::Int2 | Type::Int4 | Type::Unknown) {
+            bail!(UndefinedFunction, "function {}({ty}, {}) does not exist", function.name(), offset.ty);
+        }
+        let offset = self.coerce(offset, &Type::Int4)?;
+        let distance = match constant(&offset) {
             Some(Value::Int(rows)) => lit(rows),
-            Some(_) => return Ok(self.null(&ty)),
-            None => lit(1i64),
+            _ if ignore_nulls => return Err(Error::unsupported("IGNORE NULLS with an offset that is not a constant")),
+            _ => {
+                function = Shift::udwf(function.name() == "lead");
+                offset.expr.clone()
+            }
         };
-        let shifted = emit(self, vec![values.remove(0).expr, distance.clone()]);
+        let mut shift =
+            |value| self.lift_window(function.clone().into(), vec![value, distance.clone()], over, None, ignore_nulls);
+        let value = values.remove(0).expr;
+        let shifted = shift(value.clone());
         let Some(default) = values.pop() else { return Ok(Typed::new(shifted, ty)) };
-        let row_exists = emit(self, vec![lit(true), distance]).is_not_null();
-        Ok(Typed::new(plan::case(None, vec![(row_exists, shifted)], default.expr, &ty), ty))
+        let is_found = shift(if ignore_nulls { value } else { lit(true) }).is_not_null().or(offset.expr.is_null());
+        Ok(Typed::new(plan::case(None, vec![(is_found, shifted)], default.expr, &ty), ty))
     }
 }
 

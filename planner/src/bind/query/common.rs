@@ -3,40 +3,54 @@
 use std::sync::Arc;
 
 use datafusion::common::TableReference;
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::datasource::cte_worktable::CteWorkTable;
 use datafusion::datasource::provider_as_source;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, RecursiveQuery};
+use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, LogicalPlanBuilder, RecursiveQuery};
 use lakewire_syntax::ast::{self, Ident, QueryBody, SetOperator};
 use lakewire_values::cast::Context;
 use lakewire_values::{Error, Field, Result, bail, error};
 
 use super::from::rename_columns;
 use super::{Open, refuse_over_stream};
-use crate::bind::scope::{Col, Rel};
+use crate::bind::scope::{Col, Rel, Scope};
 use crate::bind::{Binder, plan};
+use crate::kernels::outer_references;
 use crate::{IntoSql, columns};
 
 pub(in crate::bind) struct CommonTable {
     name: String,
     rel: Rel,
     volatile: bool,
+    /// How many queries enclose it.
+    level: usize,
     reads: usize,
+    /// Whether its plan may run more than once.
+    is_repeated: bool,
 }
 
 impl Binder<'_> {
     pub(in crate::bind) fn with<T>(
         &mut self,
         with: &ast::With,
-        bind: impl FnOnce(&mut Self) -> Result<T>,
+        mut bind: impl FnMut(&mut Self) -> Result<T>,
     ) -> Result<T> {
         let outer = self.text.common_tables.len();
-        let result = self.define_common_tables(with).and_then(|()| bind(self));
-        self.text.common_tables.truncate(outer);
-        result
+        let mut attempt = |binder: &mut Self, share| {
+            let result = binder.define_common_tables(with, share).and_then(|()| bind(binder));
+            let must_share = binder.text.common_tables.drain(outer..).any(|table| table.volatile && table.is_repeated);
+            result.map(|bound| (bound, must_share))
+        };
+        match attempt(self, false)? {
+            (_, true) => attempt(self, true).map(|(bound, _)| bound),
+            (bound, false) => Ok(bound),
+        }
     }
 
-    fn define_common_tables(&mut self, ast::With { recursive, tables }: &ast::With) -> Result<()> {
+    fn define_common_tables(
+        &mut self,
+        ast::With { recursive, tables }: &ast::With,
+        share_volatile: bool,
+    ) -> Result<()> {
         for (index, table) in tables.iter().enumerate() {
             let name = &table.name;
             if tables[..index].iter().any(|earlier| earlier.name.name == name.name) {
@@ -50,27 +64,73 @@ impl Binder<'_> {
                 }
                 _ => None,
             }
-            .map_or_else(|| self.query(&table.query), Ok)?;
+            .map_or_else(|| self.unrecursive(table, *recursive, |binder| binder.query(&table.query)), Ok)?;
             rename_columns(&mut rel.columns, name, &table.columns)?;
             let volatile = self.volatile_calls > before;
-            self.text.common_tables.push(CommonTable { name: name.name.clone(), rel, volatile, reads: 0 });
+            if volatile && share_volatile {
+                self.define_shared(&name.name, rel)?;
+            } else {
+                self.define_common_table(&name.name, rel, volatile);
+            }
         }
         Ok(())
     }
 
+    fn define_common_table(&mut self, name: &str, rel: Rel, volatile: bool) {
+        let level = self.text.frames.len();
+        self.text.common_tables.push(CommonTable {
+            name: name.to_owned(),
+            rel,
+            volatile,
+            level,
+            reads: 0,
+            is_repeated: false,
+        });
+    }
+
+    /// Every read of a volatile table must see the same rows, so they are computed once, as a subquery's array.
+    fn define_shared(&mut self, name: &str, rel: Rel) -> Result<()> {
+        if rel.streaming || !outer_references(&rel.plan).is_empty() {
+            let error = Error::unsupported(format!("reading \"{name}\" more than once"));
+            return Err(error.with_detail("It calls a volatile function, and reads a stream or an outer query."));
+        }
+        let rel = Rel { plan: self.by_subquery(plan::one_row(), Scope::default(), rel.clone(), false, false)?, ..rel };
+        self.define_common_table(name, rel, false);
+        Ok(())
+    }
+
     pub(super) fn common_table(&mut self, name: &Ident) -> Result<Option<Rel>> {
+        let is_shadowed = |from: usize| self.text.common_tables[from..].iter().any(|table| table.name == name.name);
+        if self.text.unfinished_tables.iter().any(|(unfinished, from)| *unfinished == name.name && !is_shadowed(*from))
+        {
+            bail!(
+                InvalidRecursion,
+                "recursive query \"{}\" does not have the form non-recursive-term UNION [ALL] recursive-term",
+                name.name
+            );
+        }
         let Some(table) = self.text.common_tables.iter_mut().rev().find(|table| table.name == name.name) else {
             return Ok(None);
         };
         table.reads += 1;
-        if table.volatile && table.reads > 1 {
-            let error =
-                Error::unsupported(format!("reading \"{}\" twice, when it calls a volatile function", name.name));
-            return Err(error.with_hint("Put its rows in a temporary table.").at(name.position));
-        }
+        table.is_repeated |= table.reads > 1 || self.text.frames.len() > table.level;
         self.volatile_calls += usize::from(table.volatile);
         let open = Open::from(table.rel.clone());
         self.close(open).map(Some)
+    }
+
+    /// Binds a part of a common table in which, even under RECURSIVE, it may not read itself.
+    fn unrecursive<T>(
+        &mut self,
+        table: &ast::CommonTable,
+        recursive: bool,
+        bind: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        let outer = self.text.unfinished_tables.len();
+        self.text.unfinished_tables.extend(recursive.then(|| (table.name.name.clone(), self.text.common_tables.len())));
+        let bound = bind(self);
+        self.text.unfinished_tables.truncate(outer);
+        bound
     }
 
     /// `None` if the table turns out not to read itself.
@@ -82,7 +142,7 @@ impl Binder<'_> {
         right: &QueryBody,
     ) -> Result<Option<Rel>> {
         let name = &table.name.name;
-        let mut first = self.body(left)?;
+        let mut first = self.unrecursive(table, true, |binder| binder.body(left))?;
         // Later rounds may give longer strings and other scales than the first.
         for item in &mut first.items {
             let value = self.settle(item.value.clone())?;
@@ -94,15 +154,18 @@ impl Binder<'_> {
 
         let work_name = self.unique_name(name);
         let rel = Rel { plan: work_table(&work_name, &first.columns)?, ..first.clone() };
-        self.text.common_tables.push(CommonTable { name: name.clone(), rel, volatile: false, reads: 0 });
+        self.define_common_table(name, rel, false);
         let next = self.body(right);
         let reads = self.text.common_tables.pop().map_or(0, |table| table.reads);
         let next = next?;
         if reads == 0 {
             return Ok(None);
         }
-        if reads > 1 || !scans(&next.input, &work_name)? {
-            bail!(InvalidRecursion, "recursive reference to query \"{name}\" must appear once, and not in a subquery");
+        if reads > 1 || !recurs_plainly(&next.input, &work_name) {
+            bail!(
+                InvalidRecursion,
+                "recursive reference to query \"{name}\" must appear once, and not in a subquery, an aggregate or an outer join"
+            );
         }
         if !table.query.order_by.is_empty() || table.query.limit.is_some() || table.query.offset.is_some() {
             return Err(Error::unsupported("ORDER BY, LIMIT or OFFSET in a recursive query"));
@@ -142,10 +205,18 @@ fn work_table(name: &str, columns: &[Col]) -> Result<LogicalPlan> {
     plan::project(scan, unqualified.collect())
 }
 
-fn scans(plan: &LogicalPlan, name: &str) -> Result<bool> {
-    let visit = |node: &LogicalPlan| match node {
-        LogicalPlan::TableScan(scan) if scan.table_name.table() == name => Ok(TreeNodeRecursion::Stop),
-        _ => Ok(TreeNodeRecursion::Continue),
+/// Whether the plan reads the work table, and yields nothing for it once that is empty.
+fn recurs_plainly(plan: &LogicalPlan, name: &str) -> bool {
+    let inputs = match plan {
+        LogicalPlan::TableScan(scan) => return scan.table_name.table() == name,
+        LogicalPlan::Aggregate(aggregate) if aggregate.group_expr.is_empty() => Vec::new(),
+        LogicalPlan::Join(join) => match join.join_type {
+            JoinType::Left => vec![join.left.as_ref()],
+            JoinType::Right => vec![join.right.as_ref()],
+            JoinType::Full => Vec::new(),
+            _ => plan.inputs(),
+        },
+        _ => plan.inputs(),
     };
-    Ok(plan.apply(visit).sql()? == TreeNodeRecursion::Stop)
+    inputs.into_iter().any(|input| recurs_plainly(input, name))
 }

@@ -4,7 +4,7 @@ use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::{Expr, lit};
 use lakewire_syntax::ast::{self, Alias, ExprKind};
 use lakewire_values::functions::{Body, POSTGRES};
-use lakewire_values::{Error, Field, Result, Type};
+use lakewire_values::{Error, Field, Result, Type, bail, error};
 
 use super::{Input, Item, Open};
 use crate::SourceKind;
@@ -34,6 +34,11 @@ impl Binder<'_> {
             (["read_files"], false) => return Input::new(self.read_files(&calls[0], stream)?, range, alias),
             ([name @ ("read_files" | "cloud_files" | "read_kafka" | "table_changes" | "event_log")], _) => {
                 return Err(Error::unsupported(format!("{name}{}", if ordinality { " WITH ORDINALITY" } else { "" })));
+            }
+            ([name @ ("json_to_record" | "jsonb_to_record" | "json_to_recordset" | "jsonb_to_recordset")], false)
+                if !stream =>
+            {
+                return self.json_records(name, &calls[0], alias);
             }
             _ if stream => return Err(Error::unsupported(format!("a stream of {}", names[0]))),
             _ => {}
@@ -72,6 +77,42 @@ impl Binder<'_> {
         let mut input = Input::new(self.close(Open { input: called.plan, items, streaming: false })?, range, alias)?;
         input.scope.tables[0].scalar = scalar;
         Ok(Input { is_function, ..input })
+    }
+
+    /// The alias says which columns to take from each JSON object.
+    fn json_records(&mut self, name: &str, call: &ast::Call, alias: Option<&Alias>) -> Result<Input> {
+        let field = |(name, ty): &(ast::Ident, Option<Type>)| Some(Field::new(&name.name, ty.clone()?));
+        let fields = alias.and_then(|alias| alias.columns.iter().map(field).collect::<Option<Vec<_>>>());
+        let (Some(alias), Some(fields)) = (alias, fields.filter(|fields| !fields.is_empty())) else {
+            bail!(SyntaxError, "a column definition list is required for functions returning \"record\"");
+        };
+        let json_type = if name.starts_with("jsonb") { Type::Jsonb } else { Type::Json };
+        let json = match &call.args[..] {
+            [ast::Argument { name: None, value }] => Some(self.detached(value, "functions in FROM")?),
+            _ => None,
+        };
+        let json = json.filter(|json| json.ty == json_type || json.ty == Type::Unknown);
+        let json = self.coerce(
+            json.ok_or_else(|| error!(UndefinedFunction, "function {name} takes one {json_type}"))?,
+            &json_type,
+        )?;
+        let (is_function, row) = (name.ends_with("set"), self.new_column(name, Type::Record(fields)));
+        let read = self.internal_call(
+            "json_record",
+            vec![json],
+            if is_function { row.ty.clone().array() } else { row.ty.clone() },
+        );
+        let mut input = plan::extend(plan::one_row(), [(read.expr, row.id.clone())])?;
+        if is_function {
+            input = plan::unnest(input, std::slice::from_ref(&row.id), false)?;
+        }
+        let items = self.all_fields(row.typed())?.into_iter().map(|(column, value)| Item {
+            name: column.name,
+            value,
+            origin: None,
+        });
+        let rel = self.close(Open { input, items: items.collect(), streaming: false })?;
+        Ok(Input { is_function, ..Input::new(rel, vec![alias.name.name.clone()], None)? })
     }
 
     fn call_sets(&mut self, calls: &[ast::Call]) -> Result<Called> {

@@ -122,14 +122,26 @@ impl Binder<'_> {
         }
         let plan =
             on.into_iter().try_fold(right.plan, |plan, on| plan::filter(plan, refer_outward(on, &left.plan)?))?;
-        let (plan, row_type) = self.as_records(Rel { plan, columns: columns.clone(), streaming: false })?;
-        let rows = self.in_frame(Frame::new(left.scope, Clause::Other("FROM")), |binder| {
-            Ok(binder.subquery_call(SubqueryKind::Array, plan, row_type.clone().array(), right.volatile, Vec::new()))
+        self.by_subquery(left.plan, left.scope, Rel { plan, columns, streaming: false }, keep_left, right.volatile)
+    }
+
+    /// Pairs each row on the left with the rows that `right` gives for it.
+    pub(super) fn by_subquery(
+        &mut self,
+        left: LogicalPlan,
+        scope: Scope,
+        right: Rel,
+        keep_left: bool,
+        volatile: bool,
+    ) -> Result<LogicalPlan> {
+        let columns = right.columns.clone();
+        let (plan, row_type) = self.as_records(right)?;
+        let rows = self.in_frame(Frame::new(scope, Clause::Other("FROM")), |binder| {
+            Ok(binder.subquery_call(SubqueryKind::Array, plan, row_type.clone().array(), volatile, Vec::new()))
         })?;
-        let id = self.unique_name("lateral");
-        let mut exprs = plan::all_columns(&left.plan);
-        let plan =
-            plan::unnest(plan::extend(left.plan, [(rows.expr, id.clone())])?, std::slice::from_ref(&id), keep_left)?;
+        let id = self.unique_name("rows");
+        let mut exprs = plan::all_columns(&left);
+        let plan = plan::unnest(plan::extend(left, [(rows.expr, id.clone())])?, std::slice::from_ref(&id), keep_left)?;
         let row = Typed::new(plan::column(&id), row_type);
         exprs.extend(
             columns.iter().enumerate().map(|(index, column)| self.field_at(row.clone(), index).expr.alias(&column.id)),

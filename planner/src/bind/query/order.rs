@@ -50,13 +50,15 @@ impl Binder<'_> {
     pub(super) fn order_result(&mut self, rel: Rel, tail: Tail<'_>, columns_only: bool) -> Result<Open> {
         let frame = Frame::new(Scope::of(Vec::new(), rel.columns.clone()), Clause::Other("ORDER BY"));
         let mut open = Open::from(rel);
-        let order = self.in_frame(frame, |binder| binder.order_keys(tail.order_by, &mut open.items))?;
-        if let Some(key) = order.iter().find(|key| columns_only && !matches!(key.expr, Expr::Column(_))) {
-            return Err(error!(FeatureNotSupported, "invalid UNION/INTERSECT/EXCEPT ORDER BY clause")
-                .with_detail("Only result column names can be used, not expressions or functions.")
-                .at(key.position));
-        }
-        self.arrange(open, Arrangement { order, ..Arrangement::default() }, tail)
+        self.in_frame(frame, |binder| {
+            let order = binder.order_keys(tail.order_by, &mut open.items)?;
+            if let Some(key) = order.iter().find(|key| columns_only && !matches!(key.expr, Expr::Column(_))) {
+                return Err(error!(FeatureNotSupported, "invalid UNION/INTERSECT/EXCEPT ORDER BY clause")
+                    .with_detail("Only result column names can be used, not expressions or functions.")
+                    .at(key.position));
+            }
+            binder.arrange(open, Arrangement { order, ..Arrangement::default() }, tail)
+        })
     }
 
     pub(super) fn order_keys(&mut self, order_by: &[OrderItem], items: &mut [Item]) -> Result<Vec<Typed>> {
@@ -115,7 +117,7 @@ impl Binder<'_> {
             keys.push(key);
         }
         if !distinct_on.is_empty() {
-            let partition = distinct_on.into_iter().map(|key| self.sort_key(key)).collect::<Result<Vec<_>>>()?;
+            let partition = distinct_on.into_iter().map(|key| self.order_key(key)).collect::<Result<Vec<_>>>()?;
             let unordered = partition.iter().filter(|key| keys.iter().all(|sort| sort.expr != **key));
             let all_keys =
                 keys.iter().cloned().chain(unordered.map(|key| Sort::new(key.clone(), true, false))).collect();
@@ -163,7 +165,12 @@ impl Binder<'_> {
     }
 
     fn row_count(&mut self, count: &ast::Expr, clause: &'static str) -> Result<Expr> {
-        let count = self.detached(count, clause)?;
+        let count = self.in_clause(Clause::Other(clause), |binder| binder.expr(count))?;
+        if count.expr.any_column_refs() {
+            return Err(
+                error!(InvalidColumnReference, "argument of {clause} must not contain variables").at(count.position)
+            );
+        }
         if !cast::is_allowed(&count.ty, &Type::Int8, Context::Assignment) {
             let error =
                 error!(DatatypeMismatch, "argument of {clause} must be type bigint, not type {}", count.ty.base());

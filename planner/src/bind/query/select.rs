@@ -23,8 +23,10 @@ impl Binder<'_> {
             }
             frame.named_windows.push((name.clone(), window.clone()));
         }
-        let (open, arrangement) = self.in_frame(frame, |binder| binder.clauses(select, tail, plan, streaming))?;
-        self.arrange(open, arrangement, tail)
+        self.in_frame(frame, |binder| {
+            let (open, arrangement) = binder.clauses(select, tail, plan, streaming)?;
+            binder.arrange(open, arrangement, tail)
+        })
     }
 
     fn clauses(

@@ -142,6 +142,8 @@ pub enum CreateMode {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Transaction {
     Begin(TransactionMode),
+    /// START TRANSACTION, which differs from BEGIN by its command tag.
+    Start(TransactionMode),
     Commit {
         chain: bool,
     },

@@ -76,6 +76,21 @@ pub fn extract(field: &str, value: &Value<'_>, ty: &Type, zone: &TimeZone) -> Re
     part.ok_or_else(|| unsupported(&field, ty))
 }
 
+/// The decimals that every value of a field has, where that is fixed.
+pub fn scale(field: &str, ty: &Type) -> Option<u8> {
+    let sample = match ty {
+        Type::Date => Value::Date(0),
+        Type::Time(_) => Value::Time(0),
+        Type::Interval => Value::Interval(Interval::default()),
+        _ => Value::Timestamp(0),
+    };
+    match extract(field, &sample, ty, &TimeZone::UTC) {
+        Ok(Part::Whole(_)) => Some(0),
+        Ok(Part::Decimal { scale, .. }) => Some(scale),
+        _ => None,
+    }
+}
+
 fn of_date(unit: Unit, days: i32) -> Option<Part> {
     let part = of_day(unit, days.into())?;
     Some(if is_finite_date(days) { part } else { at_infinity(unit, days < 0) })

@@ -77,6 +77,22 @@ pub fn read_value(text: &str, ty: &Type, env: &Env) -> Result<Value<'static>> {
     read(Node::new(text), ty, env)
 }
 
+/// As [`read_value`], by the rules of `json_to_record`: an object or an array of them, whose keys match exactly.
+pub fn read_record(text: &str, ty: &Type, env: &Env) -> Result<Value<'static>> {
+    let node = Node::new(text);
+    match (node.kind(), ty) {
+        (Kind::Array, Type::Array(row)) => {
+            node.elements().map(|node| read_record(node.as_str(), row, env)).collect::<Result<_>>().map(Value::Array)
+        }
+        (Kind::Object, Type::Record(fields)) => {
+            let field =
+                |field: &Field| node.member(&field.name)?.map_or(Ok(Value::Null), |value| read(value, &field.ty, env));
+            fields.iter().map(field).collect::<Result<_>>().map(Value::Row)
+        }
+        (kind, _) => Err(error!(InvalidParameterValue, "cannot make records of a JSON {}", kind.name())),
+    }
+}
+
 fn read(node: Node<'_>, ty: &Type, env: &Env) -> Result<Value<'static>> {
     let parse = |text: &str, ty| text::parse(text, ty, env).map(Value::into_owned);
     match (node.kind(), ty) {

@@ -115,7 +115,7 @@ impl Parser<'_> {
             return self.savepoint().map(Transaction::Release);
         }
         if self.eat("start transaction") {
-            return self.transaction_mode().map(Transaction::Begin);
+            return self.transaction_mode().map(Transaction::Start);
         }
         let verb = self.key();
         self.expect_any(&["begin", "commit", "end", "rollback", "abort"])?;

@@ -1,0 +1,147 @@
+//! Schedules under a clock that the test sets.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
+use lakewire_engine::{Clock, Config, Engine, Format, Outcome, Parameters, Session};
+use parking_lot::{Condvar, Mutex};
+
+/// Counts how often it is read, which tells when the scheduler has seen a new time.
+#[derive(Default)]
+struct SetClock {
+    state: Mutex<(DateTime<Utc>, u32)>,
+    was_read: Condvar,
+}
+
+impl Clock for SetClock {
+    fn now(&self) -> DateTime<Utc> {
+        let mut state = self.state.lock();
+        state.1 += 1;
+        self.was_read.notify_all();
+        state.0
+    }
+}
+
+struct Server {
+    engine: Engine,
+    session: Session,
+    clock: Arc<SetClock>,
+}
+
+impl Server {
+    async fn start(folder: &Path, time: &str) -> Self {
+        let clock = Arc::new(SetClock { state: Mutex::new((time.parse().unwrap(), 0)), ..SetClock::default() });
+        let engine = Engine::open(Config { clock: clock.clone(), ..Config::new(folder) }).await.unwrap();
+        let server = Self { session: engine.connect("admin", None, Vec::new()).await.unwrap(), engine, clock };
+        server.set_clock(time).await;
+        server
+    }
+
+    async fn stop(self) {
+        self.session.close().await;
+        self.engine.shutdown().await;
+    }
+
+    /// The first column of the last statement.
+    async fn run(&self, sql: &str) -> Vec<String> {
+        let mut column = Vec::new();
+        for statement in self.session.parse(sql.into()).await.unwrap() {
+            let Outcome::Rows(rows) = self.session.execute(statement, Parameters::default()).await.unwrap() else {
+                continue;
+            };
+            let mut batches = rows.encode(|batch| {
+                let cell = |row| {
+                    let mut bytes = Vec::new();
+                    batch.cells().write(row, 0, Format::Text, &mut bytes).map(|_| String::from_utf8(bytes).unwrap())
+                };
+                (0..batch.rows()).map(cell).collect::<Result<Vec<_>, _>>()
+            });
+            while let Some(cells) = batches.next().await.unwrap() {
+                column.extend(cells);
+            }
+        }
+        self.session.sync().await.unwrap();
+        column
+    }
+
+    /// Returns when the scheduler has had its turn, and what it started has ended.
+    async fn set_clock(&self, time: &str) {
+        {
+            let mut state = self.clock.state.lock();
+            *state = (time.parse().unwrap(), 0);
+            let waited = self.clock.was_read.wait_while_for(&mut state, |state| state.1 < 4, Duration::from_secs(60));
+            assert!(!waited.timed_out(), "the scheduler has stopped");
+        }
+        // A manual refresh queues behind a scheduled one.
+        if !self.run("SHOW TABLES").await.is_empty() {
+            self.run("REFRESH MATERIALIZED VIEW v").await;
+        }
+    }
+
+    async fn runs(&self) -> Vec<String> {
+        self.run("SELECT to_char(started_at, 'MM-DD HH24:MI') FROM system.pipelines.refreshes WHERE trigger = 'SCHEDULE' ORDER BY id").await
+    }
+}
+
+const NIGHTLY: &str =
+    "CREATE MATERIALIZED VIEW v SCHEDULE CRON '0 30 2 * * ?' AT TIME ZONE 'Europe/Paris' AS SELECT 1 AS one";
+const HOURLY: &str = "CREATE MATERIALIZED VIEW v SCHEDULE EVERY 1 HOUR AS SELECT 1 AS one";
+
+async fn runs_at(schedule: &str, times: &[&str]) -> Vec<String> {
+    let folder = tempfile::tempdir().unwrap();
+    let server = Server::start(folder.path(), times[0]).await;
+    server.run(schedule).await;
+    for time in &times[1..] {
+        server.set_clock(time).await;
+    }
+    let runs = server.runs().await;
+    server.stop().await;
+    runs
+}
+
+#[tokio::test]
+async fn a_time_that_spring_skips_has_no_run() {
+    // Paris goes from 02:00 to 03:00 on 30 March 2025.
+    let times = [
+        "2025-03-29T01:00:00Z",
+        "2025-03-29T01:30:00Z",
+        "2025-03-30T01:30:00Z",
+        "2025-03-31T00:29:00Z",
+        "2025-03-31T00:30:00Z",
+    ];
+    assert_eq!(runs_at(NIGHTLY, &times).await, ["03-29 01:30", "03-31 00:30"]);
+}
+
+#[tokio::test]
+async fn a_time_that_autumn_repeats_has_one_run() {
+    // Paris has 02:30 at both 00:30 and 01:30 UTC on 26 October 2025.
+    let times = ["2025-10-26T00:00:00Z", "2025-10-26T00:30:00Z", "2025-10-26T01:30:00Z", "2025-10-27T01:30:00Z"];
+    assert_eq!(runs_at(NIGHTLY, &times).await, ["10-26 00:30", "10-27 01:30"]);
+}
+
+#[tokio::test]
+async fn a_jump_forward_makes_one_run_and_a_jump_back_repeats_none() {
+    let times = [
+        "2025-01-01T00:00:00Z",
+        "2025-01-01T05:20:00Z",
+        "2025-01-01T02:00:00Z",
+        "2025-01-01T05:59:00Z",
+        "2025-01-01T06:00:00Z",
+    ];
+    assert_eq!(runs_at(HOURLY, &times).await, ["01-01 05:20", "01-01 06:00"]);
+}
+
+#[tokio::test]
+async fn runs_missed_while_down_become_one() {
+    let folder = tempfile::tempdir().unwrap();
+    let server = Server::start(folder.path(), "2025-01-01T00:00:00Z").await;
+    server.run(HOURLY).await;
+    server.stop().await;
+    for time in ["2025-01-09T03:10:00Z", "2025-01-09T03:50:00Z"] {
+        let server = Server::start(folder.path(), time).await;
+        assert_eq!(server.runs().await, ["01-09 03:10"]);
+        server.stop().await;
+    }
+}
