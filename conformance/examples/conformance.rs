@@ -59,7 +59,7 @@ async fn execute(command: Command) -> Result<bool> {
     match command {
         Command::Run { url, protocol, paths } => {
             let protocols = protocol.map_or(Protocol::BOTH.to_vec(), |protocol| vec![protocol]);
-            let report = script::run(&Server::at(&url).await?, &script::find(&paths)?, &protocols).await?;
+            let report = script::run(&Server::at(&url).await?, &script::find(&paths)?, &protocols).await;
             println!("{report}");
             Ok(report.passed())
         }
@@ -73,7 +73,7 @@ async fn execute(command: Command) -> Result<bool> {
             Ok(true)
         }
         Command::Generate { url, oracle, options } => {
-            let report = generator::run(&Server::at(&url).await?, &Server::at(&oracle).await?, &options).await?;
+            let report = generator::run(&Server::at(&url).await?, &Server::at(&oracle).await?, &options).await;
             println!("{report}");
             Ok(report.passed())
         }

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use tokio::sync::Mutex;
+use tokio::time::timeout;
 use tokio_postgres::Config;
 
 use crate::Result;
@@ -15,14 +17,17 @@ pub const CONNECTION_FAILURE: &str = "08006";
 
 pub struct Server {
     config: Config,
+    /// Creates and drops the databases. It is kept because logging in is slow in a debug build.
+    owner: Mutex<Session>,
     pub is_lakewire: bool,
 }
 
 impl Server {
     pub async fn at(url: &str) -> Result<Self> {
         let config: Config = url.parse().map_err(|error| format!("invalid server URL: {error}"))?;
-        let probe = Connection::open(&config).await?.ask(&"show catalogs".into(), Protocol::Simple).await?;
-        Ok(Self { config, is_lakewire: matches!(probe, Answer::Rows(_)) })
+        let mut owner = Session::new(config.clone());
+        let probe = owner.ask(&"show catalogs".into(), Protocol::Simple).await?;
+        Ok(Self { config, owner: Mutex::new(owner), is_lakewire: matches!(probe, Answer::Rows(_)) })
     }
 
     /// The label that `onlyif` and `skipif` know this server by.
@@ -33,8 +38,7 @@ impl Server {
     /// Runs some work in a new database, and drops it afterwards.
     pub(crate) async fn with_database<T>(&self, work: impl AsyncFnOnce(&Database) -> Result<T>) -> Result<T> {
         let name = format!("conformance_{:016x}", rand::random::<u64>());
-        let mut owner = Session::new(self.config.clone());
-        owner.execute(&format!("create database {name}")).await?;
+        self.owner.lock().await.execute(&format!("create database {name}")).await?;
         let mut config = self.config.clone();
         config.dbname(&name);
         let drop = if self.is_lakewire {
@@ -43,7 +47,7 @@ impl Server {
             format!("drop database {name} (force)")
         };
         let outcome = work(&Database { name, config }).await;
-        let dropped = owner.execute(&drop).await;
+        let dropped = self.owner.lock().await.execute(&drop).await;
         outcome.and_then(|value| dropped.map(|()| value))
     }
 }
@@ -74,9 +78,11 @@ impl Session {
     pub async fn ask(&mut self, request: &Request, protocol: Protocol) -> Result<Answer> {
         let mut connection = match self.connection.take() {
             Some(connection) => connection,
-            None => self.connect().await?,
+            None => {
+                timeout(PATIENCE, self.connect()).await.map_err(|_| "the server has stopped accepting logins")??
+            }
         };
-        let message = match tokio::time::timeout(PATIENCE, connection.ask(request, protocol)).await {
+        let message = match timeout(PATIENCE, connection.ask(request, protocol)).await {
             Ok(Ok(answer)) => {
                 self.connection = Some(connection);
                 return Ok(answer);

@@ -14,7 +14,7 @@ fn oracle_url() -> Option<String> {
 }
 
 async fn check_scripts(url: &str) -> Result<()> {
-    let report = script::run(&Server::at(url).await?, &script::find(&[script::bundled()])?, &Protocol::BOTH).await?;
+    let report = script::run(&Server::at(url).await?, &script::find(&[script::bundled()])?, &Protocol::BOTH).await;
     assert!(report.passed(), "\n{report}");
     Ok(())
 }
@@ -37,7 +37,7 @@ async fn lakewire_agrees_with_postgres_on_generated_queries() -> Result<()> {
     let lakewire = lakewire_tests::Server::start();
     let count = if std::env::var_os("LAKEWIRE_TEST_ALL").is_some() { 20_000 } else { 500 };
     let options = generator::Options { seed: 1, start: 0, count, shrink: 5, rejected: false };
-    let report = generator::run(&Server::at(&lakewire.url()).await?, &Server::at(&oracle).await?, &options).await?;
+    let report = generator::run(&Server::at(&lakewire.url()).await?, &Server::at(&oracle).await?, &options).await;
     assert!(report.passed(), "\n{report}");
     println!("{report}");
     Ok(())

@@ -38,12 +38,12 @@ impl Generator {
             scope.join(right.scope);
             from = if self.chance(if right.kind == Kind::Lateral { 45 } else { 10 }) {
                 // A later ON could not see past a comma.
-                sql![from, if remaining == 0 { ", " } else { " cross join " }, right.sql]
+                sql![from, sql![if remaining == 0 { ", " } else { " cross join " }, right.sql].optional()]
             } else if remaining == 0 && (left_kind, right.kind) == (Kind::Stored, Kind::Stored) && self.chance(20) {
                 let ty = self.ordered_type();
                 let name = self.pick(ty.columns);
                 scope.columns.push(Column { sql: name.to_owned(), ty, reaches_subqueries: false });
-                sql![from, joined, right.sql, " using (", name, ")"]
+                sql![from, sql![joined, right.sql, " using (", name, ")"].optional()]
             } else {
                 let condition = match equality {
                     // PostgreSQL runs a full join only on an equality.
@@ -53,7 +53,7 @@ impl Generator {
                     _ if joined == FULL || right.kind == Kind::Lateral && self.chance(60) => "true".into(),
                     _ => self.expr(scope, BOOL, 2),
                 };
-                let join = sql![from, joined, right.sql, " on ", condition];
+                let join = sql![from, sql![joined, right.sql, " on ", condition].optional()];
                 if self.chance(10) { sql!["(", join, ")"] } else { join }
             };
             left_kind = Kind::Derived;

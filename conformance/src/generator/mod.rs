@@ -53,14 +53,18 @@ pub struct Options {
     pub rejected: bool,
 }
 
-pub async fn run(server: &Server, oracle: &Server, options: &Options) -> Result<Report> {
+pub async fn run(server: &Server, oracle: &Server, options: &Options) -> Report {
+    let mut report = Report::new(options.seed);
     let compare = async |ours: &Database| {
         let compare = async |theirs: &Database| {
-            Pair { server: ours.session(), oracle: theirs.session() }.compare_all(options).await
+            Pair { server: ours.session(), oracle: theirs.session() }.compare_all(options, &mut report).await
         };
         oracle.with_database(compare).await
     };
-    server.with_database(compare).await
+    if let Err(error) = server.with_database(compare).await {
+        report.interrupt(error.to_string());
+    }
+    report
 }
 
 /// One generated query, and how to ask it.
@@ -123,13 +127,12 @@ struct Pair {
 }
 
 impl Pair {
-    async fn compare_all(&mut self, options: &Options) -> Result<Report> {
+    async fn compare_all(&mut self, options: &Options, report: &mut Report) -> Result<()> {
         // On tables without statistics PostgreSQL would spend its time compiling.
         self.oracle.execute("set jit = off").await?;
         for statement in TABLES.trim_end().split_terminator(';') {
             self.execute(statement).await?;
         }
-        let mut report = Report::new(options.seed);
         let mut shrinks = options.shrink;
         for number in (options.start..).take(options.count as usize) {
             let case = Case::new(options.seed, number);
@@ -141,14 +144,15 @@ impl Pair {
             if !matches!(verdict, Verdict::Same | Verdict::BothFail) {
                 if shrinks > 0 {
                     shrinks -= 1;
-                    finding = self.shrink(finding).await?;
+                    let unshrunk = format!("{finding}");
+                    finding = self.shrink(finding).await.map_err(|error| format!("{error}, after {unshrunk}"))?;
                 }
                 report.list(finding);
             } else if options.rejected && verdict == Verdict::BothFail {
                 report.list(finding);
             }
         }
-        Ok(report)
+        Ok(())
     }
 
     async fn execute(&mut self, sql: &str) -> Result<()> {

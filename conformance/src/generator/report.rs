@@ -21,6 +21,8 @@ pub struct Report {
     accepted: usize,
     verdicts: BTreeMap<Verdict, usize>,
     findings: Vec<Finding>,
+    /// Why the run ended early, such as a server that went away.
+    interruption: Option<String>,
 }
 
 pub(super) struct Finding {
@@ -32,7 +34,7 @@ pub(super) struct Finding {
 
 impl Report {
     pub(super) fn new(seed: u32) -> Self {
-        Self { seed, total: 0, accepted: 0, verdicts: BTreeMap::new(), findings: Vec::new() }
+        Self { seed, total: 0, accepted: 0, verdicts: BTreeMap::new(), findings: Vec::new(), interruption: None }
     }
 
     pub(super) fn count(&mut self, verdict: Verdict, accepted: bool) {
@@ -46,9 +48,14 @@ impl Report {
         self.findings.insert(after, finding);
     }
 
+    pub(super) fn interrupt(&mut self, reason: String) {
+        self.interruption = Some(reason);
+    }
+
     pub fn passed(&self) -> bool {
         let wrong = [Verdict::DifferentRows, Verdict::DifferentColumns, Verdict::DifferentError, Verdict::Crash];
-        self.sum(&wrong) == 0
+        self.interruption.is_none()
+            && self.sum(&wrong) == 0
             && self.accepted_percent() >= LEAST_ACCEPTED_PERCENT
             && self.refused_percent() < REFUSED_PERCENT_LIMIT
             && self.unraised_percent() < UNRAISED_PERCENT_LIMIT
@@ -79,6 +86,9 @@ impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for finding in &self.findings {
             writeln!(f, "{finding}")?;
+        }
+        if let Some(reason) = &self.interruption {
+            writeln!(f, "STOPPED EARLY: {reason}")?;
         }
         writeln!(f, "{} queries of seed {}", self.total, self.seed)?;
         for (verdict, count) in &self.verdicts {

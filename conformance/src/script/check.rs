@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, stream};
 use sqllogictest::{ExpectedError, QueryExpect, SortMode, StatementExpect};
 
 use super::player::play;
@@ -22,6 +22,8 @@ pub struct Report {
     scripts: usize,
     records: usize,
     mismatches: Vec<Mismatch>,
+    /// Why the run ended early, such as a server that went away.
+    interruption: Option<String>,
 }
 
 struct Mismatch {
@@ -33,16 +35,22 @@ struct Mismatch {
 }
 
 /// Runs every record of every script, past any that fail.
-pub async fn run(server: &Server, scripts: &[PathBuf], protocols: &[Protocol]) -> Result<Report> {
+pub async fn run(server: &Server, scripts: &[PathBuf], protocols: &[Protocol]) -> Report {
     let scripts = scripts.iter().filter(|script| server.is_lakewire || !needs_lakewire(script));
-    let reports = stream::iter(scripts).map(|script| run_one(server, script, protocols)).buffered(CONCURRENT_SCRIPTS);
-    let merge = async |mut all: Report, one: Report| {
-        all.scripts += one.scripts;
-        all.records += one.records;
-        all.mismatches.extend(one.mismatches);
-        Ok(all)
-    };
-    reports.try_fold(Report::default(), merge).await
+    let mut reports =
+        stream::iter(scripts).map(|script| run_one(server, script, protocols)).buffered(CONCURRENT_SCRIPTS);
+    let mut all = Report::default();
+    while let Some(one) = reports.next().await {
+        match one {
+            Ok(one) => {
+                all.scripts += one.scripts;
+                all.records += one.records;
+                all.mismatches.extend(one.mismatches);
+            }
+            Err(error) => return Report { interruption: Some(error.to_string()), ..all },
+        }
+    }
+    all
 }
 
 async fn run_one(server: &Server, script: &Path, protocols: &[Protocol]) -> Result<Report> {
@@ -112,7 +120,7 @@ fn check_query(expected: &QueryExpect<sqllogictest::DefaultColumnType>, answer: 
 
 impl Report {
     pub fn passed(&self) -> bool {
-        self.records > 0 && self.mismatches.is_empty()
+        self.records > 0 && self.mismatches.is_empty() && self.interruption.is_none()
     }
 }
 
@@ -123,6 +131,9 @@ impl fmt::Display for Report {
             writeln!(f, "FAIL {place} ({})\n{sql}", protocols.join(", "))?;
             writeln!(f, "  expected: {}", expected.join("\n            "))?;
             writeln!(f, "  actual:   {}\n", actual.join("\n            "))?;
+        }
+        if let Some(reason) = &self.interruption {
+            writeln!(f, "STOPPED EARLY: {reason}")?;
         }
         write!(f, "{} scripts, {} records run, {} failing", self.scripts, self.records, self.mismatches.len())
     }
