@@ -136,7 +136,7 @@ pub struct Query {
 pub enum Step {
     Change(Change),
     /// Its plan reads the catalog as it was before the first step.
-    Write(Write),
+    Write(Box<Write>),
     /// Removes every row.
     Truncate(Id),
     Refresh {

@@ -1,5 +1,6 @@
 //! Running a bound plan over a snapshot.
 
+mod barrier;
 mod host;
 mod scan;
 mod sources;
@@ -53,6 +54,7 @@ fn session_state(partitions: usize) -> SessionState {
     options.optimizer.enable_topk_aggregation = false;
     // The scan chooses which filters may skip files.
     let rules = PhysicalOptimizer::new().rules.into_iter().filter(|rule| !rule.name().starts_with("FilterPushdown"));
+    let rules = std::iter::once(Arc::new(barrier::PlaceBarriers) as _).chain(rules);
     SessionStateBuilder::new().with_config(config).with_physical_optimizer_rules(rules.collect()).build()
 }
 

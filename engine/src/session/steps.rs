@@ -23,7 +23,7 @@ impl State {
                     notices.extend(prepare_for(&change, execution)?);
                     transaction.change([change]);
                 }
-                Step::Write(write) => rows += execute::write(transaction, execution, write)?.rows,
+                Step::Write(write) => rows += execute::write(transaction, execution, *write)?.rows,
                 Step::Truncate(table) => transaction.truncate(table, "TRUNCATE")?,
                 Step::Refresh { dataset, full, creating } => {
                     let trigger = if creating { Trigger::Create } else { Trigger::Manual };

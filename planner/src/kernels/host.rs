@@ -65,9 +65,9 @@ impl HostKernel {
             HostCall::Sleep => {
                 let seconds = args[0].to_array(rows).sql()?;
                 let sleep = |row| match columns::value(&seconds, row) {
-                    Value::Float(seconds) => {
-                        runtime.sleep(Duration::from_secs_f64(seconds.max(0.0).min(1e9))).map(|()| "".into())
-                    }
+                    Value::Float(seconds) => runtime
+                        .sleep(Duration::from_secs_f64(if seconds > 0.0 { seconds.min(1e9) } else { 0.0 }))
+                        .map(|()| "".into()),
                     _ => Ok(Value::Null),
                 };
                 (0..rows).map(sleep).collect()

@@ -25,6 +25,7 @@ static INTERNAL: LazyLock<Table> = LazyLock::new(|| {
             .with_detail("The column has the scale of the query that made it.")),
     });
     table.scalar("long_literal(any) numeric", |args| convert(args, Context::Explicit));
+    table.scalar("opaque(any) any", |args| Ok(args.values[0].clone())).volatile();
     table.scalar("try_cast(any) any", |args| Ok(convert(args, Context::Explicit).unwrap_or_default()));
     table.scalar("from_stored(any) any", |_| Err(Error::internal("a stored column is not in its type's form")));
 

@@ -43,8 +43,11 @@ pub(crate) struct Subquery {
     pub result: Type,
     signature: Signature,
     runtime: RuntimeSlot,
-    answers: Incidental<Mutex<HashMap<Vec<ScalarValue>, Result<Arc<Answer>>>>>,
+    answers: Incidental<Mutex<Answers>>,
 }
+
+/// By the outer values.
+type Answers = HashMap<Vec<ScalarValue>, Result<Arc<Answer>>>;
 
 enum Answer {
     Value(Value<'static>),

@@ -39,6 +39,7 @@ pub(super) fn evaluate(call: &Call, args: &[ColumnarValue], rows: usize) -> Opti
         ("unsigned_zero", [Type::Float8]) => {
             Some(Arc::new(column(0)?.as_primitive::<Float64Type>().unary::<_, Float64Type>(|value| value + 0.0)))
         }
+        ("opaque", _) => column(0),
         ("from_stored", _) => from_stored(&column(0)?, &call.result).ok(),
         ("field", _) => field(&column(0)?, &args[1], &result),
         (op @ ("~~" | "!~~"), [Type::Text | Type::Varchar(_), _]) => like(&column(0)?, &args[1], op == "!~~"),

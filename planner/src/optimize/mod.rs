@@ -3,6 +3,7 @@
 //! The binder has already settled every type, so DataFusion's analyzer never runs, and only the rules listed here do.
 
 mod correlation;
+mod filters;
 mod guard;
 mod subqueries;
 
@@ -31,7 +32,7 @@ static OPTIMIZER: LazyLock<Optimizer> = LazyLock::new(|| {
         Arc::new(propagate_empty_relation::PropagateEmptyRelation::new()),
         Arc::new(eliminate_outer_join::EliminateOuterJoin::new()),
         Arc::new(push_down_limit::PushDownLimit::new()),
-        Arc::new(push_down_filter::PushDownFilter::new()),
+        Arc::new(filters::PushDownFilters::default()),
         Arc::new(common_subexpr_eliminate::CommonSubexprEliminate::new()),
         Arc::new(optimize_projections::OptimizeProjections::new()),
     ])

@@ -110,14 +110,11 @@ impl Binder<'_> {
         table.steps.push(put(altered.clone()));
         match (rows, table.work) {
             (Some(rows), Work::Validate) => {
-                table.steps.push(Step::Write(self.validate_rows(&altered, rows.plan, table.values)?))
+                table.steps.push(Step::Write(self.validate_rows(&altered, rows.plan, table.values)?.into()))
             }
-            (Some(rows), Work::Rewrite) => table.steps.push(Step::Write(self.write_rows(
-                &altered,
-                Operation::Overwrite,
-                rows.plan,
-                table.values,
-            )?)),
+            (Some(rows), Work::Rewrite) => table
+                .steps
+                .push(Step::Write(self.write_rows(&altered, Operation::Overwrite, rows.plan, table.values)?.into())),
             _ => {}
         }
         steps(tag, table.steps)

@@ -4,7 +4,7 @@ use lakewire_catalog::{Body, ColumnId, Constraint, ConstraintKind, Index, Kind, 
 use lakewire_syntax::ast::{self, CreateMode, Ident};
 use lakewire_values::{Error, Result, Type, bail, error};
 
-use super::{Slot, notice, put, steps};
+use super::{Slot, notice, put, skip, steps};
 use crate::bind::Binder;
 use crate::bind::dml::column_index;
 use crate::bind::names::wrong_kind;
@@ -136,7 +136,7 @@ impl Binder<'_> {
         });
         let mode = if *if_not_exists { CreateMode::IfNotExists } else { CreateMode::Create };
         if let Slot::Taken(skipped) = self.claim(table.parent, Kind::Index, &name, mode)? {
-            return steps(TAG, vec![skipped]);
+            return skip(TAG, skipped);
         }
         let method = method.as_ref().map_or("btree", |method| &method.name).to_owned();
         let index = Body::Index(Index { table: table.id, unique: *unique, method, keys, predicate });

@@ -6,7 +6,7 @@ use lakewire_catalog::{Body, Id, Kind, Object, Right, Volume};
 use lakewire_syntax::ast::{CreateMode, Ident, Name};
 use lakewire_values::{Error, Result, bail, error};
 
-use super::{Slot, put, steps};
+use super::{Slot, put, skip, steps};
 use crate::bind::Binder;
 use crate::{Command, system};
 
@@ -26,7 +26,7 @@ impl Binder<'_> {
             return Err(error!(ReservedName, "the catalog name \"{}\" is reserved", name.name).at(name.position));
         }
         if let Slot::Taken(skipped) = self.claim(Id::SERVER, Kind::Catalog, &name.name, mode(if_not_exists))? {
-            return steps(TAG, vec![skipped]);
+            return skip(TAG, skipped);
         }
         let catalog = self.new_object(Id::SERVER, &name.name, comment, Body::Catalog)?;
         let public = self.new_object(catalog.id, "public", &None, Body::Schema { temporary: false })?;
@@ -50,7 +50,7 @@ impl Binder<'_> {
                 .with_detail("It is reserved for system schemas."));
         }
         if let Slot::Taken(skipped) = self.claim(catalog.id, Kind::Schema, schema, mode(if_not_exists))? {
-            return steps(TAG, vec![skipped]);
+            return skip(TAG, skipped);
         }
         steps(TAG, vec![put(self.new_object(catalog.id, schema, comment, Body::Schema { temporary: false })?)])
     }
@@ -75,7 +75,7 @@ impl Binder<'_> {
             None => Volume::managed(),
         };
         let object = match (self.claim(schema, Kind::Volume, &name.last().name, mode)?, volume) {
-            (Slot::Taken(skipped), _) => return steps(TAG, vec![skipped]),
+            (Slot::Taken(skipped), _) => return skip(TAG, skipped),
             (Slot::Free, volume) => self.new_object(schema, &name.last().name, comment, Body::Volume(volume))?,
             (Slot::Replacing(old), Volume::Managed(_)) if matches!(old.body, Body::Volume(Volume::Managed(_))) => {
                 Object { comment: comment.clone(), ..old.clone() }

@@ -131,7 +131,7 @@ impl Binder<'_> {
                 Some(old.map_or_else(|| self.null(&column.ty), Col::typed))
             };
             let values = draft.relation.columns.iter().map(value).collect();
-            draft.steps.push(Step::Write(self.validate_rows(&table, rows.plan, values)?));
+            draft.steps.push(Step::Write(self.validate_rows(&table, rows.plan, values)?.into()));
         }
         let body = Body::Flow(Definition { declared, ..definition });
         draft.steps.push(put(match old_flow {

@@ -27,7 +27,7 @@ enum Slot<'a> {
     Free,
     Replacing(&'a Object),
     /// IF NOT EXISTS, and it does.
-    Taken(Step),
+    Taken(Notice),
 }
 
 fn put(object: Object) -> Step {
@@ -36,6 +36,10 @@ fn put(object: Object) -> Step {
 
 fn notice(message: String) -> Step {
     Step::Notice(Notice::new(message))
+}
+
+fn skip(tag: impl Into<String>, notice: Notice) -> Result<Command> {
+    steps(tag, vec![Step::Notice(notice)])
 }
 
 fn steps(tag: impl Into<String>, steps: Vec<Step>) -> Result<Command> {
@@ -62,7 +66,7 @@ impl<'a> Binder<'a> {
             (None, _) => Ok(Slot::Free),
             (Some(existing), CreateMode::Create) => Err(existing.already_exists()),
             (Some(existing), CreateMode::IfNotExists) => {
-                Ok(Slot::Taken(notice(format!("{}, skipping", existing.already_exists()))))
+                Ok(Slot::Taken(Notice::new(format!("{}, skipping", existing.already_exists()))))
             }
             (Some(existing), CreateMode::Replace) if existing.kind() != kind => Err(wrong_kind(existing, kind)),
             (Some(existing), CreateMode::Replace) => {

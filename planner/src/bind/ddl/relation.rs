@@ -5,7 +5,7 @@ use lakewire_syntax::ast::{self, ColumnDef, CreateRelation, Stored};
 use lakewire_values::{Error, Result, bail, error};
 
 use super::columns::{add_column, expect_flat_generation};
-use super::{Slot, notice, put, steps};
+use super::{Slot, notice, put, skip, steps};
 use crate::bind::names::kind_of;
 use crate::bind::scope::{Col, Rel};
 use crate::bind::{Binder, Text};
@@ -86,7 +86,7 @@ impl<'a> Binder<'a> {
             if temporary { self.own_temporary_schema(kind, name, &mut prelude)? } else { self.schema_for(name)?.id };
         let mut relation = Relation::new(kind);
         let (object, old) = match self.claim(schema, kind, &name.last().name, *mode)? {
-            Slot::Taken(skipped) => return steps(tag, vec![skipped]),
+            Slot::Taken(skipped) => return skip(tag, skipped),
             Slot::Free => (self.new_object(schema, &name.last().name, comment, Body::Catalog)?, None),
             Slot::Replacing(existing) => {
                 let old = self.root.relation(existing.id)?;
@@ -198,7 +198,7 @@ impl<'a> Binder<'a> {
             .zip(&rel.columns)
             .map(|(column, result)| self.given(column, result.typed(), false).map(Some));
         let values = given.collect::<Result<_>>()?;
-        draft.steps.push(Step::Write(self.write_rows(&table, Operation::Overwrite, rel.plan, values)?));
+        draft.steps.push(Step::Write(self.write_rows(&table, Operation::Overwrite, rel.plan, values)?.into()));
         Ok(true)
     }
 

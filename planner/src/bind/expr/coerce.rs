@@ -214,7 +214,8 @@ impl Binder<'_> {
         let present = operands.iter().filter(|operand| constant(operand) != Some(Value::Null));
         let (constants, varying): (Vec<_>, Vec<_>) =
             present.partition(|operand| matches!(operand.expr, Expr::Literal(..)));
-        let leading = if varying.is_empty() { &constants } else { &varying };
+        let constants_follow = matches!(construct, "CASE" | "COALESCE" | "lag or lead") && !varying.is_empty();
+        let leading = if constants_follow { varying } else { [varying, constants.clone()].concat() };
         let Some(wanted) = leading.first().and_then(|operand| scale(operand)) else { return Ok(common) };
         let agrees = leading.iter().all(|operand| scale(operand) == Some(wanted))
             && constants.iter().all(|operand| scale(operand).is_some_and(|scale| scale <= wanted));

@@ -222,6 +222,9 @@ impl Binder<'_> {
             }
             Quantifier::Subquery(query) => match self.operand(left)? {
                 Operand::Row(left) => return self.rows_quantified(op, left, all, query),
+                Operand::Value(left) if left.ty.element().is_some() && comparison(op).is_some() => {
+                    return self.rows_quantified(op, vec![left], all, query);
+                }
                 Operand::Value(left) => (left, self.subquery_values(query)?),
             },
             Quantifier::Array(array) => (self.expr(left)?, self.expr(array)?),

@@ -3,7 +3,7 @@
 use datafusion::logical_expr::lit;
 use lakewire_syntax::ast::{self, ExprKind, Ident};
 use lakewire_values::cast::Context;
-use lakewire_values::{Error, Field, Result, Type, Value, bail, error};
+use lakewire_values::{Field, Result, Type, Value, bail, error};
 
 use super::{column_name, constant, literal};
 use crate::bind::Binder;
@@ -117,9 +117,6 @@ impl Binder<'_> {
         lower: Option<&ast::Expr>,
         upper: Option<&ast::Expr>,
     ) -> Result<Typed> {
-        if matches!(array.kind, ExprKind::Slice { .. } | ExprKind::Index(..)) {
-            return Err(Error::unsupported("a slice of several dimensions"));
-        }
         let array = self.expr(array)?;
         if array.ty.element().is_none() {
             bail!(DatatypeMismatch, "cannot subscript type {} because it does not support subscripting", array.ty);

@@ -186,7 +186,9 @@ impl Binder<'_> {
             if !all {
                 self.sort_key(column.typed())?;
             }
-            exprs.push(self.cast(item.value, &column.ty, Context::Implicit)?.expr.alias(&column.id));
+            let value = self.cast(item.value, &column.ty, Context::Implicit)?;
+            // DataFusion refuses a term whose logical and physical plans disagree on what may be NULL.
+            exprs.push(self.internal_call("opaque", vec![value], column.ty.clone()).expr.alias(&column.id));
         }
         let next = Arc::new(plan::project(next.input, exprs)?);
         let query = RecursiveQuery::try_new(work_name, Arc::new(first.plan), next, !all).sql()?;

@@ -1,5 +1,6 @@
 //! SELECT: its clauses are bound in one frame, and then laid out as plan nodes in the order that SQL gives them.
 
+use datafusion::logical_expr::expr::{WindowFunction, WindowFunctionParams};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use lakewire_syntax::ast::{self, Distinct, ExprKind, SelectItem};
 use lakewire_values::{Result, bail, error};
@@ -72,8 +73,37 @@ impl Binder<'_> {
             plan = having.into_iter().try_fold(plan, plan::filter)?;
         }
         refuse_over_stream(streaming && !windows.is_empty(), "a window function")?;
-        plan = qualify.into_iter().try_fold(compute_windows(plan, windows)?, plan::filter)?;
+        plan = qualify.into_iter().try_fold(self.compute_windows(plan, windows)?, plan::filter)?;
         Ok((Open { input: unnest_sets(plan, sets)?, items, streaming }, arrangement))
+    }
+
+    /// One node for each way of partitioning and ordering. DataFusion tracks an order reliably only over plain columns,
+    /// so all that the calls read is computed first.
+    fn compute_windows(&mut self, input: LogicalPlan, calls: Vec<(Expr, String)>) -> Result<LogicalPlan> {
+        let (mut computed, mut pending): (Vec<(Expr, String)>, Vec<_>) = Default::default();
+        for (call, id) in calls {
+            let Expr::WindowFunction(mut call) = call else { continue };
+            let WindowFunctionParams { args, partition_by, order_by, filter, .. } = &mut call.params;
+            let varying_args = args.iter_mut().filter(|arg| !matches!(arg, Expr::Literal(..)));
+            let read = varying_args
+                .chain(partition_by)
+                .chain(order_by.iter_mut().map(|key| &mut key.expr))
+                .chain(filter.as_deref_mut());
+            for expr in read.filter(|expr| !matches!(expr, Expr::Column(_))) {
+                let known = computed.iter().find(|(known, _)| known == expr).map(|(_, id)| id.clone());
+                let id =
+                    known.unwrap_or_else(|| computed.push_mut((expr.clone(), self.unique_name("value"))).1.clone());
+                *expr = plan::column(&id);
+            }
+            pending.push((call, id));
+        }
+        let mut plan = plan::extend(input, computed)?;
+        let arrangement = |call: &WindowFunction| (call.params.partition_by.clone(), call.params.order_by.clone());
+        while let Some(first) = pending.first().map(|(call, _)| arrangement(call)) {
+            let alike = pending.extract_if(.., |(call, _)| arrangement(call) == first);
+            plan = plan::window(plan, alike.map(|(call, id)| Expr::WindowFunction(call).alias(id)).collect())?;
+        }
+        Ok(plan)
     }
 
     pub(in crate::bind) fn filtered(&mut self, input: LogicalPlan, filter: Option<&ast::Expr>) -> Result<LogicalPlan> {
@@ -149,19 +179,6 @@ impl Binder<'_> {
         columns.iter().try_for_each(|(column, _)| column.usable().map(drop))?;
         Ok(columns)
     }
-}
-
-/// One node for each way of partitioning and ordering.
-fn compute_windows(mut plan: LogicalPlan, mut calls: Vec<(Expr, String)>) -> Result<LogicalPlan> {
-    let arrangement = |call: &Expr| match call {
-        Expr::WindowFunction(call) => Some((call.params.partition_by.clone(), call.params.order_by.clone())),
-        _ => None,
-    };
-    while let Some(first) = calls.first().map(|(call, _)| arrangement(call)) {
-        let alike = calls.extract_if(.., |(call, _)| arrangement(call) == first);
-        plan = plan::window(plan, alike.map(|(call, id)| call.alias(id)).collect())?;
-    }
-    Ok(plan)
 }
 
 /// Set-returning calls advance side by side, those nested in others first.

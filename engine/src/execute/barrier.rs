@@ -1,0 +1,120 @@
+//! Keeping DataFusion's sort optimizations out of two places where they give wrong rows.
+//!
+//! It pushes a sort below an OFFSET that has no LIMIT. And where each branch of a union has its own constant, it
+//! drops that column from a sort and still merges by it.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::{Result, Statistics};
+use datafusion::config::ConfigOptions;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::limit::GlobalLimitExec;
+use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::union::UnionExec;
+use datafusion::physical_plan::*;
+use futures::{StreamExt, TryStreamExt, stream};
+
+#[derive(Debug)]
+pub(super) struct PlaceBarriers;
+
+impl PhysicalOptimizerRule for PlaceBarriers {
+    fn optimize(&self, plan: Arc<dyn ExecutionPlan>, config: &ConfigOptions) -> Result<Arc<dyn ExecutionPlan>> {
+        place(plan, false, config.execution.target_partitions == 1)
+    }
+
+    fn name(&self) -> &str {
+        "PlaceBarriers"
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
+}
+
+fn place(plan: Arc<dyn ExecutionPlan>, is_sorted_above: bool, serial: bool) -> Result<Arc<dyn ExecutionPlan>> {
+    let sorts = is_sorted_above || plan.is::<SortExec>() || plan.required_input_ordering().iter().any(Option::is_some);
+    let plan = plan.map_children(|child| place(child, sorts, serial).map(Transformed::yes))?.data;
+    let only_skips = plan.downcast_ref::<GlobalLimitExec>().is_some_and(|limit| limit.fetch().is_none());
+    Ok(if plan.is::<UnionExec>() || only_skips && is_sorted_above { Barrier::over(plan, serial) } else { plan })
+}
+
+/// Passes rows on, and nothing that is known about their order.
+#[derive(Debug)]
+struct Barrier {
+    input: Arc<dyn ExecutionPlan>,
+    /// Whether it reads the partitions one after another, which gives a UNION ALL the order that PostgreSQL's has.
+    serial: bool,
+    properties: Arc<PlanProperties>,
+}
+
+impl Barrier {
+    fn over(input: Arc<dyn ExecutionPlan>, serial: bool) -> Arc<dyn ExecutionPlan> {
+        let partitions =
+            Partitioning::UnknownPartitioning(if serial { 1 } else { input.output_partitioning().partition_count() });
+        let properties = PlanProperties::new(
+            EquivalenceProperties::new(input.schema()),
+            partitions,
+            input.pipeline_behavior(),
+            input.boundedness(),
+        );
+        Arc::new(Self { input, serial, properties: Arc::new(properties) })
+    }
+}
+
+impl DisplayAs for Barrier {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl ExecutionPlan for Barrier {
+    fn name(&self) -> &str {
+        "Barrier"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+        vec![&self.input]
+    }
+
+    fn benefits_from_input_partitioning(&self) -> Vec<bool> {
+        vec![false]
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn with_new_children(self: Arc<Self>, mut children: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(Self::over(children.swap_remove(0), self.serial))
+    }
+
+    fn child_stats_requests(&self, partition: Option<usize>) -> Vec<ChildStats> {
+        vec![ChildStats::At(partition.filter(|_| !self.serial))]
+    }
+
+    fn statistics_from_inputs(&self, inputs: &[Arc<Statistics>], _: &StatisticsArgs) -> Result<Arc<Statistics>> {
+        Ok(Arc::new(Statistics::clone(&inputs[0]).to_inexact()))
+    }
+
+    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        if !self.serial {
+            return self.input.execute(partition, context);
+        }
+        let (input, partitions) = (self.input.clone(), 0..self.input.output_partitioning().partition_count());
+        let batches =
+            stream::iter(partitions).map(move |partition| input.execute(partition, context.clone())).try_flatten();
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
+    }
+}
