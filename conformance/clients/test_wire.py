@@ -1,0 +1,14 @@
+"""The protocol, message by message, against answers recorded from PostgreSQL."""
+
+from difflib import unified_diff
+
+import pytest
+from wire import SCRIPTS, play
+
+
+@pytest.mark.parametrize("path", SCRIPTS, ids=lambda path: path.stem)
+def test_script(db, path):
+    recorded = path.read_text()
+    played = play(db, recorded)
+    if difference := list(unified_diff(recorded.splitlines(), played.splitlines(), path.name, "played", lineterm="")):
+        pytest.fail("\n".join(difference), pytrace=False)
