@@ -20,12 +20,20 @@ pub enum Privilege {
     Select,
     Modify,
     Refresh,
+    Insert,
+    Update,
+    Delete,
+    Truncate,
+    /// PostgreSQL's, for whatever can be created in a catalog or a schema.
+    Create,
     /// Stands for every other, including those added later.
     All,
+    /// Held on a role, by its members.
+    Member,
 }
 
 impl Privilege {
-    pub const EVERY: [Privilege; 10] = [
+    pub const EVERY: [Privilege; 15] = [
         Self::UseCatalog,
         Self::UseSchema,
         Self::CreateSchema,
@@ -35,6 +43,11 @@ impl Privilege {
         Self::Select,
         Self::Modify,
         Self::Refresh,
+        Self::Insert,
+        Self::Update,
+        Self::Delete,
+        Self::Truncate,
+        Self::Create,
         Self::All,
     ];
 
@@ -53,7 +66,13 @@ impl Privilege {
             Self::Select => "SELECT",
             Self::Modify => "MODIFY",
             Self::Refresh => "REFRESH",
+            Self::Insert => "INSERT",
+            Self::Update => "UPDATE",
+            Self::Delete => "DELETE",
+            Self::Truncate => "TRUNCATE",
+            Self::Create => "CREATE",
             Self::All => "ALL PRIVILEGES",
+            Self::Member => "MEMBER",
         }
     }
 
@@ -62,10 +81,32 @@ impl Privilege {
         let container = matches!(kind, Kind::Catalog | Kind::Schema);
         match self {
             Self::UseCatalog | Self::CreateSchema => kind == Kind::Catalog,
-            Self::UseSchema | Self::CreateTable | Self::CreateMaterializedView | Self::CreateVolume => container,
-            Self::Select | Self::All => container || kind.is_dataset() || matches!(kind, Kind::Table | Kind::View),
+            Self::UseSchema | Self::CreateTable | Self::CreateMaterializedView | Self::CreateVolume | Self::Create => {
+                container
+            }
+            Self::Select | Self::Insert | Self::Update | Self::Delete | Self::Truncate | Self::All => {
+                container || kind.is_dataset() || matches!(kind, Kind::Table | Kind::View)
+            }
             Self::Modify => container || matches!(kind, Kind::Table | Kind::StreamingTable),
             Self::Refresh => container || kind.is_dataset(),
+            Self::Member => kind == Kind::User,
+        }
+    }
+
+    /// Whether holding this one is holding the other.
+    pub fn covers(self, other: Self) -> bool {
+        match self {
+            Self::All => true,
+            Self::Modify => matches!(other, Self::Modify | Self::Insert | Self::Update | Self::Delete | Self::Truncate),
+            Self::Create => matches!(
+                other,
+                Self::Create
+                    | Self::CreateSchema
+                    | Self::CreateTable
+                    | Self::CreateMaterializedView
+                    | Self::CreateVolume
+            ),
+            _ => self == other,
         }
     }
 }
@@ -133,26 +174,39 @@ impl Root {
         }
     }
 
+    pub fn allows(&self, need: Need) -> bool {
+        self.check(need).is_ok()
+    }
+
     pub fn is_superuser(&self, user: Id) -> bool {
         self.get(user).is_some_and(|object| matches!(&object.body, Body::User(user) if user.superuser))
     }
 
     fn manages(&self, user: Id, id: Id) -> bool {
-        self.lineage(id).any(|object| object.owner == user)
+        let roles = self.roles_of(user);
+        self.lineage(id).any(|object| roles.contains(&object.owner))
     }
 
     fn can_see(&self, user: Id, object: &Object) -> bool {
-        let held = |privilege: Privilege| privilege.applies_to(object.kind()) && self.holds(user, object, privilege);
-        self.manages(user, object.id) || Privilege::EVERY.into_iter().any(held)
+        self.manages(user, object.id) || self.is_granted(user, object, |granted| granted.applies_to(object.kind()))
     }
 
     fn holds(&self, user: Id, object: &Object, privilege: Privilege) -> bool {
-        let granted_on = |object: Id| {
-            self.grants_on(object).any(|grant| {
-                [user, Id::PUBLIC].contains(&grant.principal) && [privilege, Privilege::All].contains(&grant.privilege)
-            })
-        };
-        object.owner == user || self.lineage(object.id).any(|holder| granted_on(holder.id))
+        self.roles_of(user).contains(&object.owner)
+            || self.is_granted(user, object, |granted| granted.covers(privilege))
+    }
+
+    /// Whether the user, or one of their roles, was granted such a privilege on the object or on what contains it.
+    fn is_granted(&self, user: Id, object: &Object, suits: impl Fn(Privilege) -> bool) -> bool {
+        let roles = self.roles_of(user);
+        let grants = self.lineage(object.id).flat_map(|holder| {
+            // PostgreSQL's CREATE on a database is for its schemas, and reaches no further.
+            self.grants_on(holder.id)
+                .filter(move |grant| grant.privilege != Privilege::Create || holder.id == object.id)
+        });
+        grants
+            .into_iter()
+            .any(|grant| (grant.principal == Id::PUBLIC || roles.contains(&grant.principal)) && suits(grant.privilege))
     }
 
     fn require(&self, user: Id, object: &Object, privilege: Privilege) -> Result<()> {

@@ -79,6 +79,7 @@ pub enum Namespace {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct User {
     pub superuser: bool,
+    pub can_login: bool,
     pub verifier: Option<Verifier>,
 }
 
@@ -127,7 +128,13 @@ pub struct Column {
 pub enum ColumnDefault {
     Expr(String),
     Generated(RowExpr),
-    Identity { always: bool, start: i64, step: i64 },
+    /// Clients know the counter as a sequence, under an id of its own.
+    Identity {
+        always: bool,
+        start: i64,
+        step: i64,
+        sequence: Id,
+    },
 }
 
 /// An expression over a table's row: its text, and the column that each name in it meant.
@@ -139,6 +146,7 @@ pub struct RowExpr {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Constraint {
+    pub id: Id,
     pub name: String,
     pub kind: ConstraintKind,
 }
@@ -315,8 +323,19 @@ impl Relation {
         self.columns.iter().find(|column| column.id == id)
     }
 
+    /// The ids of its constraints and sequences.
+    pub fn part_ids(&self) -> impl Iterator<Item = Id> {
+        self.constraints.iter().map(|constraint| constraint.id).chain(self.columns.iter().filter_map(Column::sequence))
+    }
+
     pub fn fields(&self) -> Vec<Field> {
         self.columns.iter().map(|column| Field::new(&column.name, column.ty.clone())).collect()
+    }
+}
+
+impl Column {
+    pub fn sequence(&self) -> Option<Id> {
+        if let Some(ColumnDefault::Identity { sequence, .. }) = self.default { Some(sequence) } else { None }
     }
 }
 
@@ -327,6 +346,14 @@ impl RowExpr {
 }
 
 impl ConstraintKind {
+    /// The columns of a primary or a unique key.
+    pub fn unique_key(&self) -> Option<&[ColumnId]> {
+        match self {
+            Self::PrimaryKey(columns) | Self::Unique(columns) => Some(columns),
+            Self::Check(_) | Self::ForeignKey { .. } => None,
+        }
+    }
+
     pub fn uses(&self, column: ColumnId) -> bool {
         match self {
             Self::Check(expr) => expr.uses(column),

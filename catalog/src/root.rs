@@ -15,6 +15,8 @@ pub struct Root {
     /// (object, one that depends on it).
     dependents: OrdSet<(Id, Id)>,
     grants: OrdSet<Grant>,
+    /// (member, role), from the grants of `Member`.
+    memberships: OrdSet<(Id, Id)>,
     versions: HashMap<Id, i64>,
     cursors: HashMap<Id, Arc<Cursor>>,
     identities: OrdMap<(Id, ColumnId), u64>,
@@ -97,6 +99,18 @@ impl Root {
         self.grants.range(first..).take_while(move |grant| grant.object == object)
     }
 
+    /// The user, and every role that they are a member of, directly or not.
+    pub fn roles_of(&self, user: Id) -> Vec<Id> {
+        let (mut roles, mut next) = (vec![user], 0);
+        while let Some(&member) = roles.get(next) {
+            next += 1;
+            for (_, role) in self.memberships.range((member, Id(0))..=(member, Id(u32::MAX))) {
+                roles.extend(Some(*role).filter(|role| !roles.contains(role)));
+            }
+        }
+        roles
+    }
+
     /// The latest Delta version of a table, once one is committed.
     pub fn version(&self, table: Id) -> Option<i64> {
         self.versions.get(&table).copied()
@@ -164,8 +178,12 @@ impl Root {
                 self.objects.insert(object.id, object.clone());
             }
             Change::Remove(id) => self.remove(*id),
-            Change::Grant(grant) => drop(self.grants.insert(*grant)),
-            Change::Revoke(grant) => drop(self.grants.remove(grant)),
+            Change::Grant(grant) => {
+                self.grants.insert(*grant);
+                self.memberships
+                    .extend((grant.privilege == Privilege::Member).then_some((grant.principal, grant.object)));
+            }
+            Change::Revoke(grant) => self.revoke(grant),
             Change::Advance(id, cursor) => drop(self.cursors.insert(*id, cursor.clone())),
             Change::Identity { table, column, used } => {
                 let used = if *used == 0 { 0 } else { self.identity_values_used(*table, *column).max(*used) };
@@ -174,14 +192,19 @@ impl Root {
         }
     }
 
+    fn revoke(&mut self, grant: &Grant) {
+        self.grants.remove(grant);
+        self.memberships.remove(&(grant.principal, grant.object));
+    }
+
     fn remove(&mut self, id: Id) {
         let grants: Vec<Grant> = match self.unlink(id).map(|object| object.kind()) {
-            Some(Kind::User) => self.grants.iter().filter(|grant| grant.principal == id).copied().collect(),
+            Some(Kind::User) => {
+                self.grants.iter().filter(|grant| [grant.principal, grant.object].contains(&id)).copied().collect()
+            }
             _ => self.grants_on(id).copied().collect(),
         };
-        for grant in grants {
-            self.grants.remove(&grant);
-        }
+        grants.iter().for_each(|grant| self.revoke(grant));
         while let Some((&key, _)) = self.identities.range((id, 0)..=(id, ColumnId::MAX)).next() {
             self.identities.remove(&key);
         }

@@ -11,7 +11,7 @@ const MAX_DIGITS: usize = 38;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tolerance {
     Exact,
-    /// Leave out all of its trailing zeros.
+    /// Leave out all of its trailing zeros, or give the 0 of `coalesce(price, 0)` the scale of the prices.
     Zeros,
     /// That, and differ after 16 significant digits, as a quotient may.
     Digits,
@@ -52,6 +52,7 @@ fn same_cell(expected: &str, actual: &str, column: &Column, tolerance: Tolerance
         && expected.into_iter().zip(actual).all(|(expected, actual)| {
             expected == actual
                 || without_zeros(expected) == actual
+                || expected == "0" && without_zeros(actual) == "0"
                 || tolerance == Tolerance::Digits && without_zeros(actual) == actual && is_close(expected, actual)
         })
 }
@@ -95,6 +96,7 @@ mod tests {
             ("1.50", "1.5", Exact, false),
             ("1.50", "1.5", Zeros, true),
             ("100.00", "100", Zeros, true),
+            ("0", "0.00", Zeros, true),
             ("100", "1", Digits, false),
             ("1.500", "1.50", Digits, false),
             ("1.5", "1.50", Digits, false),

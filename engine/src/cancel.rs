@@ -74,6 +74,16 @@ impl Cancel {
         }
     }
 
+    /// Runs work that watches another token, and cancels that if this is cancelled meanwhile.
+    pub fn forwarded_to<T>(&self, other: &CancellationToken, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let (own, other) = (self.clone(), other.clone());
+        let forward =
+            tokio::spawn(async move { own.guard(std::future::pending::<()>()).await.inspect_err(|_| other.cancel()) });
+        let result = work();
+        forward.abort();
+        result.map_err(|error| self.check().err().unwrap_or(error))
+    }
+
     /// Blocks, which is safe on any thread of the engine's runtime.
     pub fn wait<T>(&self, work: impl Future<Output = T>) -> Result<T> {
         tokio::task::block_in_place(|| Handle::current().block_on(self.guard(work)))

@@ -14,6 +14,7 @@ use tokio::task::JoinError;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use crate::activity::Sessions;
 use crate::storage::{FileLists, Layout, Outbox};
 use crate::transaction::{Committer, Locks};
 
@@ -36,6 +37,7 @@ pub(crate) struct Core {
     pub committer: Committer,
     pub outbox: Outbox,
     pub locks: Locks,
+    pub sessions: Sessions,
     pub file_lists: FileLists,
     pub clock: Arc<dyn Clock>,
     pub runtime: Handle,

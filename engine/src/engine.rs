@@ -84,7 +84,7 @@ impl Engine {
     /// A user who does not exist, or cannot log in, gets one that no password matches.
     pub fn verifier(&self, user: &str) -> Verifier {
         match self.0.core.committer.root().child(Id::SERVER, Namespace::Users, user).map(|user| &user.body) {
-            Some(Body::User(User { verifier: Some(verifier), .. })) => verifier.clone(),
+            Some(Body::User(User { verifier: Some(verifier), can_login: true, .. })) => verifier.clone(),
             _ => Verifier::decoy(&self.0.secret, user),
         }
     }
@@ -122,6 +122,7 @@ fn recover(Config { data_dir, admin_password, clock }: Config) -> Result<Opened>
         committer: Committer::new(store)?,
         layout,
         locks: Default::default(),
+        sessions: Default::default(),
         file_lists: Default::default(),
         clock,
         runtime: Handle::current(),
@@ -159,7 +160,7 @@ fn create_first_objects(core: &Arc<Core>, password: &str) -> Result<()> {
             admin,
             Id::SERVER,
             "admin",
-            Body::User(User { superuser: true, verifier: Some(Verifier::new(password)) }),
+            Body::User(User { superuser: true, can_login: true, verifier: Some(Verifier::new(password)) }),
         ),
         object(catalog, Id::SERVER, FIRST_CATALOG, Body::Catalog),
         object(schema, catalog, "public", Body::Schema { temporary: false }),

@@ -11,6 +11,7 @@
 //! A `refresh` is one more writer on that path. The engine has a runtime of its own, so no query can starve the
 //! sockets. A statement's logic is plain blocking code on that runtime's blocking threads.
 
+mod activity;
 mod cancel;
 mod copy;
 mod core;
@@ -31,6 +32,6 @@ pub use engine::{Config, Engine};
 pub use lakewire_catalog::Verifier;
 pub use lakewire_planner::{Column, Parameters};
 pub use rows::{Batch, Cells, Format, RowStream, Rows, Tag};
-pub use session::{Outcome, Prepared, Session, Statement, Status};
+pub use session::{CursorCommand, Outcome, Prepared, Session, Statement, Status};
 
 pub use self::core::Clock;

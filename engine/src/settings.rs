@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use lakewire_catalog::Id;
+use lakewire_planner::system::Record;
 use lakewire_values::datetime::TimeZone;
 use lakewire_values::{Env, Error, Result, Severity, Type, Value, bail, error, text};
 
@@ -37,15 +38,20 @@ static SETTINGS: &[Setting] = &[
     setting("DateStyle", "ISO, MDY", true, Rule::Only(&["iso", "iso,mdy", "mdy", "iso, us"])),
     setting("default_transaction_isolation", "read committed", false, Rule::Checked(isolation)),
     setting("default_transaction_read_only", "off", true, Rule::Checked(flag)),
+    setting("default_table_access_method", "delta", false, Rule::Only(&[])),
     setting("extra_float_digits", "1", false, Rule::Checked(float_digits)),
     setting("idle_in_transaction_session_timeout", "0", false, Rule::Only(&[])),
     setting("integer_datetimes", "on", true, Rule::Fixed),
     setting("IntervalStyle", "postgres", true, Rule::Only(&[])),
     setting("is_superuser", "off", true, Rule::Fixed),
+    // It permits compiling queries, and never requires it.
+    setting("jit", "off", false, Rule::Checked(flag)),
     setting("lc_collate", "C.UTF-8", false, Rule::Fixed),
     setting("lc_ctype", "C.UTF-8", false, Rule::Fixed),
     setting("lock_timeout", "0", false, Rule::Only(&[])),
     setting("max_identifier_length", "63", false, Rule::Fixed),
+    setting("max_index_keys", "32", false, Rule::Fixed),
+    setting("role", "none", false, Rule::Free),
     setting("search_path", "\"$user\", public", false, Rule::Checked(identifiers)),
     setting("server_encoding", "UTF8", true, Rule::Fixed),
     setting("server_version", concat!("15.0 (Lakewire ", env!("CARGO_PKG_VERSION"), ")"), true, Rule::Fixed),
@@ -124,13 +130,16 @@ impl Settings {
         let initial = self.startup.get(&key).map(String::as_str).or(find(name).map(|setting| setting.default));
         let value = checked(name, value.or(initial).unwrap_or_default())?;
         self.local.remove(&key);
+        if find(name).is_none() {
+            self.startup.entry(key.clone()).or_default();
+        }
         let local = local || key.starts_with("transaction_");
         if local { &mut self.local } else { &mut self.session }.insert(key, value);
         Ok(())
     }
 
     pub fn reset_all(&mut self) {
-        self.session.clear();
+        self.session.retain(|name, _| name == "role");
         self.local.retain(|name, _| name.starts_with("transaction_"));
     }
 
@@ -149,6 +158,52 @@ impl Settings {
     pub fn list(&self, only_reported: bool) -> impl Iterator<Item = (&'static str, &str)> {
         let listed = SETTINGS.iter().filter(move |setting| setting.reported || !only_reported);
         listed.map(|setting| (setting.name, self.get(setting.name).unwrap_or_default()))
+    }
+
+    /// The rows of `pg_settings`.
+    pub fn records(&self) -> Vec<Record> {
+        let record = |Setting { name, default, rule, .. }: &'static Setting| {
+            let (value, reset) =
+                (self.get(name).unwrap_or_default(), self.startup.get(*name).map_or(*default, String::as_str));
+            let is_timeout = name.ends_with("_timeout");
+            let ty = match *default {
+                "on" | "off" => "bool",
+                number if number.parse::<i32>().is_ok() => "integer",
+                _ => "string",
+            };
+            vec![
+                ("name", (*name).into()),
+                (
+                    "setting",
+                    milliseconds(value)
+                        .filter(|_| is_timeout)
+                        .map_or_else(|| value.to_owned(), |count| count.to_string())
+                        .into(),
+                ),
+                ("unit", is_timeout.then_some("ms").into()),
+                ("context", if matches!(rule, Rule::Fixed) { "internal" } else { "user" }.into()),
+                ("vartype", ty.into()),
+                (
+                    "source",
+                    if value != reset {
+                        "session"
+                    } else if value != *default {
+                        "client"
+                    } else {
+                        "default"
+                    }
+                    .into(),
+                ),
+                ("boot_val", (*default).into()),
+                ("reset_val", reset.to_owned().into()),
+                ("pending_restart", false.into()),
+            ]
+        };
+        SETTINGS
+            .iter()
+            .filter(|setting| !["role", "is_superuser", "session_authorization"].contains(&setting.name))
+            .map(record)
+            .collect()
     }
 
     pub fn is(&self, name: &str, value: &str) -> bool {

@@ -212,7 +212,7 @@ pub enum Inspect {
         object: Id,
         extended: bool,
     },
-    DescribeSystem(SystemTable),
+    DescribeSystem(&'static SystemTable),
 }
 
 /// One run of a dataset's query.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::record_batch::RecordBatch;
 use datafusion::logical_expr::LogicalPlan;
-use lakewire_catalog::{ColumnId, Id, Root};
+use lakewire_catalog::{ColumnId, Id, Namespace, Object, Root};
 use lakewire_values::{Env, Field, Result, Type, Value};
 
 use crate::FileRead;
@@ -19,7 +19,9 @@ pub struct Context<'a> {
 /// Who runs a statement, and where its short names point.
 #[derive(Clone, Debug)]
 pub struct Caller {
+    /// The role in effect, which SET ROLE may make another than the one that logged in.
     pub user: Id,
+    pub session_user: Id,
     pub catalog: Id,
     pub search_path: Vec<String>,
     pub process_id: i32,
@@ -27,6 +29,14 @@ pub struct Caller {
 }
 
 impl Caller {
+    /// The schemas of `search_path` that exist.
+    pub fn schemas<'r>(&'r self, root: &'r Root) -> impl Iterator<Item = &'r Object> {
+        self.search_path.iter().filter_map(move |name| {
+            let name = if name == "$user" { &root.get(self.user)?.name } else { name };
+            root.child(self.catalog, Namespace::Schemas, name)
+        })
+    }
+
     pub fn temporary_schema(&self) -> String {
         Self::temporary_schema_of(self.process_id)
     }

@@ -22,7 +22,7 @@ pub mod optimize;
 mod source;
 pub mod system;
 
-pub use bind::{FileColumns, bind, bind_refresh};
+pub use bind::{FileColumns, bind, bind_arguments, bind_refresh};
 pub use command::*;
 pub use context::{Caller, Context, Host, Parameters, Runtime};
 pub use error::{IntoDataFusion, IntoSql, sql_error};

@@ -48,8 +48,8 @@ pub enum SourceKind {
         result: Type,
     },
     System {
-        table: SystemTable,
-        reader: Id,
+        table: &'static SystemTable,
+        catalog: Id,
     },
     Rows(RecordBatch),
 }

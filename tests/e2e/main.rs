@@ -11,6 +11,7 @@ mod flights;
 mod grants;
 mod histories;
 mod login;
+mod misfits;
 mod newcomer;
 mod objects;
 mod protocol;

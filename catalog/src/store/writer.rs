@@ -125,7 +125,8 @@ fn write_commit(transaction: &Transaction, commit: &Commit) -> rusqlite::Result<
 fn write_change(transaction: &Transaction, change: &Change) -> rusqlite::Result<()> {
     match change {
         Change::Put(object) => {
-            run(transaction, "UPDATE server SET last_id = max(last_id, ?)", [object.id.0])?;
+            let last = object.relation().into_iter().flat_map(|relation| relation.part_ids()).fold(object.id, Id::max);
+            run(transaction, "UPDATE server SET last_id = max(last_id, ?)", [last.0])?;
             let sql = "INSERT INTO objects (id, object) VALUES (?1, ?2) ON CONFLICT DO UPDATE SET object = ?2";
             run(transaction, sql, params![object.id.0, Json(object)])
         }

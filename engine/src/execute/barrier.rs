@@ -24,7 +24,7 @@ pub(super) struct PlaceBarriers;
 
 impl PhysicalOptimizerRule for PlaceBarriers {
     fn optimize(&self, plan: Arc<dyn ExecutionPlan>, config: &ConfigOptions) -> Result<Arc<dyn ExecutionPlan>> {
-        place(plan, false, config.execution.target_partitions == 1)
+        place(plan, false, true, config.execution.target_partitions == 1)
     }
 
     fn name(&self) -> &str {
@@ -36,11 +36,22 @@ impl PhysicalOptimizerRule for PlaceBarriers {
     }
 }
 
-fn place(plan: Arc<dyn ExecutionPlan>, is_sorted_above: bool, serial: bool) -> Result<Arc<dyn ExecutionPlan>> {
+/// A node `is_at_top` if the client sees the order of its rows.
+fn place(
+    plan: Arc<dyn ExecutionPlan>,
+    is_sorted_above: bool,
+    is_at_top: bool,
+    serial: bool,
+) -> Result<Arc<dyn ExecutionPlan>> {
     let sorts = is_sorted_above || plan.is::<SortExec>() || plan.required_input_ordering().iter().any(Option::is_some);
-    let plan = plan.map_children(|child| place(child, sorts, serial).map(Transformed::yes))?.data;
+    let keeps_order = is_at_top && !sorts && (plan.is::<UnionExec>() || plan.maintains_input_order() == [true]);
+    let plan = plan.map_children(|child| place(child, sorts, keeps_order, serial).map(Transformed::yes))?.data;
     let only_skips = plan.downcast_ref::<GlobalLimitExec>().is_some_and(|limit| limit.fetch().is_none());
-    Ok(if plan.is::<UnionExec>() || only_skips && is_sorted_above { Barrier::over(plan, serial) } else { plan })
+    Ok(if plan.is::<UnionExec>() || only_skips && is_sorted_above {
+        Barrier::over(plan, serial || is_at_top)
+    } else {
+        plan
+    })
 }
 
 /// Passes rows on, and nothing that is known about their order.

@@ -2,9 +2,9 @@
 
 mod barrier;
 mod host;
+mod live;
 mod scan;
 mod sources;
-mod system;
 mod write;
 
 use std::collections::HashMap;
@@ -27,6 +27,7 @@ use lakewire_values::{Env, Error, Result};
 use parking_lot::Mutex;
 
 pub(crate) use host::BindingHost;
+pub(crate) use live::{LiveServer, SettingChanges};
 pub(crate) use write::write;
 
 use crate::cancel::Cancel;
@@ -49,6 +50,8 @@ fn session_state(partitions: usize) -> SessionState {
     let mut config = SessionConfig::new().with_target_partitions(partitions);
     let options = config.options_mut();
     options.execution.skip_physical_aggregate_schema_check = true;
+    // It would shuffle the rows of a sorted subquery, as on their way into an INSERT that numbers them.
+    options.optimizer.enable_round_robin_repartition = false;
     // These have no settled place for NULL keys and NaN.
     options.optimizer.enable_dynamic_filter_pushdown = false;
     options.optimizer.enable_topk_aggregation = false;

@@ -17,13 +17,13 @@ use datafusion::physical_plan::stream::RecordBatchReceiverStream;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_planner::{ExtensionPlanner, PhysicalPlanner};
-use lakewire_planner::{IntoDataFusion, IntoSql, Source, SourceKind, columns, optimize};
+use lakewire_planner::{IntoDataFusion, IntoSql, Source, SourceKind, columns, optimize, system};
 use lakewire_values::functions::Args;
 use lakewire_values::{Error, Result, Value};
 use parking_lot::Mutex;
 
 use super::scan::Scan;
-use super::{Execution, SERIAL, system};
+use super::{Execution, SERIAL};
 use crate::files::{Decoding, Location, Reading, batches};
 
 #[async_trait]
@@ -81,8 +81,9 @@ impl Execution {
                 stored(*table, stream_input()?.tables.get(table).map_or(&[], Vec::as_slice), false)
             }
             SourceKind::Rows(batch) => in_memory(vec![batch.clone()]),
-            SourceKind::System { table, reader } => {
-                in_memory(vec![columns::batch(system::rows(&self.snapshot, *table, *reader)?, schema.clone())?])
+            SourceKind::System { table, catalog } => {
+                let batch = relabel(&system::read(table, *catalog, &projection, &self.env)?, &projected)?;
+                Ok(MemorySourceConfig::try_new_exec(&[vec![batch]], projected, None).sql()?)
             }
             SourceKind::Files { files: read, columns, stream } => {
                 let location = Location::resolve(&self.snapshot, &read.path)?;

@@ -125,7 +125,8 @@ fn new_rows(
         return Err(error.clone());
     }
     let stored = values.iter().zip(&relation.columns).map(|(values, column)| {
-        columns::to_stored(values, &column.ty).map_err(|error| error.with_context(format!("column {}", column.name)))
+        columns::to_stored(values, &column.ty)
+            .map_err(|error| error.map_message(|message| format!("column \"{}\": {message}", column.name)))
     });
     RecordBatch::try_new(schema.clone(), stored.collect::<Result<_>>()?).sql()
 }

@@ -87,16 +87,18 @@ pub(super) fn infer(read: &FileRead, file: &InputFile, cancel: &Cancel) -> Resul
     while read.infer_types && table.blamed(Table::next_row)? {
         cancel.check()?;
         for (index, shape) in shapes.iter_mut().enumerate().filter(|(_, shape)| **shape != text) {
-            let ty = table.blamed(|table| Ok(table.field(index, false)?.map(type_of)))?;
-            shape.merge(ty.map_or(Shape::Unknown, Shape::Scalar));
+            let ty = table.blamed(|table| Ok(table.field(index, false)?.map(shape_of)))?;
+            shape.merge(ty.unwrap_or_default());
         }
     }
     Ok(Shape::Struct(table.names.into_iter().zip(shapes).collect()))
 }
 
-fn type_of(text: &str) -> Type {
+fn shape_of(text: &str) -> Shape {
     let is_flag = text.eq_ignore_ascii_case("true") || text.eq_ignore_ascii_case("false");
-    shape::number_type(text).or(is_flag.then_some(Type::Bool)).or_else(|| shape::time_type(text)).unwrap_or(Type::Text)
+    shape::number_shape(text).unwrap_or_else(|| {
+        Shape::Scalar(if is_flag { Type::Bool } else { shape::time_type(text).unwrap_or(Type::Text) })
+    })
 }
 
 pub(super) fn read(decoding: Arc<Decoding>, file: InputFile) -> Result<Reading> {
@@ -110,8 +112,10 @@ pub(super) fn read(decoding: Arc<Decoding>, file: InputFile) -> Result<Reading> 
         }
         let value = |(source, column): (&Option<usize>, &Field)| {
             let text = source.map(|index| table.field(index, column.ty.is_string())).transpose()?.flatten();
-            text.map_or(Ok(Value::Null), |text| shape::parse(text, &column.ty, &decoding.env))
-                .map_err(|cause| misfit(column, cause))
+            text.map_or(Ok(Value::Null), |text| {
+                shape::parse(text, &column.ty, decoding.is_inferred(column), &decoding.env)
+            })
+            .map_err(|cause| misfit(column, cause))
         };
         sources.iter().zip(&fields).map(value).collect::<Result<_>>().map(Some)
     };
@@ -120,16 +124,15 @@ pub(super) fn read(decoding: Arc<Decoding>, file: InputFile) -> Result<Reading> 
 
 /// A declared schema applies by position to a file that has no header.
 fn sources(decoding: &Decoding, table: &Table) -> Result<Vec<Option<usize>>> {
-    let Some(declared) = decoding.read.schema.as_ref().filter(|_| !table.names.is_empty()) else {
+    let is_known = |name: &String| decoding.columns.iter().any(|column| shape::same_name(&column.name, name));
+    if table.options.header && !table.names.is_empty() && !table.names.iter().any(is_known) {
+        return Err(error!(BadCopyFileFormat, "the first line names none of the columns")
+            .with_hint("Give the file its header. If no file has one, use header => false."));
+    }
+    let Some(declared) = decoding.read.schema.as_ref().filter(|_| !table.options.header && !table.names.is_empty())
+    else {
         return decoding.sources(table.names.iter().map(String::as_str));
     };
-    if table.options.header {
-        if table.names.iter().all(|name| declared.iter().all(|column| !shape::same_name(&column.name, name))) {
-            return Err(error!(BadCopyFileFormat, "the header has none of the schema's columns")
-                .with_hint("If there is no header, give header => false."));
-        }
-        return decoding.sources(table.names.iter().map(String::as_str));
-    }
     if declared.len() != table.names.len() {
         bail!(
             BadCopyFileFormat,

@@ -105,7 +105,7 @@ fn shape_of(node: Node<'_>) -> Result<Shape> {
     Ok(match node.kind() {
         Kind::Null => Shape::Unknown,
         Kind::Boolean => Shape::Scalar(Type::Bool),
-        Kind::Number => Shape::Scalar(shape::number_type(node.as_str()).unwrap_or(Type::Text)),
+        Kind::Number => shape::number_shape(node.as_str()).unwrap_or(Shape::Scalar(Type::Text)),
         Kind::String => Shape::Scalar(node.to_text()?.and_then(|text| shape::time_type(&text)).unwrap_or(Type::Text)),
         Kind::Object => members_shape(node, &shape_of)?,
         Kind::Array => {
@@ -123,7 +123,7 @@ pub(super) fn read(decoding: Arc<Decoding>, file: InputFile) -> Result<Reading> 
         let column = |index: &usize| {
             let column = &decoding.columns[*index];
             members[*index]
-                .map_or(Ok(Value::Null), |node| value(&decoding, node, &column.ty))
+                .map_or(Ok(Value::Null), |node| value(&decoding, node, &column.ty, decoding.is_inferred(column)))
                 .map_err(|cause| misfit(column, cause))
         };
         decoding.projection.iter().map(column).collect()
@@ -143,21 +143,23 @@ fn members<'j>(decoding: &Decoding, object: Node<'j>, fields: &[Field]) -> Resul
     Ok(nodes)
 }
 
-fn value(decoding: &Decoding, node: Node<'_>, ty: &Type) -> Result<Value<'static>> {
+fn value(decoding: &Decoding, node: Node<'_>, ty: &Type, inferred: bool) -> Result<Value<'static>> {
     match (node.kind(), ty) {
         (Kind::Null, _) => Ok(Value::Null),
-        (Kind::Array, Type::Array(element)) => {
-            node.elements().map(|node| value(decoding, node, element)).collect::<Result<_>>().map(Value::Array)
-        }
+        (Kind::Array, Type::Array(element)) => node
+            .elements()
+            .map(|node| value(decoding, node, element, inferred))
+            .collect::<Result<_>>()
+            .map(Value::Array),
         (Kind::Object, Type::Struct(fields)) => {
             let field = |(node, field): (Option<Node>, &Field)| {
-                node.map_or(Ok(Value::Null), |node| value(decoding, node, &field.ty))
+                node.map_or(Ok(Value::Null), |node| value(decoding, node, &field.ty, inferred))
             };
             members(decoding, node, fields)?.into_iter().zip(fields).map(field).collect::<Result<_>>().map(Value::Row)
         }
         (_, Type::Array(_) | Type::Struct(_) | Type::Map(..) | Type::Json | Type::Jsonb) => {
             json::read_value(node.as_str(), ty, &decoding.env)
         }
-        _ => shape::parse(&node.to_text()?.unwrap_or_default(), ty, &decoding.env),
+        _ => shape::parse(&node.to_text()?.unwrap_or_default(), ty, inferred, &decoding.env),
     }
 }

@@ -71,10 +71,11 @@ impl Location {
 
     /// In the order of their paths.
     pub fn list(&self, cancel: &Cancel) -> Result<Vec<InputFile>> {
-        let mut files = Vec::new();
+        let (mut files, mut has_links) = (Vec::new(), false);
         let walk = WalkDir::new(&self.base).follow_links(true).sort_by_file_name();
         for entry in walk.into_iter().filter_entry(|entry| entry.depth() == 0 || !is_hidden(entry.file_name())) {
             cancel.check()?;
+            has_links |= entry.as_ref().is_ok_and(|entry| entry.path_is_symlink());
             let (metadata, path) = match entry.and_then(|entry| Ok((entry.metadata()?, entry.into_path()))) {
                 Ok(found) => found,
                 // It was renamed or removed during the walk.
@@ -88,7 +89,9 @@ impl Location {
                     return Err(Error::io(format_args!("list \"{}\"", self.base.display()), &io::Error::from(cause)));
                 }
             };
-            if metadata.is_file() && self.holds(&path) {
+            // A link such as latest.json is another name for a file that is listed anyway.
+            let is_alias = || path.canonicalize().is_ok_and(|real| real != path && self.holds(&real));
+            if metadata.is_file() && self.holds(&path) && !(has_links && is_alias()) {
                 if path.to_str().is_none() {
                     bail!(CharacterNotInRepertoire, "the name of the file \"{}\" is not UTF-8", path.display());
                 }

@@ -82,6 +82,10 @@ impl Decoding {
         self.projection.iter().map(|index| self.columns[*index].clone()).collect()
     }
 
+    fn is_inferred(&self, column: &Field) -> bool {
+        self.read.schema.is_none() && self.read.hints.iter().all(|hint| !shape::same_name(&hint.name, &column.name))
+    }
+
     /// The place among `fields` of a name in a file.
     fn place(&self, fields: &[Field], name: &str) -> Result<Option<usize>> {
         let exact = fields.iter().position(|field| field.name == name);
@@ -139,9 +143,7 @@ impl InputFile {
 
     /// Puts the place in the message itself, which is all that some clients show.
     fn blame(&self, place: impl std::fmt::Display, cause: Error) -> Error {
-        let error = Error::new(cause.state(), format!("file \"{}\"{place}: {cause}", self.path.display()));
-        let error = cause.detail().into_iter().fold(error, Error::with_detail);
-        cause.hint().into_iter().fold(error, Error::with_hint)
+        cause.map_message(|message| format!("file \"{}\"{place}: {message}", self.path.display()))
     }
 
     fn blame_line(&self, line: usize, cause: Error) -> Error {

@@ -5,8 +5,12 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, new_null_array};
 use datafusion::arrow::compute::{CastOptions, cast_with_options};
+use datafusion::arrow::datatypes::TimeUnit;
+use datafusion::datasource::physical_plan::parquet::Int96Coercer;
 use datafusion::parquet::arrow::ProjectionMask;
-use datafusion::parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use datafusion::parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
+};
 use lakewire_planner::{IntoSql, columns};
 use lakewire_values::cast::{self, Context};
 use lakewire_values::{Error, Field, Result, Type, Value, bail, error, text};
@@ -19,7 +23,18 @@ fn unreadable(file: &InputFile, cause: impl std::fmt::Display) -> Error {
 }
 
 fn open(file: &InputFile) -> Result<(ParquetRecordBatchReaderBuilder<File>, Vec<Field>)> {
-    let builder = ParquetRecordBatchReaderBuilder::try_new(file.open()?).map_err(|cause| unreadable(file, cause))?;
+    let input = file.open()?;
+    let mut metadata =
+        ArrowReaderMetadata::load(&input, ArrowReaderOptions::new()).map_err(|cause| unreadable(file, cause))?;
+    // Spark's and Hive's timestamps would wrap around after 2262 if they were read as nanoseconds.
+    if let Some(schema) =
+        Int96Coercer::new(metadata.parquet_schema(), metadata.schema(), &TimeUnit::Microsecond).coerce()
+    {
+        let options = ArrowReaderOptions::new().with_schema(Arc::new(schema));
+        metadata = ArrowReaderMetadata::try_new(metadata.metadata().clone(), options)
+            .map_err(|cause| unreadable(file, cause))?;
+    }
+    let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(input, metadata);
     let mut fields: Vec<Field> = Vec::new();
     for field in builder.schema().fields() {
         let unsupported =
@@ -103,7 +118,9 @@ fn fit<'v>(decoding: &Decoding, value: Value<'v>, from: &Type, to: &Type) -> Res
             }
             Ok(Value::Row(row))
         }
-        (Value::Text(text), ..) => shape::parse(&text, to, env),
+        (Value::Text(text), ..) => {
+            shape::parse(&text, to, decoding.read.schema.is_none() && decoding.read.hints.is_empty(), env)
+        }
         (value, ..) if !cast::is_allowed(from, to, Context::Assignment) => {
             bail!(DatatypeMismatch, "the {from} {} is not a {to}", text::to_string(&value, from, env))
         }

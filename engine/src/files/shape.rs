@@ -9,6 +9,8 @@ pub(super) enum Shape {
     #[default]
     Unknown,
     Scalar(Type),
+    /// Integers, of which a float could not hold them all.
+    LongInteger,
     Array(Box<Shape>),
     Struct(Vec<(String, Shape)>),
 }
@@ -42,6 +44,8 @@ impl Shape {
                     }
                 }
             }
+            (Self::LongInteger | Self::Scalar(Type::Int8), Self::LongInteger)
+            | (Self::LongInteger, Self::Scalar(Type::Int8)) => *self = Self::LongInteger,
             (Self::Scalar(own), Self::Scalar(other)) if *own == other => {}
             (Self::Scalar(own), Self::Scalar(other)) => *own = covering(own, &other),
             _ => *self = Self::Scalar(Type::Text),
@@ -51,6 +55,7 @@ impl Shape {
     pub fn into_type(self) -> Type {
         match self {
             Self::Scalar(ty) => ty,
+            Self::LongInteger => Type::Int8,
             Self::Array(element) => element.into_type().array(),
             Self::Struct(fields) if !fields.is_empty() => {
                 Type::Struct(fields.into_iter().map(|(name, shape)| Field::new(name, shape.into_type())).collect())
@@ -91,13 +96,22 @@ pub(super) fn widen(known: &[Field], found: &[Field]) -> Vec<Field> {
     fields
 }
 
-/// A code with leading zeros, and an integer that no bigint holds, stay text.
-pub(super) fn number_type(text: &str) -> Option<Type> {
-    let digits = text.strip_prefix('-').unwrap_or(text);
-    match digits.as_bytes() {
-        [b'0', b'0'..=b'9', ..] => None,
-        all @ [b'0'..=b'9', ..] if all.iter().all(u8::is_ascii_digit) => text.parse::<i64>().ok().map(|_| Type::Int8),
-        [b'0'..=b'9' | b'.', ..] => text.parse::<f64>().ok().filter(|number| number.is_finite()).map(|_| Type::Float8),
+/// Every integer of up to this many digits is a float too.
+const FLOAT_DIGITS: usize = 15;
+
+/// A code with leading zeros stays text, as does a number whose whole part would lose digits.
+pub(super) fn number_shape(text: &str) -> Option<Shape> {
+    let digits = text.strip_prefix('-').unwrap_or(text).as_bytes();
+    let whole = digits.iter().take_while(|byte| byte.is_ascii_digit()).count();
+    match digits {
+        [b'0', b'0'..=b'9', ..] | [] => None,
+        _ if whole == digits.len() => text
+            .parse::<i64>()
+            .ok()
+            .map(|_| if whole > FLOAT_DIGITS { Shape::LongInteger } else { Shape::Scalar(Type::Int8) }),
+        [b'0'..=b'9' | b'.', ..] if whole <= FLOAT_DIGITS => {
+            text.parse::<f64>().ok().filter(|number| number.is_finite()).map(|_| Shape::Scalar(Type::Float8))
+        }
         _ => None,
     }
 }
@@ -125,12 +139,28 @@ pub(super) fn time_type(text: &str) -> Option<Type> {
     time_form(text).filter(|ty| text::parse(text, ty, &Env::default()).is_ok())
 }
 
-/// PostgreSQL's own input would drop a time of day or a zone that the type has no room for.
-pub(super) fn parse(text: &str, ty: &Type, env: &Env) -> Result<Value<'static>> {
+/// A type that was only `inferred` takes just the text that could have suggested it. One that was declared takes all
+/// that PostgreSQL's input does, except that dates are ISO 8601 and a zone is converted, never dropped.
+pub(super) fn parse(text: &str, ty: &Type, inferred: bool, env: &Env) -> Result<Value<'static>> {
     if !matches!(ty, Type::Date | Type::Timestamp(_) | Type::Timestamptz(_)) {
-        return text::parse(text, ty, env).map(Value::into_owned);
+        let value = text::parse(text, ty, env)?.into_owned();
+        let is_lossy = match (ty, &value) {
+            (Type::Int8, _) => inferred && number_shape(text).is_none(),
+            (Type::Float8, Value::Float(number)) => {
+                inferred && number.is_finite() && !matches!(number_shape(text), Some(Shape::Scalar(_)))
+            }
+            _ => false,
+        };
+        return if is_lossy {
+            Err(error!(InvalidTextRepresentation, "\"{text}\" would not stay the same as a {ty}"))
+        } else {
+            Ok(value)
+        };
     }
     match time_form(text.trim()) {
+        Some(Type::Timestamptz(_)) if inferred && *ty == Type::TIMESTAMP => {
+            Err(error!(InvalidDatetimeFormat, "\"{text}\" has a zone, and the column has none"))
+        }
         Some(form) if form == Type::Date || *ty != Type::Date => {
             cast::apply(text::parse(text, &form, env)?, &form, ty, Context::Assignment, env).map(Value::into_owned)
         }

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use lakewire_catalog::{Change, Cursor, Failure, Id, Kind, RefreshRecord, SourceVersion, Technique, Trigger};
+use lakewire_planner::system::Catalog;
 use lakewire_planner::{Caller, Context, FileColumns, Refresh, bind_refresh};
 use lakewire_values::datetime::TimeZone;
 use lakewire_values::{Env, Result};
@@ -18,7 +19,7 @@ pub(crate) use background::refresh_in_background;
 pub(crate) use scheduler::{next_run, start_scheduler};
 
 use crate::cancel::Cancel;
-use crate::execute::{self, BindingHost, Execution};
+use crate::execute::{self, BindingHost, Execution, LiveServer};
 use crate::settings::Settings;
 use crate::transaction::{Snapshot, Transaction};
 
@@ -92,8 +93,14 @@ impl Run<'_> {
             std::iter::once(dataset).chain(root.children(dataset.id)).find_map(|object| object.definition());
         let zone = definition.map_or("UTC", |definition| &definition.time_zone);
         let statement_time = snapshot.core.clock.now().timestamp_micros();
-        let env = Env { time_zone: TimeZone::parse(zone)?, transaction_time: self.transaction.started, statement_time };
-        let caller = Caller {
+        let env = Env {
+            time_zone: TimeZone::parse(zone)?,
+            transaction_time: self.transaction.started,
+            statement_time,
+            ..Env::default()
+        };
+        let mut caller = Caller {
+            session_user: dataset.owner,
             user: dataset.owner,
             catalog: schema.parent,
             search_path: vec![schema.name.clone()],
@@ -107,6 +114,11 @@ impl Run<'_> {
             root.is_superuser(dataset.owner),
             vec![("TimeZone".into(), zone.into())],
         )?;
+        Catalog::attach(
+            &mut caller,
+            root.clone(),
+            Arc::new(LiveServer::new(snapshot.clone(), dataset.owner, settings.clone())),
+        );
         let host = BindingHost { snapshot: &snapshot, settings: &settings, cancel: self.cancel };
         let bound = bind_refresh(Context { root: &root, caller: &caller, host: &host }, dataset.id, files)?;
         let execution = Execution::new(snapshot, self.cancel.clone(), caller.env);

@@ -16,7 +16,15 @@ pub(super) struct Block {
     status: Status,
     has_run_query: bool,
     /// The first has no name, and is the start of the transaction.
-    savepoints: Vec<(String, Savepoint, Settings)>,
+    savepoints: Vec<Mark>,
+}
+
+/// All that rolling back restores.
+struct Mark {
+    name: String,
+    savepoint: Savepoint,
+    settings: Settings,
+    cursors_declared: u64,
 }
 
 impl State {
@@ -24,7 +32,12 @@ impl State {
     pub fn block(&mut self) -> &mut Block {
         self.block.get_or_insert_with(|| {
             let transaction = Transaction::begin(self.core.clone());
-            let savepoints = vec![(String::new(), transaction.savepoint(), self.settings.clone())];
+            let savepoints = vec![Mark {
+                name: String::new(),
+                savepoint: transaction.savepoint(),
+                settings: self.settings.clone(),
+                cursors_declared: self.cursors.declared,
+            }];
             self.settings.begin_transaction();
             Block { transaction, status: Status::Idle, has_run_query: false, savepoints }
         })
@@ -60,16 +73,18 @@ impl State {
     }
 
     pub fn sync(&mut self) -> Result<()> {
+        self.apply_setting_changes()?;
         if self.status() == Status::Idle { self.commit() } else { Ok(()) }
     }
 
     pub fn fail(&mut self) {
+        self.forget_setting_changes();
         let Some(block) = self.block.as_mut().filter(|block| block.status != Status::Idle) else {
             return self.roll_back();
         };
         block.status = Status::Failed;
         // Others need not wait for the client to notice.
-        block.savepoints.last().into_iter().for_each(|(_, savepoint, _)| block.transaction.roll_back_to(savepoint));
+        block.savepoints.last().into_iter().for_each(|mark| block.transaction.roll_back_to(&mark.savepoint));
     }
 
     fn commit(&mut self) -> Result<()> {
@@ -88,7 +103,8 @@ impl State {
 
     fn roll_back(&mut self) {
         if let Some(block) = &self.block {
-            self.settings = block.savepoints[0].2.clone();
+            self.settings = block.savepoints[0].settings.clone();
+            self.cursors.roll_back_to(block.savepoints[0].cursors_declared);
             self.end();
         }
     }
@@ -97,6 +113,7 @@ impl State {
         self.notices
             .extend(self.block.take().into_iter().flat_map(|mut block| std::mem::take(&mut block.transaction.notices)));
         self.settings.end_transaction();
+        self.cursors.keep_held();
         self.transactions_ended += 1;
     }
 
@@ -120,9 +137,14 @@ impl State {
                 self.set_mode(mode, if *session { "default_" } else { "" }).map(|()| "SET")
             }
             ast::Transaction::Savepoint(name) => {
-                let settings = self.settings.clone();
+                let (settings, cursors_declared) = (self.settings.clone(), self.cursors.declared);
                 let block = self.explicit_block("SAVEPOINT")?;
-                block.savepoints.push((name.name.clone(), block.transaction.savepoint(), settings));
+                block.savepoints.push(Mark {
+                    name: name.name.clone(),
+                    savepoint: block.transaction.savepoint(),
+                    settings,
+                    cursors_declared,
+                });
                 Ok("SAVEPOINT")
             }
             ast::Transaction::Release(name) => {
@@ -134,10 +156,12 @@ impl State {
                 let block = self.explicit_block("ROLLBACK TO SAVEPOINT")?;
                 let index = block.find(name)?;
                 block.savepoints.truncate(index + 1);
-                let (_, savepoint, settings) = &block.savepoints[index];
+                let Mark { savepoint, settings, cursors_declared, .. } = &block.savepoints[index];
                 block.transaction.roll_back_to(savepoint);
                 block.status = Status::InTransaction;
+                let declared = *cursors_declared;
                 self.settings = settings.clone();
+                self.cursors.roll_back_to(declared);
                 Ok("ROLLBACK")
             }
         }
@@ -188,6 +212,10 @@ impl State {
         let has_run_query = self.block().has_run_query;
         let mut settings = self.settings.clone();
         settings.set(name, value, local)?;
+        if name.eq_ignore_ascii_case("role") {
+            let grants = self.transaction().grants()?;
+            self.role(&settings, &grants)?;
+        }
         let changes = |name| settings.get(name) != self.settings.get(name);
         if has_run_query
             && (changes("transaction_isolation")
@@ -202,7 +230,7 @@ impl State {
 
 impl Block {
     fn find(&self, name: &Ident) -> Result<usize> {
-        let index = self.savepoints.iter().rposition(|(known, ..)| *known == name.name).filter(|index| *index > 0);
+        let index = self.savepoints.iter().rposition(|mark| mark.name == name.name).filter(|index| *index > 0);
         index.ok_or_else(|| error!(InvalidSavepointSpecification, "savepoint \"{}\" does not exist", name.name))
     }
 }

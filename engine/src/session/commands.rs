@@ -25,11 +25,10 @@ impl State {
             Command::Explain { query, analyze, verbose, columns } => {
                 self.listing(columns, explain::rows(&execution, query.plan, analyze, verbose)?, Tag::Fixed("EXPLAIN"))?
             }
-            Command::Inspect { what, columns } => self.listing(
-                columns,
-                inspect::rows(&execution, self.user, self.process_id, what)?,
-                Tag::Counting("SELECT"),
-            )?,
+            Command::Inspect { what, columns } => {
+                let user = self.role(&self.settings, &execution.snapshot.root)?;
+                self.listing(columns, inspect::rows(&execution, user, self.process_id, what)?, Tag::Counting("SELECT"))?
+            }
             Command::Write(write) => {
                 let columns = write.returning.clone();
                 let tag = Tag::Counting(match write.operation {
@@ -84,11 +83,14 @@ impl State {
     }
 
     /// A result that the engine has made itself.
-    pub fn listing(&self, columns: Vec<Column>, rows: Vec<Row>, tag: Tag) -> Result<Outcome> {
+    pub fn listing(&mut self, columns: Vec<Column>, rows: Vec<Row>, tag: Tag) -> Result<Outcome> {
         let fields: Vec<_> = columns.iter().map(|column| Field::new(&column.name, column.ty.clone())).collect();
-        let batches = stream::iter([columns::batch(rows, columns::schema(&fields))]).boxed();
+        self.result(columns, stream::iter([columns::batch(rows, columns::schema(&fields))]).boxed(), tag)
+    }
+
+    pub fn result(&mut self, columns: Vec<Column>, batches: Batches, tag: Tag) -> Result<Outcome> {
         let delivery = Delivery {
-            env: self.env()?,
+            env: self.caller()?.0.env,
             cancel: self.new_cancel(),
             canceller: self.canceller.clone(),
             runtime: self.core.runtime.clone(),

@@ -38,7 +38,7 @@ pub(super) fn rows(execution: &Execution, user: Id, process_id: i32, what: Inspe
             Ok(root.relation(id)?.properties.iter().map(|(key, value)| row([key, value])).collect())
         }
         Inspect::DescribeSystem(table) => {
-            Ok(table.columns().iter().map(|column| column_row(&column.name, &column.ty, None)).collect())
+            Ok(table.columns.iter().map(|column| column_row(&column.name, &column.ty, None)).collect())
         }
         Inspect::Describe { object, extended } => describe(execution, root.object(object)?, extended),
     }

@@ -2,6 +2,7 @@
 
 mod block;
 mod commands;
+mod cursors;
 mod explain;
 mod inspect;
 mod prepared;
@@ -18,11 +19,14 @@ use lakewire_planner::Parameters;
 use lakewire_syntax::ast::Parsed;
 use lakewire_values::{Notice, Result, error};
 use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
 
+pub use cursors::CursorCommand;
 pub use prepared::Prepared;
 use state::{Started, State};
 pub(crate) use temporary::drop_temporary_schemas;
 
+use crate::activity::Activity;
 use crate::core::Core;
 use crate::engine::FIRST_CATALOG;
 use crate::settings::Settings;
@@ -31,6 +35,8 @@ use crate::{Canceller, CopyIn, CopyOut, Rows};
 #[derive(Clone)]
 pub struct Statement {
     parsed: Arc<Parsed>,
+    /// The whole of its message.
+    text: Arc<str>,
     /// Whether it is the only one of its message.
     alone: bool,
 }
@@ -55,6 +61,7 @@ pub struct Session {
     id: i32,
     core: Arc<Core>,
     canceller: Canceller,
+    terminated: CancellationToken,
     state: Arc<Mutex<State>>,
     /// What the client was last told.
     reported: Mutex<HashMap<&'static str, String>>,
@@ -79,9 +86,24 @@ impl Session {
         let catalog = find(Namespace::Catalogs, database).or_else(fallback);
         let catalog = catalog.ok_or_else(|| error!(InvalidCatalogName, "database \"{database}\" does not exist"))?;
         let settings = Settings::new(catalog, user, root.is_superuser(user_id), startup)?;
-        let canceller = Canceller::default();
+        let (canceller, terminated, now) =
+            (Canceller::default(), CancellationToken::new(), core.clock.now().timestamp_micros());
+        let activity = Activity {
+            user: user_id,
+            catalog,
+            application: settings.get("application_name")?.to_owned(),
+            connected: now,
+            transaction_start: None,
+            query_start: None,
+            state_change: now,
+            state: "idle",
+            query: "".into(),
+            canceller: canceller.clone(),
+            terminated: terminated.clone(),
+        };
+        core.sessions.insert(id, activity);
         let state = State::new(core.clone(), id, user_id, settings, canceller.clone());
-        Ok(Self { id, core, canceller, state: Arc::new(Mutex::new(state)), reported: Mutex::default() })
+        Ok(Self { id, core, canceller, terminated, state: Arc::new(Mutex::new(state)), reported: Mutex::default() })
     }
 
     fn run<T, F>(&self, work: F) -> impl Future<Output = Result<T>> + Send + use<T, F>
@@ -100,6 +122,11 @@ impl Session {
 
     pub fn canceller(&self) -> Canceller {
         self.canceller.clone()
+    }
+
+    /// Fires when `pg_terminate_backend` asks for the connection to be closed.
+    pub fn terminated(&self) -> CancellationToken {
+        self.terminated.clone()
     }
 
     pub async fn parse(&self, sql: String) -> Result<Vec<Statement>> {
@@ -144,9 +171,14 @@ impl Session {
         self.state.lock().take_notices()
     }
 
-    /// The reported settings that have changed. It marks the end of an exchange, so a late cancel is forgotten here.
-    pub fn take_reported_settings(&self) -> Vec<(String, String)> {
+    /// To be called when an exchange with the client is over. A cancel that came too late for it is forgotten.
+    pub fn rest(&self) {
         self.canceller.reset();
+        self.state.lock().report_activity(None);
+    }
+
+    /// Those that have changed since the last call.
+    pub fn take_reported_settings(&self) -> Vec<(String, String)> {
         let (state, mut reported) = (self.state.lock(), self.reported.lock());
         let changed = state
             .settings
@@ -162,8 +194,14 @@ impl Session {
     }
 }
 
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.core.sessions.remove(self.id);
+    }
+}
+
 fn parse(sql: &str) -> Result<Vec<Statement>> {
     let parsed = lakewire_syntax::parse(sql)?;
-    let alone = parsed.len() == 1;
-    Ok(parsed.into_iter().map(|parsed| Statement { parsed: Arc::new(parsed), alone }).collect())
+    let (alone, text) = (parsed.len() == 1, Arc::<str>::from(sql));
+    Ok(parsed.into_iter().map(|parsed| Statement { parsed: Arc::new(parsed), text: text.clone(), alone }).collect())
 }

@@ -1,15 +1,19 @@
 //! Prepared statements. Only their description is kept: each run binds anew, and so sees every change and revoke.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use lakewire_planner::{Column, Parameters};
+use imbl::OrdMap;
+use lakewire_planner::system::Record;
+use lakewire_planner::{Column, Parameters, Runtime, bind, bind_arguments, columns};
 use lakewire_syntax::ast;
 use lakewire_values::{Error, Result, Type, Value, bail, binary, error, text};
 
-use super::state::State;
+use super::state::{Started, State};
 use super::{Session, Statement, parse};
 use crate::Format;
+use crate::execute::Execution;
 
 pub struct Prepared {
     /// `None` for an empty query.
@@ -18,10 +22,35 @@ pub struct Prepared {
     pub columns: Option<Vec<Column>>,
 }
 
-pub(super) fn no_such_statement(name: &str) -> Error {
-    match name {
-        "" => error!(InvalidSqlStatementName, "unnamed prepared statement does not exist"),
-        _ => error!(InvalidSqlStatementName, "prepared statement \"{name}\" does not exist"),
+/// Those of the protocol and those of PREPARE share their names.
+#[derive(Default)]
+pub(super) struct PreparedStatements {
+    by_name: HashMap<String, Arc<Prepared>>,
+    pub records: OrdMap<String, Record>,
+}
+
+impl PreparedStatements {
+    fn get(&self, name: &str) -> Result<Arc<Prepared>> {
+        self.by_name.get(name).cloned().ok_or_else(|| match name {
+            "" => error!(InvalidSqlStatementName, "unnamed prepared statement does not exist"),
+            _ => error!(InvalidSqlStatementName, "prepared statement \"{name}\" does not exist"),
+        })
+    }
+
+    fn remove(&mut self, name: &str) {
+        self.by_name.remove(name);
+        self.records.remove(name);
+    }
+
+    /// No name is all of them. Returns the command tag.
+    pub fn deallocate(&mut self, name: Option<&str>) -> Result<&'static str> {
+        let Some(name) = name else {
+            *self = Self::default();
+            return Ok("DEALLOCATE ALL");
+        };
+        self.get(name)?;
+        self.remove(name);
+        Ok("DEALLOCATE")
     }
 }
 
@@ -29,18 +58,22 @@ impl Session {
     /// An OID of zero leaves a parameter's type to be inferred.
     pub async fn prepare(&self, name: String, sql: String, parameter_oids: Vec<u32>) -> Result<()> {
         self.run(move |state| {
-            let prepared = state.describe(&sql, &parameter_oids)?;
-            if !name.is_empty() && state.prepared.contains_key(&name) {
-                bail!(DuplicatePreparedStatement, "prepared statement \"{name}\" already exists");
+            let mut statements = parse(&sql)?;
+            if statements.len() > 1 {
+                bail!(SyntaxError, "cannot insert multiple commands into a prepared statement");
             }
-            state.prepared.insert(name, Arc::new(prepared));
-            Ok(())
+            let declared = |oid: &u32| match oid {
+                0 => Ok(Type::Unknown),
+                _ => Type::from_oid(*oid)
+                    .ok_or_else(|| Error::unsupported(format!("a parameter of the type with OID {oid}"))),
+            };
+            state.prepare(name, statements.pop(), parameter_oids.iter().map(declared).collect::<Result<_>>()?, false)
         })
         .await
     }
 
     pub fn prepared(&self, name: &str) -> Result<Arc<Prepared>> {
-        self.state.lock().prepared.get(name).cloned().ok_or_else(|| no_such_statement(name))
+        self.state.lock().prepared.get(name)
     }
 
     pub fn close_prepared(&self, name: &str) {
@@ -48,7 +81,7 @@ impl Session {
     }
 
     pub fn decode_parameters(&self, prepared: &Prepared, given: &[(Format, Option<Bytes>)]) -> Result<Parameters> {
-        let state = self.state.lock();
+        let mut state = self.state.lock();
         if given.len() != prepared.parameters.len() {
             bail!(
                 ProtocolViolation,
@@ -58,19 +91,21 @@ impl Session {
             );
         }
         prepared.statement.iter().try_for_each(|statement| state.expect_usable(&statement.parsed.statement))?;
-        let env = state.env()?;
+        if given.is_empty() {
+            return Ok(Parameters::default());
+        }
+        let env = state.caller()?.0.env;
         let decode = |(number, ((format, bytes), ty)): (usize, (&(Format, Option<Bytes>), &Type))| {
             let (value, ty) = match (bytes, format) {
                 (None, _) => (Ok(Value::Null), ty.clone()),
-                (Some(bytes), Format::Binary) => (binary::read(bytes, ty, &env), ty.clone()),
+                (Some(bytes), Format::Binary) => {
+                    // An array's first word is its count of dimensions, of which PostgreSQL allows six.
+                    let ty = with_dimensions(ty, bytes.get(3).map_or(0, |count| usize::from(*count).min(6)));
+                    (binary::read(bytes, &ty, &env), ty)
+                }
                 (Some(bytes), Format::Text) => {
                     let text = text::from_utf8(bytes)?;
-                    let ty = ty.element().map_or(ty.clone(), |element| {
-                        lakewire_values::array::with_depth(
-                            element.innermost().clone(),
-                            text::array_dimensions(text).max(1),
-                        )
-                    });
+                    let ty = with_dimensions(ty, text::array_dimensions(text));
                     (text::parse(text, &ty, &env), ty)
                 }
             };
@@ -81,34 +116,83 @@ impl Session {
 }
 
 impl State {
-    fn describe(&mut self, sql: &str, oids: &[u32]) -> Result<Prepared> {
-        let mut statements = parse(sql)?;
-        if statements.len() > 1 {
-            bail!(SyntaxError, "cannot insert multiple commands into a prepared statement");
-        }
-        let declared = |oid: &u32| {
-            if *oid == 0 {
-                Ok(Type::Unknown)
-            } else {
-                Type::from_oid(*oid)
-                    .ok_or_else(|| Error::unsupported(format!("a parameter of the type with OID {oid}")))
+    pub fn prepare(
+        &mut self,
+        name: String,
+        statement: Option<Statement>,
+        mut parameters: Vec<Type>,
+        from_sql: bool,
+    ) -> Result<()> {
+        let columns = statement
+            .as_ref()
+            .map(|statement| self.describe(&statement.parsed, &mut parameters))
+            .transpose()?
+            .flatten();
+        if !name.is_empty() {
+            if self.prepared.by_name.contains_key(&name) {
+                bail!(DuplicatePreparedStatement, "prepared statement \"{name}\" already exists");
             }
+            let record = vec![
+                ("name", name.clone().into()),
+                ("statement", statement.as_ref().map_or("", |statement| &statement.text).to_owned().into()),
+                ("prepare_time", Value::Timestamp(self.core.clock.now().timestamp_micros())),
+                ("parameter_types", Value::Array(parameters.iter().map(|ty| ty.oid().into()).collect())),
+                ("from_sql", from_sql.into()),
+            ];
+            self.prepared.records.insert(name.clone(), record);
+        }
+        self.prepared.by_name.insert(name, Arc::new(Prepared { statement, parameters, columns }));
+        Ok(())
+    }
+
+    /// Gives the columns of the result, and fills in the types of the parameters.
+    fn describe(&mut self, parsed: &ast::Parsed, parameters: &mut Vec<Type>) -> Result<Option<Vec<Column>>> {
+        self.expect_usable(&parsed.statement)?;
+        self.apply_setting_changes()?;
+        let declared = Parameters::Types(parameters.clone());
+        let mut describe = |state: &mut Self, statement| {
+            let (bound, ..) = state.bind(&state.new_cancel(), |context| bind(context, statement, declared.clone()))?;
+            bound.check(&*state.transaction().grants()?)?;
+            parameters.clone_from(&bound.parameters);
+            Ok(bound.columns().map(<[_]>::to_vec))
         };
-        let mut parameters = oids.iter().map(declared).collect::<Result<Vec<_>>>()?;
-        let (statement, mut columns) = (statements.pop(), None);
-        if let Some(Statement { parsed, .. }) = &statement {
-            self.expect_usable(&parsed.statement)?;
-            if let ast::Statement::Show { name } = &parsed.statement {
-                columns = Some(self.show(name.as_deref())?.0);
-            } else if parsed.parameters > 0 || may_return_rows(&parsed.statement) {
-                self.open();
-                let (cancel, env) = (self.new_cancel(), self.env()?);
-                let (bound, _) = self.bind(&parsed.statement, Parameters::Types(parameters), &cancel, &env)?;
-                bound.check(&*self.transaction().grants()?)?;
-                (columns, parameters) = (bound.columns().map(<[_]>::to_vec), bound.parameters);
+        match &parsed.statement {
+            ast::Statement::Show { name } => Ok(Some(self.show(name.as_deref())?.0)),
+            ast::Statement::Fetch { name, skip: false, .. } => Ok(self.cursors.columns(name).ok().map(<[_]>::to_vec)),
+            ast::Statement::Declare { query, .. } => {
+                describe(self, &ast::Statement::Query(query.clone())).map(|_| None)
             }
+            ast::Statement::Execute { name, arguments } => {
+                let prepared = self.prepared.get(&name.name)?;
+                let (bound, ..) = self.bind(&self.new_cancel(), |context| {
+                    bind_arguments(context, arguments, &prepared.parameters, declared)
+                })?;
+                *parameters = bound.parameters;
+                Ok(prepared.columns.clone())
+            }
+            statement if parsed.parameters > 0 || may_return_rows(statement) => describe(self, statement),
+            _ => Ok(None),
         }
-        Ok(Prepared { statement, parameters, columns })
+    }
+
+    pub fn execute_prepared(&mut self, name: &str, arguments: &[ast::Expr], parameters: Parameters) -> Result<Started> {
+        let (prepared, cancel) = (self.prepared.get(name)?, self.new_cancel());
+        if arguments.len() != prepared.parameters.len() {
+            bail!(SyntaxError, "wrong number of parameters for prepared statement \"{name}\"");
+        }
+        let is_plain = |statement: &&Statement| !matches!(statement.parsed.statement, ast::Statement::Execute { .. });
+        let statement = prepared
+            .statement
+            .as_ref()
+            .filter(is_plain)
+            .ok_or_else(|| Error::unsupported("EXECUTE of an empty statement or of another EXECUTE"))?;
+        let (bound, snapshot, env) =
+            self.bind(&cancel, |context| bind_arguments(context, arguments, &prepared.parameters, parameters))?;
+        let execution = Execution::new(snapshot, cancel, env);
+        let batches = execution.run_subquery(bound.authorize(&*self.transaction().grants()?, execution.clone())?)?;
+        let values =
+            batches.iter().flat_map(|batch| batch.columns()).map(|column| columns::value(column, 0).into_owned());
+        self.execute(statement, Parameters::Values(prepared.parameters.iter().cloned().zip(values).collect()))
     }
 }
 
@@ -124,5 +208,13 @@ fn may_return_rows(statement: &ast::Statement) -> bool {
             | ShowObjects { .. }
             | ShowProperties { .. }
             | Describe { .. }
+    )
+}
+
+/// An array's OID does not say how many dimensions its value has.
+fn with_dimensions(ty: &Type, dimensions: usize) -> Type {
+    ty.element().map_or_else(
+        || ty.clone(),
+        |element| lakewire_values::array::with_depth(element.innermost().clone(), dimensions.max(1)),
     )
 }

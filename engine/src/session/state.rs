@@ -1,22 +1,24 @@
 //! A session's state, and the way of a statement from its tree to its authorized plan.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
-use lakewire_catalog::Id;
+use lakewire_catalog::{Change, Id, Namespace, Root};
+use lakewire_planner::system::Catalog;
 use lakewire_planner::{Bound, Caller, Column, Command, Context, Parameters, bind};
 use lakewire_syntax::ast;
 use lakewire_values::text::quote_ident;
 use lakewire_values::{Env, Notice, Result, Type, Value, bail, error};
 
 use super::block::Block;
-use super::prepared::no_such_statement;
-use super::{Outcome, Prepared, Statement, Status, drop_temporary_schemas};
+use super::cursors::Cursors;
+use super::prepared::PreparedStatements;
+use super::temporary::temporary_objects;
+use super::{Outcome, Statement, Status, drop_temporary_schemas};
 use crate::Tag;
 use crate::cancel::{Cancel, Canceller};
 use crate::copy::Feed;
 use crate::core::Core;
-use crate::execute::{BindingHost, Execution};
+use crate::execute::{BindingHost, Execution, LiveServer, SettingChanges};
 use crate::files::Row;
 use crate::settings::{Settings, spelling};
 use crate::transaction::{Snapshot, Transaction};
@@ -24,13 +26,15 @@ use crate::transaction::{Snapshot, Transaction};
 pub(super) struct State {
     pub core: Arc<Core>,
     pub process_id: i32,
-    pub user: Id,
+    pub session_user: Id,
     pub settings: Settings,
     pub canceller: Canceller,
     pub block: Option<Block>,
     pub transactions_ended: u64,
     pub notices: Vec<Notice>,
-    pub prepared: HashMap<String, Arc<Prepared>>,
+    pub prepared: PreparedStatements,
+    pub cursors: Cursors,
+    setting_changes: SettingChanges,
 }
 
 pub(super) type CopyWrite = Box<dyn FnOnce(&mut State) -> Result<String> + Send>;
@@ -42,17 +46,20 @@ pub(super) enum Started {
 }
 
 impl State {
-    pub fn new(core: Arc<Core>, process_id: i32, user: Id, settings: Settings, canceller: Canceller) -> Self {
+    pub fn new(core: Arc<Core>, process_id: i32, session_user: Id, settings: Settings, canceller: Canceller) -> Self {
+        let (notices, prepared, cursors, setting_changes) = Default::default();
         Self {
             core,
             process_id,
-            user,
+            session_user,
             settings,
             canceller,
             block: None,
             transactions_ended: 0,
-            notices: Vec::new(),
-            prepared: HashMap::new(),
+            notices,
+            prepared,
+            cursors,
+            setting_changes,
         }
     }
 
@@ -60,10 +67,82 @@ impl State {
         Cancel::new(&self.canceller.token(), self.settings.statement_timeout())
     }
 
-    pub fn env(&self) -> Result<Env> {
+    /// The role in effect. Membership is checked each time, so that a revoke holds from the next statement.
+    pub fn role(&self, settings: &Settings, root: &Root) -> Result<Id> {
+        if root.get(self.session_user).is_none() {
+            bail!(InvalidAuthorizationSpecification, "the user of this session was dropped");
+        }
+        let name = settings.get("role")?;
+        match root.child(Id::SERVER, Namespace::Users, name).map(|role| role.id) {
+            _ if name == "none" => Ok(self.session_user),
+            None => bail!(InvalidParameterValue, "role \"{name}\" does not exist"),
+            Some(role) if root.is_superuser(self.session_user) || root.roles_of(self.session_user).contains(&role) => {
+                Ok(role)
+            }
+            Some(_) => bail!(InsufficientPrivilege, "permission denied to set role \"{name}\""),
+        }
+    }
+
+    /// Who runs the next statement, and what it sees.
+    pub fn caller(&mut self) -> Result<(Caller, Snapshot)> {
+        let (snapshot, grants, transaction_time) = match &mut self.block {
+            Some(Block { transaction, .. }) => (transaction.snapshot()?, transaction.grants()?, transaction.started),
+            None => {
+                let mut transaction = Transaction::begin(self.core.clone());
+                (transaction.snapshot()?, transaction.grants()?, transaction.started)
+            }
+        };
+        let (settings, statement_time) = (&self.settings, self.core.clock.now().timestamp_micros());
+        let env = Env { time_zone: settings.time_zone()?, transaction_time, statement_time, ..Env::default() };
+        let (user, session_user, process_id) = (self.role(settings, &grants)?, self.session_user, self.process_id);
+        let mut caller = Caller {
+            user,
+            session_user,
+            catalog: settings.catalog,
+            search_path: settings.search_path()?,
+            process_id,
+            env,
+        };
+        let (changes, cursors, prepared) =
+            (self.setting_changes.clone(), self.cursors.records.clone(), self.prepared.records.clone());
+        let live =
+            LiveServer { changes, cursors, prepared, ..LiveServer::new(snapshot.clone(), user, settings.clone()) };
+        Catalog::attach(&mut caller, snapshot.root.clone(), Arc::new(live));
+        Ok((caller, snapshot))
+    }
+
+    /// Takes up what `set_config` has set.
+    pub fn apply_setting_changes(&mut self) -> Result<()> {
+        let changes = std::mem::take(&mut *self.setting_changes.lock());
+        changes.iter().try_for_each(|(name, value, local)| self.set_checked(name, Some(value), *local))
+    }
+
+    pub fn forget_setting_changes(&self) {
+        self.setting_changes.lock().clear();
+    }
+
+    /// Tells `pg_stat_activity` of the statement that is starting, or that none runs.
+    pub fn report_activity(&self, statement: Option<&Statement>) {
         let now = self.core.clock.now().timestamp_micros();
-        let transaction_time = self.block.as_ref().map_or(now, |block| block.transaction.started);
-        Ok(Env { time_zone: self.settings.time_zone()?, transaction_time, statement_time: now })
+        self.core.sessions.update(self.process_id, |activity| {
+            (activity.catalog, activity.state_change) = (self.settings.catalog, now);
+            activity.transaction_start = self.block.as_ref().map(|block| block.transaction.started);
+            self.settings.get("application_name").unwrap_or_default().clone_into(&mut activity.application);
+            activity.state = match (statement, self.status()) {
+                (Some(_), _) => "active",
+                (None, Status::Idle) => "idle",
+                (None, Status::InTransaction) => "idle in transaction",
+                (None, Status::Failed) => "idle in transaction (aborted)",
+            };
+            if let Some(Statement { parsed, text, .. }) = statement {
+                let may_hold_password =
+                    matches!(parsed.statement, ast::Statement::CreateUser { .. } | ast::Statement::SetPassword { .. })
+                        || !statement.is_some_and(|statement| statement.alone)
+                            && text.to_lowercase().contains("password");
+                (activity.query, activity.query_start) =
+                    (if may_hold_password { "<hidden>".into() } else { text.clone() }, Some(now));
+            }
+        });
     }
 
     pub fn transaction(&mut self) -> &mut Transaction {
@@ -79,6 +158,8 @@ impl State {
         let tree = &statement.parsed.statement;
         self.expect_usable(tree)?;
         self.block();
+        self.apply_setting_changes()?;
+        self.report_activity(Some(statement));
         let tag = match tree {
             ast::Statement::Transaction(control) => self.control(control)?,
             ast::Statement::Set { name, values, local } => self.set(name, values, *local, statement.alone)?,
@@ -90,46 +171,68 @@ impl State {
                 let (columns, rows) = self.show(name.as_deref())?;
                 return self.listing(columns, rows, Tag::Fixed("SHOW")).map(Started::Outcome);
             }
-            ast::Statement::Deallocate { name: Some(name) } => {
-                self.prepared.remove(&name.name).map(|_| "DEALLOCATE").ok_or_else(|| no_such_statement(&name.name))?
+            ast::Statement::Reset { name } => self
+                .set_checked(if name == "session_authorization" { "role" } else { name }, None, false)
+                .map(|()| "RESET")?,
+            ast::Statement::Prepare { name, types, statement: parsed } => {
+                let inner = Statement { parsed: Arc::new(*parsed.clone()), ..statement.clone() };
+                self.prepare(name.name.clone(), Some(inner), types.clone(), true).map(|()| "PREPARE")?
             }
-            ast::Statement::Deallocate { name: None } => {
-                self.prepared.clear();
-                "DEALLOCATE ALL"
+            ast::Statement::Execute { name, arguments } => {
+                return self.execute_prepared(&name.name, arguments, parameters);
+            }
+            ast::Statement::Deallocate { name } => {
+                self.prepared.deallocate(name.as_ref().map(|name| name.name.as_str()))?
+            }
+            ast::Statement::Declare { name, hold, query } => self.declare(name, *hold, query, statement, parameters)?,
+            ast::Statement::Fetch { name, count, skip } => {
+                return self.fetch(name, *count, *skip).map(Started::Outcome);
+            }
+            ast::Statement::Close { name } => self.cursors.close(name.as_ref())?,
+            // There is no LISTEN, so the session listens to nothing already.
+            ast::Statement::Unlisten => "UNLISTEN",
+            // No plan outlives its statement.
+            ast::Statement::DiscardPlans => "DISCARD PLANS",
+            ast::Statement::DiscardTemporary => {
+                let name = Caller::temporary_schema_of(self.process_id);
+                let root = self.transaction().snapshot()?.root;
+                self.transaction()
+                    .change(temporary_objects(&root, |schema| schema == name).map(|object| Change::Remove(object.id)));
+                "DISCARD TEMP"
             }
             ast::Statement::DiscardAll => self.discard_all()?,
             _ => {
-                let (command, execution) = self.authorize(tree, parameters)?;
+                let (command, execution) = self.authorize(tree, parameters, self.new_cancel())?;
                 return self.run(command, execution, statement.alone);
             }
         };
         Ok(Started::Outcome(Outcome::Done(tag.into())))
     }
 
-    pub fn bind(
+    pub fn bind<T>(
         &mut self,
-        statement: &ast::Statement,
-        parameters: Parameters,
         cancel: &Cancel,
-        env: &Env,
-    ) -> Result<(Bound<Command>, Snapshot)> {
-        let snapshot = self.transaction().snapshot()?;
-        let (user, process_id, catalog) = (self.user, self.process_id, self.settings.catalog);
-        if snapshot.root.get(user).is_none() {
-            bail!(InvalidAuthorizationSpecification, "the user of this session was dropped");
-        }
-        let caller = Caller { user, catalog, search_path: self.settings.search_path()?, process_id, env: env.clone() };
+        bind: impl FnOnce(Context<'_>) -> Result<Bound<T>>,
+    ) -> Result<(Bound<T>, Snapshot, Env)> {
+        self.open();
+        let (caller, snapshot) = self.caller()?;
         let host = BindingHost { snapshot: &snapshot, settings: &self.settings, cancel };
-        Ok((bind(Context { root: &snapshot.root, caller: &caller, host: &host }, statement, parameters)?, snapshot))
+        let bound = bind(Context { root: &snapshot.root, caller: &caller, host: &host })?;
+        Ok((bound, snapshot, caller.env))
     }
 
     /// Binds until it holds every lock that the binding asks for, and nothing has committed since it began to.
-    fn authorize(&mut self, statement: &ast::Statement, parameters: Parameters) -> Result<(Command, Arc<Execution>)> {
+    pub fn authorize(
+        &mut self,
+        statement: &ast::Statement,
+        parameters: Parameters,
+        cancel: Cancel,
+    ) -> Result<(Command, Arc<Execution>)> {
         self.open();
-        let (cancel, env) = (self.new_cancel(), self.env()?);
         loop {
             let base = self.transaction().base();
-            let (bound, mut snapshot) = self.bind(statement, parameters.clone(), &cancel, &env)?;
+            let (bound, mut snapshot, env) =
+                self.bind(&cancel, |context| bind(context, statement, parameters.clone()))?;
             if !bound.is_read_only() && self.settings.is("transaction_read_only", "on") {
                 bail!(ReadOnlySqlTransaction, "cannot write in a read-only transaction");
             }
@@ -181,7 +284,9 @@ impl State {
             bail!(ActiveSqlTransaction, "DISCARD ALL cannot run inside a transaction block");
         }
         self.settings.reset_all();
-        self.prepared.clear();
+        self.settings.set("role", None, false)?;
+        self.prepared.deallocate(None)?;
+        self.cursors.close(None)?;
         self.drop_temporary_objects().map(|()| "DISCARD ALL")
     }
 

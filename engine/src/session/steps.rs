@@ -58,6 +58,13 @@ fn prepare_for(change: &Change, execution: &Execution) -> Result<Option<Notice>>
                 match volume {
                     Volume::Managed(_) => create_folder(&folder)
                         .map_err(|cause| Error::io(format_args!("create \"{}\"", folder.display()), &cause))?,
+                    Volume::External(_)
+                        if execution.snapshot.root.get(object.id).is_some_and(|old| old.body != object.body) =>
+                    {
+                        return Ok(Some(Notice::new(
+                            "streaming tables will take every file at the volume's new location as new",
+                        )));
+                    }
                     Volume::External(_) if folder.is_dir() => {}
                     Volume::External(_) => {
                         return Ok(Some(Notice::new(format!("there is no folder \"{}\" yet", folder.display()))));

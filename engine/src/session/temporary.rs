@@ -2,18 +2,23 @@
 
 use std::sync::Arc;
 
-use lakewire_catalog::{Body, Change, Id};
+use lakewire_catalog::{Body, Change, Id, Object, Root};
 use lakewire_values::Result;
 
 use crate::core::Core;
 use crate::transaction::Transaction;
 
-pub(crate) fn drop_temporary_schemas(core: &Arc<Core>, is_chosen: impl Fn(&str) -> bool) -> Result<()> {
-    let root = core.committer.root();
+/// The temporary schemas of these names, and all that is in them.
+pub(super) fn temporary_objects(root: &Root, is_chosen: impl Fn(&str) -> bool) -> impl Iterator<Item = &Object> {
     let schemas = root
         .children(Id::SERVER)
-        .filter(|object| object.body == Body::Schema { temporary: true } && is_chosen(&object.name));
-    let objects: Vec<_> = schemas.flat_map(|schema| root.children(schema.id).chain([schema])).collect();
+        .filter(move |object| object.body == Body::Schema { temporary: true } && is_chosen(&object.name));
+    schemas.flat_map(|schema| root.children(schema.id).chain([schema]))
+}
+
+pub(crate) fn drop_temporary_schemas(core: &Arc<Core>, is_chosen: impl Fn(&str) -> bool) -> Result<()> {
+    let root = core.committer.root();
+    let objects: Vec<_> = temporary_objects(&root, is_chosen).collect();
     let mut transaction = Transaction::begin(core.clone());
     transaction.change(objects.iter().map(|object| Change::Remove(object.id)));
     transaction.commit()?;

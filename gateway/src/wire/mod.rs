@@ -47,9 +47,22 @@ impl Gateway {
         if let Err(cause) = stream.set_nodelay(true) {
             debug!("could not set TCP_NODELAY: {cause}");
         }
-        let mut socket = Socket::new(stream, self.stopping.clone());
+        let stopping = self.stopping.child_token();
+        let mut socket = Socket::new(stream, stopping.clone());
         let hangup = match login::log_in(&mut socket, &self).await {
-            Ok(session) => Connection::new(&mut socket, session).serve(&self.cancel_keys).await,
+            Ok(session) => {
+                // To its own connection, being terminated is the server stopping.
+                let terminated = session.terminated();
+                let relay = async {
+                    terminated.cancelled().await;
+                    stopping.cancel();
+                    std::future::pending().await
+                };
+                tokio::select! {
+                    hangup = Connection::new(&mut socket, session).serve(&self.cancel_keys) => hangup,
+                    never = relay => never,
+                }
+            }
             Err(hangup) => hangup,
         };
         if let Hangup::Fatal(error) = hangup {

@@ -1,6 +1,6 @@
 //! COPY and its options.
 
-use lakewire_catalog::ColumnDefault;
+use lakewire_catalog::{ColumnDefault, Privilege};
 use lakewire_syntax::ast::{self, CopyDirection, CopyOption, Ident};
 use lakewire_values::{Env, Error, Field, Result, Type, Value, bail, error, text};
 
@@ -16,7 +16,9 @@ impl Binder<'_> {
                 let names: Vec<_> = query.columns.iter().map(|column| column.name.clone()).collect();
                 return Ok(Command::CopyOut { format: format(options, &names, false)?, query });
             }
-            CopyDirection::FromStdin { table, columns } => (self.writable(table, LockMode::Shared)?, columns),
+            CopyDirection::FromStdin { table, columns } => {
+                (self.writable(table, &[Privilege::Insert], LockMode::Shared)?, columns)
+            }
         };
         let stored = &self.root.relation(table.id)?.columns;
         let is_generated = |index: &usize| matches!(stored[*index].default, Some(ColumnDefault::Generated(_)));

@@ -6,7 +6,6 @@ use lakewire_values::{Error, Result, Type};
 
 use super::Binder;
 use super::names::kind_of;
-use crate::system::SystemTable;
 use crate::{Column, Command, Inspect};
 
 /// Under Databricks' names.
@@ -59,7 +58,7 @@ impl Binder<'_> {
 
     pub(super) fn describe(&mut self, kind: ObjectKind, name: &Name, extended: bool) -> Result<Command> {
         const OF_RELATION: &[&str] = &["col_name", "data_type", "comment"];
-        if let Some(table) = SystemTable::named(&name.parts()) {
+        if let Some((table, _)) = self.system_table(name)? {
             return inspect(Inspect::DescribeSystem(table), OF_RELATION);
         }
         let (object, names): (_, &[&str]) = match kind_of(kind) {
@@ -75,6 +74,14 @@ impl Binder<'_> {
         };
         self.need(Right::See(object.id));
         inspect(Inspect::Describe { object: object.id, extended }, names)
+    }
+
+    /// Every write keeps its table's statistics, so there is nothing to gather.
+    pub(super) fn analyze(&mut self, tables: &[Name]) -> Result<Command> {
+        for name in tables {
+            self.need(Right::See(self.relation(name)?.id));
+        }
+        Ok(Command::Steps { tag: "ANALYZE".into(), steps: Vec::new() })
     }
 
     pub(super) fn use_catalog(&mut self, name: &Ident) -> Result<Command> {

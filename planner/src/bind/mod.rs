@@ -14,11 +14,12 @@ mod query;
 mod refresh;
 mod scope;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use datafusion::logical_expr::LogicalPlan;
 use lakewire_catalog::{Definition, Id, Need, Right, Root};
-use lakewire_syntax::ast::Statement;
+use lakewire_syntax::ast::{Expr, Statement};
 use lakewire_values::{Env, Error, Field, Result, Type, bail};
 
 pub(crate) use expr::native_aggregate;
@@ -34,21 +35,40 @@ const MAX_VIEW_DEPTH: usize = 100;
 /// Binds any statement but those that the session itself answers: transaction control and settings.
 pub fn bind(context: Context<'_>, statement: &Statement, parameters: Parameters) -> Result<Bound<Command>> {
     let mut binder = Binder::new(context, parameters);
-    let command = binder.statement(statement)?;
+    // Someone without the right to an object learns nothing about it from an error.
+    let command = binder
+        .statement(statement)
+        .map_err(|error| binder.needs.iter().find_map(|need| context.root.check(*need).err()).unwrap_or(error))?;
     if let Parameters::Types(types) = &binder.parameters
-        && let Some(number) = (1..=types.len())
-            .find(|number| types[number - 1] == Type::Unknown && !binder.parameters_used.contains(number))
+        && let Some(number) = (1..=types.len()).find(|number| types[number - 1] == Type::Unknown)
     {
         bail!(IndeterminateDatatype, "could not determine data type of parameter ${number}");
     }
     Ok(binder.finish(command))
 }
 
+/// The query that computes the arguments of EXECUTE, as their parameters' types.
+pub fn bind_arguments(
+    context: Context<'_>,
+    arguments: &[Expr],
+    types: &[Type],
+    parameters: Parameters,
+) -> Result<Bound<LogicalPlan>> {
+    let mut binder = Binder::new(context, parameters);
+    let mut values = Vec::new();
+    for (number, (argument, ty)) in (1..).zip(arguments.iter().zip(types)) {
+        let name = format!("${number}");
+        let value = binder.detached(argument, "EXECUTE parameters")?;
+        values.push((binder.assign(value, &name, ty)?.expr, name));
+    }
+    let plan = plan::extend(plan::one_row(), values)?;
+    Ok(binder.finish(plan))
+}
+
 struct Binder<'a> {
     context: Context<'a>,
     root: &'a Root,
     parameters: Parameters,
-    parameters_used: BTreeSet<usize>,
     needs: Vec<Need>,
     locks: Vec<Lock>,
     runtime: RuntimeSlot,
@@ -79,6 +99,8 @@ struct Text {
     streams: Streams,
     /// One for each query that encloses the expression being bound, outermost first.
     frames: Vec<Frame>,
+    /// What `$1` and so on stand for, while a function is bound as the expression that defines it.
+    expansion_arguments: Option<Vec<scope::Typed>>,
     common_tables: Vec<query::CommonTable>,
     /// Recursive ones that are being defined, each with the count of those defined before it.
     unfinished_tables: Vec<(String, usize)>,
@@ -105,6 +127,7 @@ impl Text {
             infers_again: false,
             streams,
             frames: Vec::new(),
+            expansion_arguments: None,
             common_tables: Vec::new(),
             unfinished_tables: Vec::new(),
         }
@@ -117,7 +140,6 @@ impl<'a> Binder<'a> {
             context,
             root: context.root,
             parameters,
-            parameters_used: BTreeSet::new(),
             needs: Vec::new(),
             locks: Vec::new(),
             runtime: RuntimeSlot::default(),
@@ -168,7 +190,13 @@ impl<'a> Binder<'a> {
             }
             Statement::CreateRelation(create) => self.create_relation(create)?,
             Statement::CreateIndex(create) => self.create_index(create)?,
-            Statement::CreateUser { name, password, superuser } => self.create_user(name, password, *superuser)?,
+            Statement::CreateUser { name, password, superuser, can_login } => {
+                self.create_user(name, password, *superuser, *can_login)?
+            }
+            Statement::Membership { granting, roles, members } => self.membership(*granting, roles, members)?,
+            Statement::SetOwner { kind, name, owner } => self.set_owner(*kind, name, owner)?,
+            Statement::SetPassword { user, password } => self.set_password(user, password)?,
+            Statement::Analyze { tables } => self.analyze(tables)?,
             Statement::Alter { kind, name, if_exists, actions } => self.alter(*kind, name, *if_exists, actions)?,
             Statement::Drop { kind, names, if_exists, cascade } => self.drop(*kind, names, *if_exists, *cascade)?,
             Statement::Comment { kind, name, comment } => self.comment(*kind, name, comment)?,
@@ -184,6 +212,15 @@ impl<'a> Binder<'a> {
             Statement::UseCatalog(name) => self.use_catalog(name)?,
             Statement::UseSchema(name) => self.use_schema(name)?,
             Statement::Set { .. }
+            | Statement::Reset { .. }
+            | Statement::Declare { .. }
+            | Statement::Fetch { .. }
+            | Statement::Close { .. }
+            | Statement::Prepare { .. }
+            | Statement::Execute { .. }
+            | Statement::Unlisten
+            | Statement::DiscardPlans
+            | Statement::DiscardTemporary
             | Statement::ResetAll
             | Statement::Show { .. }
             | Statement::Transaction(_)

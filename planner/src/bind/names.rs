@@ -5,7 +5,7 @@ use lakewire_syntax::ast::{Ident, Name, ObjectKind};
 use lakewire_values::{Error, Result, error};
 
 use super::Binder;
-use crate::system;
+use crate::system::{self, SystemTable};
 
 pub(super) fn kind_of(kind: ObjectKind) -> Kind {
     match kind {
@@ -77,11 +77,17 @@ impl<'a> Binder<'a> {
 
     /// The schemas of `search_path` that exist.
     pub(super) fn search_path(&self) -> impl Iterator<Item = &'a Object> + use<'a> {
-        let (root, caller) = (self.root, self.context.caller);
-        caller.search_path.iter().filter_map(move |name| {
-            let name = if name == "$user" { &root.get(caller.user)?.name } else { name };
-            root.child(caller.catalog, Namespace::Schemas, name)
-        })
+        self.context.caller.schemas(self.root)
+    }
+
+    /// A system table, and the catalog that it describes.
+    pub(super) fn system_table(&self, name: &Name) -> Result<Option<(&'static SystemTable, Id)>> {
+        let Some(table) = SystemTable::named(&name.parts(), &self.context.caller.search_path) else { return Ok(None) };
+        let catalog = match &name.0[..] {
+            [catalog, _, _] if catalog.name != system::CATALOG => self.catalog(catalog)?.id,
+            _ => self.context.caller.catalog,
+        };
+        Ok(Some((table, catalog)))
     }
 
     pub(super) fn current_schema(&self) -> Result<&'a Object> {
@@ -151,6 +157,11 @@ impl<'a> Binder<'a> {
 
     /// A table, a view, a materialized view or a streaming table.
     pub(super) fn relation(&self, name: &Name) -> Result<&'a Object> {
+        if SystemTable::named(&name.parts(), &[]).is_some() {
+            return Err(
+                error!(InsufficientPrivilege, "permission denied: \"{name}\" is a system table").at(name.position())
+            );
+        }
         let object = self.resolve(Kind::Table, name)?;
         object.relation().map(|_| object).ok_or_else(|| wrong_kind(object, "table").at(name.position()))
     }

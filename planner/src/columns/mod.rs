@@ -32,7 +32,7 @@ fn layout(ty: &Type, inner: fn(&Type) -> DataType) -> DataType {
         Type::Bool => DataType::Boolean,
         Type::Int2 => DataType::Int16,
         Type::Int4 => DataType::Int32,
-        Type::Int8 | Type::Oid | Type::RegType => DataType::Int64,
+        Type::Int8 | lakewire_values::any_oid!() => DataType::Int64,
         Type::Float4 => DataType::Float32,
         Type::Float8 => DataType::Float64,
         Type::Numeric(Digits::Declared { precision, scale }) => DataType::Decimal128(*precision, *scale as i8),
@@ -47,6 +47,8 @@ fn layout(ty: &Type, inner: fn(&Type) -> DataType) -> DataType {
         Type::Timestamptz(_) => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
         Type::Interval => DataType::Interval(IntervalUnit::MonthDayNano),
         Type::Array(element) => DataType::List(Arc::new(ArrowField::new("element", inner(element), true))),
+        Type::Int2Vector => inner(&Type::Int2.array()),
+        Type::OidVector => inner(&Type::Oid.array()),
         Type::Struct(fields) => DataType::Struct(arrow_fields(fields, inner)),
         // A record's names may repeat, and do not make it another type.
         Type::Record(fields) => {

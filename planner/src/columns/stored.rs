@@ -80,7 +80,7 @@ fn store_leaf<'a>(value: Value<'a>, ty: &Type) -> Result<Value<'a>> {
                 let detail = format!("It holds {whole_digits} digits before the point and {decimals} after it.");
                 return Err(error!(NumericValueOutOfRange, "a column of type numeric cannot hold {number} exactly")
                     .with_detail(detail)
-                    .with_hint("Round the value, or give the column a precision and a scale, as in numeric(38,30)."));
+                    .with_hint("Round the value, or give it a precision and a scale, as in numeric(38,30), or use double precision."));
             }
             Value::Numeric(number)
         }

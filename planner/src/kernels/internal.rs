@@ -82,6 +82,7 @@ static INTERNAL: LazyLock<Table> = LazyLock::new(|| {
 
     table.scalar("window(any, interval, interval) any", |args| Ok(windows(args, 1, 2)?.pop().unwrap_or_default()));
     table.scalar("windows(any, interval, interval, interval) any", |args| windows(args, 2, 3).map(Value::Array));
+    super::spark_internal::register(&mut table);
     table
 });
 

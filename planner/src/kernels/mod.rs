@@ -6,6 +6,7 @@ mod host;
 mod internal;
 mod shift;
 mod spark;
+mod spark_internal;
 mod subquery;
 mod vectorized;
 

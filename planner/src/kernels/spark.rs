@@ -12,22 +12,16 @@ use crate::columns::{arrow_type, sql_type};
 
 /// Only names that PostgreSQL lacks, and whose results cannot wrap or depend on the time zone.
 const ALLOWED: &[&str] = &[
-    "add_months",
     "base64",
     "bin",
     "bit_get",
     "crc32",
-    "date_add",
-    "date_sub",
     "elt",
     "expm1",
     "format_string",
     "hex",
     "hypot",
-    "json_tuple",
-    "last_day",
     "luhn_check",
-    "monthname",
     "next_day",
     "parse_url",
     "pmod",
@@ -38,10 +32,8 @@ const ALLOWED: &[&str] = &[
     "space",
     "unbase64",
     "unhex",
-    "unix_date",
     "url_decode",
     "url_encode",
-    "weekday",
     "xxhash64",
 ];
 

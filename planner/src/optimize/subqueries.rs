@@ -3,9 +3,10 @@
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::functions_aggregate::count::count_udaf;
-use datafusion::functions_aggregate::first_last::first_value_udaf;
+use datafusion::functions_aggregate::first_last::first_value;
+use datafusion::logical_expr::expr::Sort;
 use datafusion::logical_expr::utils::split_conjunction_owned;
-use datafusion::logical_expr::{Expr, ExprSchemable, JoinType, LogicalPlan, Operator, lit};
+use datafusion::logical_expr::{Expr, ExprSchemable, JoinType, Limit, LogicalPlan, Operator, lit};
 use lakewire_values::{Env, Result, Type};
 
 use super::correlation::{bring_in, is_correlated, pull_up, sides};
@@ -99,7 +100,14 @@ impl Rewriter {
             conditions.push(if kind == JoinType::LeftAnti { equal.is_not_false() } else { equal });
         }
         let right =
-            plan::project(self.rewrite(inner)?, renamed.into_iter().map(|(old, new)| old.alias(new)).collect())?;
+            plan::project(self.rewrite(inner)?, renamed.iter().map(|(old, new)| old.clone().alias(new)).collect())?;
+        // DataFusion's mark join needs a column of the right side, and a condition that uses none lets it prune them all.
+        let uses_right = |condition: &Expr| {
+            renamed.iter().any(|(_, id)| condition.column_refs().iter().any(|column| column.name == *id))
+        };
+        if kind == JoinType::LeftMark && !conditions.iter().any(uses_right) {
+            return Ok(None);
+        }
         Ok(Some((right, plan::balanced(conditions, Operator::And))))
     }
 
@@ -135,7 +143,12 @@ impl Rewriter {
             value = substitute(value, &definitions.collect::<Vec<_>>())?;
             below = &projection.input;
         }
+        let first_by = first_row(below);
+        if let Some((rows, _)) = first_by {
+            below = rows;
+        }
         let (rows, calls) = match below {
+            _ if first_by.is_some() => (below, None),
             LogicalPlan::Aggregate(whole) if whole.group_expr.is_empty() => {
                 (whole.input.as_ref(), Some(&whole.aggr_expr))
             }
@@ -164,7 +177,10 @@ impl Rewriter {
                 _ => plan::column(&id),
             };
             aggregates.push(
-                call.unwrap_or_else(|| native_aggregate(first_value_udaf(), vec![column.clone()], None)).alias(id),
+                call.unwrap_or_else(|| {
+                    first_value(column.clone(), first_by.map(|(_, keys)| keys.to_vec()).unwrap_or_default())
+                })
+                .alias(id),
             );
             results.push((column, result));
         }
@@ -186,10 +202,20 @@ impl Rewriter {
         if calls.is_some() {
             return Ok(Some(value));
         }
-        let is_single = Call::new(internal("is_single"), vec![Type::Int8], Type::Bool, Env::default())
-            .on(vec![plan::column(&count)]);
+        let is_single = Call::new(internal("is_single"), vec![Type::Int8], Type::Bool, Env::default());
+        let is_single = if first_by.is_some() { found } else { is_single.on(vec![plan::column(&count)]) };
         Ok(Some(plan::case(None, vec![(is_single, value)], plan::null(&subquery.result), &subquery.result)))
     }
+}
+
+/// The input and the order of a plan that is `ORDER BY … LIMIT 1`.
+fn first_row(plan: &LogicalPlan) -> Option<(&LogicalPlan, &[Sort])> {
+    let LogicalPlan::Limit(limit @ Limit { skip: None, .. }) = plan else { return None };
+    let is_one = called::<Call>(limit.fetch.as_deref()?)?.1 == [lit(1i64)];
+    is_one.then(|| match limit.input.as_ref() {
+        LogicalPlan::Sort(sort) => (sort.input.as_ref(), &sort.expr[..]),
+        unsorted => (unsorted, &[][..]),
+    })
 }
 
 fn substitute(expr: Expr, definitions: &[(Expr, Expr)]) -> Result<Expr> {

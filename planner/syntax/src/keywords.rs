@@ -10,23 +10,37 @@ pub enum Reservation {
     Reserved,
 }
 
+/// Both lists are sorted.
 #[rustfmt::skip]
+const RESERVED: &[&str] = &[
+    "all", "analyse", "analyze", "and", "any", "array", "as", "asc", "asymmetric", "both", "case", "cast", "check",
+    "collate", "column", "constraint", "create", "current_catalog", "current_date", "current_role", "current_time",
+    "current_timestamp", "current_user", "default", "deferrable", "desc", "distinct", "do", "else", "end", "except",
+    "false", "fetch", "for", "foreign", "from", "grant", "group", "having", "in", "initially", "intersect", "into",
+    "lateral", "leading", "limit", "localtime", "localtimestamp", "not", "null", "offset", "on", "only", "or",
+    "order", "placing", "primary", "references", "returning", "select", "session_user", "some", "symmetric", "table",
+    "then", "to", "trailing", "true", "union", "unique", "user", "using", "variadic", "when", "where", "window",
+    "with",
+];
+
+#[rustfmt::skip]
+const FUNCTION_ONLY: &[&str] = &[
+    "authorization", "binary", "collation", "concurrently", "cross", "current_schema", "freeze", "full", "ilike",
+    "inner", "is", "isnull", "join", "left", "like", "natural", "notnull", "outer", "overlaps", "right", "similar",
+    "tablesample", "verbose",
+];
+
 pub fn reservation(word: &str) -> Reservation {
-    match word {
-        "all" | "analyse" | "analyze" | "and" | "any" | "array" | "as" | "asc" | "asymmetric" | "both" | "case"
-        | "cast" | "check" | "collate" | "column" | "constraint" | "create" | "current_catalog" | "current_date"
-        | "current_role" | "current_time" | "current_timestamp" | "current_user" | "default" | "deferrable" | "desc"
-        | "distinct" | "do" | "else" | "end" | "except" | "false" | "fetch" | "for" | "foreign" | "from" | "grant"
-        | "group" | "having" | "in" | "initially" | "intersect" | "into" | "lateral" | "leading" | "limit"
-        | "localtime" | "localtimestamp" | "not" | "null" | "offset" | "on" | "only" | "or" | "order" | "placing"
-        | "primary" | "references" | "returning" | "select" | "session_user" | "some" | "symmetric" | "table"
-        | "then" | "to" | "trailing" | "true" | "union" | "unique" | "user" | "using" | "variadic" | "when"
-        | "where" | "window" | "with" => Reservation::Reserved,
-        "authorization" | "binary" | "collation" | "concurrently" | "cross" | "current_schema" | "freeze" | "full"
-        | "ilike" | "inner" | "is" | "isnull" | "join" | "left" | "like" | "natural" | "notnull" | "outer"
-        | "overlaps" | "right" | "similar" | "tablesample" | "verbose" => Reservation::FunctionOnly,
+    match (RESERVED.binary_search(&word), FUNCTION_ONLY.binary_search(&word)) {
+        (Ok(_), _) => Reservation::Reserved,
+        (_, Ok(_)) => Reservation::FunctionOnly,
         _ => Reservation::Free,
     }
+}
+
+/// Each restricted word, whether it is wholly reserved, and whether it names an output column only after `AS`.
+pub fn keywords() -> impl Iterator<Item = (&'static str, bool, bool)> {
+    RESERVED.iter().chain(FUNCTION_ONLY).map(|word| (*word, reservation(word) == Reservation::Reserved, needs_as(word)))
 }
 
 /// Whether the word names an output column only after `AS`.

@@ -14,6 +14,7 @@ mod parser;
 
 use lakewire_values::{Field, Result, Type};
 
+pub use keywords::keywords;
 use parser::Parser;
 
 /// How deeply expressions, queries, joins and types may nest, in all. Beyond it is error 54001.
@@ -46,4 +47,23 @@ pub fn parse_schema(sql: &str) -> Result<Vec<Field>> {
 /// Parses a comma-separated list of identifiers, such as the value of `search_path`.
 pub fn parse_identifiers(sql: &str) -> Result<Vec<String>> {
     lexer::split_identifiers(sql)
+}
+
+/// Parses a dotted name, in which even a reserved word needs no quotes.
+pub fn parse_name(sql: &str) -> Result<Vec<String>> {
+    Parser::run(sql, |parser| parser.dotted_labels())
+}
+
+/// Puts other names in place of some in the text of an expression. Those of functions and types are left alone.
+pub fn replace_names(sql: &str, replacement: impl Fn(&str) -> Option<String>) -> String {
+    let tokens = lexer::tokenize(sql).unwrap_or_default();
+    let mut text = sql.to_owned();
+    for (index, token) in tokens.iter().enumerate().rev().filter(|(_, token)| token.is_ident()) {
+        let is_column = tokens.get(index + 1).is_none_or(|next| next.key() != "(")
+            && (index == 0 || !matches!(tokens[index - 1].key(), "::" | "as" | "."));
+        if let Some(name) = replacement(&token.value).filter(|_| is_column) {
+            text.replace_range(token.offset..token.end(), &name);
+        }
+    }
+    text
 }

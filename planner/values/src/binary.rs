@@ -39,7 +39,7 @@ impl<'a> Input<'a> {
             Type::Int2 => Value::Int(i16::from_be_bytes(self.take()?).into()),
             Type::Int4 => self.int4()?.into(),
             Type::Int8 => self.int8()?.into(),
-            Type::Oid | Type::RegType => Value::Int(self.int4()?.cast_unsigned().into()),
+            crate::any_oid!() => Value::Int(self.int4()?.cast_unsigned().into()),
             Type::Float4 => Value::float(f32::from_be_bytes(self.take()?).into()),
             Type::Float8 => Value::float(f64::from_be_bytes(self.take()?)),
             Type::Numeric(digits) => numeric::conform(self.numeric()?, *digits)?.into(),
@@ -57,6 +57,8 @@ impl<'a> Input<'a> {
                 [JSONB_VERSION] => text::parse(text::from_utf8(self.rest())?, ty, env)?,
                 [version] => bail!(InvalidBinaryRepresentation, "unsupported jsonb version number {version}"),
             },
+            Type::Int2Vector => self.array(&Type::Int2.array(), env)?,
+            Type::OidVector => self.array(&Type::Oid.array(), env)?,
             Type::Array(_) if !ty.travels_as_json() => self.array(ty, env)?,
             Type::Record(fields) => self.record(fields, env)?,
             _ => text::parse(text::from_utf8(self.rest())?, ty, env)?,
@@ -212,6 +214,8 @@ pub fn write(value: &Value<'_>, ty: &Type, env: &Env, out: &mut Vec<u8>) -> Resu
             out.extend(interval.days.to_be_bytes());
             out.extend(interval.months.to_be_bytes());
         }
+        (Value::Array(elements), Type::Int2Vector) => write_array(elements, &Type::Int2.array(), env, out)?,
+        (Value::Array(elements), Type::OidVector) => write_array(elements, &Type::Oid.array(), env, out)?,
         (Value::Array(elements), _) if !ty.travels_as_json() => write_array(elements, ty, env, out)?,
         (Value::Row(values), Type::Record(fields)) => {
             out.extend((fields.len() as u32).to_be_bytes());

@@ -54,12 +54,13 @@ fn scalar_context(from: &Type, to: &Type) -> Option<Context> {
         return Some(if from < to { Context::Implicit } else { Context::Assignment });
     }
     Some(match (from, to) {
-        (Int2 | Int4 | Int8 | Oid | RegType, Oid | RegType)
+        (Int2 | Int4 | Int8 | crate::any_oid!(), crate::any_oid!())
         | (Text | Varchar(_) | Bpchar(_), Text | Varchar(_) | Bpchar(_) | Name)
         | (Name | Char, Text)
+        | (Text | Varchar(_), RegClass)
         | (Date | Timestamp(_), Timestamp(_) | Timestamptz(_))
         | (Time(_), Interval) => Context::Implicit,
-        (Oid | RegType, Int4 | Int8)
+        (crate::any_oid!(), Int4 | Int8)
         | (Text | Varchar(_) | Bpchar(_), Char)
         | (Timestamp(_) | Timestamptz(_), Date | Time(_) | Timestamp(_))
         | (Interval, Time(_))
@@ -149,9 +150,9 @@ fn from_integer(value: i64, from: &Type, to: &Type) -> Result<Value<'static>> {
     use Type::*;
     Ok(match (from, to) {
         // An OID and an integer of its size share their bits.
-        (Int2 | Int4, Oid | RegType) => Value::Int((value as u32).into()),
-        (Oid | RegType, Int4) => Value::Int((value as i32).into()),
-        (_, Int2 | Int4 | Int8 | Oid | RegType) => fit_integer(value, to)?.into(),
+        (Int2 | Int4, crate::any_oid!()) => Value::Int((value as u32).into()),
+        (crate::any_oid!(), Int4) => Value::Int((value as i32).into()),
+        (_, Int2 | Int4 | Int8 | crate::any_oid!()) => fit_integer(value, to)?.into(),
         (_, Float4) => Value::Float((value as f32).into()),
         (_, Float8) => Value::Float(value as f64),
         (_, Numeric(digits)) => numeric::conform(value.into(), *digits)?.into(),
@@ -195,7 +196,7 @@ pub fn fit_integer(value: i64, ty: &Type) -> Result<i64> {
     let fits = match ty {
         Type::Int2 => i16::try_from(value).is_ok(),
         Type::Int4 => i32::try_from(value).is_ok(),
-        Type::Oid | Type::RegType => u32::try_from(value).is_ok(),
+        crate::any_oid!() => u32::try_from(value).is_ok(),
         _ => true,
     };
     if fits { Ok(value) } else { Err(out_of_range(ty)) }
@@ -246,7 +247,7 @@ pub(crate) fn fit_string<'a>(text: Cow<'a, str>, ty: &Type, context: Context) ->
 /// The error for a result that an integer type cannot hold.
 pub fn out_of_range(ty: &Type) -> Error {
     match ty {
-        Type::Oid | Type::RegType => error!(NumericValueOutOfRange, "OID out of range"),
+        crate::any_oid!() => error!(NumericValueOutOfRange, "OID out of range"),
         _ => error!(NumericValueOutOfRange, "{ty} out of range"),
     }
 }

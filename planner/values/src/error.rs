@@ -32,12 +32,21 @@ struct Report {
     hint: Option<String>,
     context: Option<String>,
     position: Option<usize>,
+    routine: Option<&'static str>,
 }
 
 impl Error {
     pub fn new(state: SqlState, message: impl Into<String>) -> Self {
         let message = message.into();
-        Self(Box::new(Report { state, message, detail: None, hint: None, context: None, position: None }))
+        Self(Box::new(Report {
+            state,
+            message,
+            detail: None,
+            hint: None,
+            context: None,
+            position: None,
+            routine: None,
+        }))
     }
 
     /// Error 0A000: "`what` is not supported".
@@ -59,6 +68,11 @@ impl Error {
             _ => SqlState::IoError,
         };
         Self::new(state, format!("could not {action}: {cause}"))
+    }
+
+    pub fn map_message(mut self, change: impl FnOnce(&str) -> String) -> Self {
+        self.0.message = change(&self.0.message);
+        self
     }
 
     pub fn with_detail(mut self, detail: impl Into<String>) -> Self {
@@ -91,6 +105,16 @@ impl Error {
     pub fn without_position(mut self) -> Self {
         self.0.position = None;
         self
+    }
+
+    /// Names the function in PostgreSQL that raises this error, for the drivers that tell it by that.
+    pub fn raised_by(mut self, routine: &'static str) -> Self {
+        self.0.routine = Some(routine);
+        self
+    }
+
+    pub fn routine(&self) -> Option<&str> {
+        self.0.routine
     }
 
     pub fn state(&self) -> SqlState {

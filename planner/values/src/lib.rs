@@ -19,7 +19,7 @@ pub mod text;
 mod types;
 mod value;
 
-pub use env::Env;
+pub use env::{Env, NameSource, Names};
 pub use error::{Error, Notice, Result, Severity, SqlState};
 pub use types::{Digits, Field, Type};
 pub use value::{Interval, Value};

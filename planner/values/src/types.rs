@@ -4,6 +4,19 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+/// A pattern for `oid` and the `reg*` types, which are OIDs that print as names.
+#[macro_export]
+macro_rules! any_oid {
+    () => {
+        $crate::Type::Oid
+            | $crate::Type::RegType
+            | $crate::Type::RegClass
+            | $crate::Type::RegNamespace
+            | $crate::Type::RegProc
+            | $crate::Type::RegRole
+    };
+}
+
 /// The catalog stores the serialized form, so a variant is never renamed.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -37,6 +50,13 @@ pub enum Type {
     Jsonb,
     Oid,
     RegType,
+    RegClass,
+    RegNamespace,
+    RegProc,
+    RegRole,
+    /// Arrays of the system tables, which count from 0 and print with spaces.
+    Int2Vector,
+    OidVector,
     Void,
     /// Indexed from 1. An array of several dimensions is an array of arrays.
     Array(Box<Type>),
@@ -88,7 +108,7 @@ impl Field {
 /// A row of `pg_type`: the type, its short name, its SQL name, its OID, its array's OID and its size.
 type Builtin = (Type, &'static str, &'static str, u32, u32, i16);
 
-static BUILTINS: [Builtin; 26] = [
+static BUILTINS: [Builtin; 32] = [
     (Type::Unknown, "unknown", "unknown", 705, 1009, -2),
     (Type::Bool, "bool", "boolean", 16, 1000, 1),
     (Type::Int2, "int2", "smallint", 21, 1005, 2),
@@ -113,6 +133,12 @@ static BUILTINS: [Builtin; 26] = [
     (Type::Jsonb, "jsonb", "jsonb", 3802, 3807, -1),
     (Type::Oid, "oid", "oid", 26, 1028, 4),
     (Type::RegType, "regtype", "regtype", 2206, 2211, 4),
+    (Type::RegClass, "regclass", "regclass", 2205, 2210, 4),
+    (Type::RegNamespace, "regnamespace", "regnamespace", 4089, 4090, 4),
+    (Type::RegProc, "regproc", "regproc", 24, 1008, 4),
+    (Type::RegRole, "regrole", "regrole", 4096, 4097, 4),
+    (Type::Int2Vector, "int2vector", "int2vector", 22, 1006, -1),
+    (Type::OidVector, "oidvector", "oidvector", 30, 1013, -1),
     (Type::Void, "void", "void", 2278, 0, 4),
     (Type::Record(Vec::new()), "record", "record", 2249, 2287, -1),
 ];
@@ -210,6 +236,14 @@ impl Type {
     pub fn fields(&self) -> Option<&[Field]> {
         match self {
             Type::Record(fields) | Type::Struct(fields) => Some(fields),
+            _ => None,
+        }
+    }
+
+    pub fn vector_element(&self) -> Option<Type> {
+        match self {
+            Type::Int2Vector => Some(Type::Int2),
+            Type::OidVector => Some(Type::Oid),
             _ => None,
         }
     }

@@ -84,6 +84,7 @@ value_from! {
     bool => Value::Bool,
     i64 => Value::Int,
     i32 => |value| Value::Int(i64::from(value)),
+    u32 => |value| Value::Int(i64::from(value)),
     f64 => Value::float,
     BigDecimal => Value::Numeric,
     &'a str => |text| Value::Text(Cow::Borrowed(text)),

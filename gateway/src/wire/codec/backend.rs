@@ -197,6 +197,7 @@ impl Output {
             (b'H', report.hint()),
             (b'P', position.as_deref()),
             (b'W', report.context()),
+            (b'R', report.routine()),
         ];
         self.message(kind, |out| {
             for (code, text) in fields {
@@ -251,6 +252,12 @@ impl DataRows {
             rows.offsets.push(out.len());
         }
         Ok(rows)
+    }
+
+    pub fn skip(&mut self, limit: usize) -> usize {
+        let count = self.remaining().min(limit);
+        self.taken += count;
+        count
     }
 
     pub fn remaining(&self) -> usize {

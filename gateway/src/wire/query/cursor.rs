@@ -24,7 +24,7 @@ impl Cursor {
 
     /// Sends the remaining rows, and returns the command tag.
     pub async fn send_all(&mut self, client: &mut Client<'_>) -> Result<String, Failure> {
-        let sent = self.send(client, usize::MAX).await?;
+        let sent = self.send(client, usize::MAX, true).await?;
         Ok(self.tag.complete(sent as u64))
     }
 
@@ -32,17 +32,22 @@ impl Cursor {
     ///
     /// PostgreSQL does not look ahead, so a full page has no tag even if it holds the last row.
     pub async fn send_page(&mut self, client: &mut Client<'_>, limit: NonZeroUsize) -> Result<Option<String>, Failure> {
-        let sent = self.send(client, limit.get()).await?;
+        let sent = self.send(client, limit.get(), true).await?;
         Ok((sent < limit.get()).then(|| self.tag.complete(sent as u64)))
     }
 
-    async fn send(&mut self, client: &mut Client<'_>, limit: usize) -> Result<usize, Failure> {
+    /// Takes up to `limit` rows, which are only skipped unless `wanted`.
+    pub async fn send(&mut self, client: &mut Client<'_>, limit: usize, wanted: bool) -> Result<usize, Failure> {
         let mut sent = 0;
         while sent < limit
             && let Some(batches) = &mut self.batches
         {
             if self.batch.remaining() > 0 {
-                sent += client.output().data_rows(&mut self.batch, limit - sent);
+                sent += if wanted {
+                    client.output().data_rows(&mut self.batch, limit - sent)
+                } else {
+                    self.batch.skip(limit - sent)
+                };
                 client.flush_if_full().await?;
             } else if let Some(batch) = client.wait_for(batches.next()).await? {
                 self.batch = batch;

@@ -44,7 +44,8 @@ impl Connection<'_> {
         let Bind { portal, statement, parameters, result_formats } = bind;
         let prepared = self.session.prepared(&statement)?;
         let parameters = self.session.decode_parameters(&prepared, &parameters)?;
-        if !portal.is_empty() && self.portals.contains_key(&portal) {
+        if !portal.is_empty() && (self.portals.contains_key(&portal) || self.session.cursor_columns(&portal).is_some())
+        {
             bail!(DuplicateCursor, "cursor \"{portal}\" already exists");
         }
         let formats = match prepared.columns.as_ref().map(Vec::len) {
@@ -61,6 +62,10 @@ impl Connection<'_> {
     pub(super) fn describe(&mut self, target: Target) -> Result<()> {
         let (prepared, portal_formats) = match target {
             Target::Statement(name) => (self.session.prepared(&name)?, None),
+            Target::Portal(name) if !self.portals.contains_key(&name) => {
+                let columns = self.session.cursor_columns(&name).ok_or_else(|| no_such_portal(&name))?;
+                return self.client.output().row_description(&columns, &vec![Format::Text; columns.len()]);
+            }
             Target::Portal(name) => {
                 let portal = self.portals.get(&name).ok_or_else(|| no_such_portal(&name))?;
                 (portal.prepared.clone(), Some(&portal.formats))
@@ -78,6 +83,9 @@ impl Connection<'_> {
     }
 
     pub(super) async fn execute(&mut self, name: String, limit: Option<NonZeroUsize>) -> Result<(), Failure> {
+        if !self.portals.contains_key(&name) && self.session.cursor_columns(&name).is_some() {
+            return self.execute_cursor(name, limit).await;
+        }
         let mut portal = self.portals.remove(&name).ok_or_else(|| no_such_portal(&name))?;
         let result = self.run_portal(&name, &mut portal, limit).await;
         self.portals.insert(name, portal);
@@ -103,6 +111,10 @@ impl Connection<'_> {
             Stage::Open(cursor) => return self.fetch(portal, cursor, limit).await,
             Stage::Spent => return Err(error!(ObjectNotInPrerequisiteState, "portal \"{name}\" cannot be run").into()),
         };
+        if let Some(tag) = self.command_on_portal(&statement).await? {
+            self.complete(&tag);
+            return Ok(());
+        }
         let outcome = self.client.wait_for(self.session.execute(statement, parameters)).await?;
         self.send_notices();
         let tag = match outcome {
@@ -117,6 +129,27 @@ impl Connection<'_> {
         };
         self.complete(&tag);
         Ok(())
+    }
+
+    pub(super) async fn skip_rows(&mut self, portal: &mut Portal, count: usize) -> Result<usize, Failure> {
+        refuse_if_failed(self.session.status())?;
+        let no_rows = || error!(ObjectNotInPrerequisiteState, "the portal has no rows to move over");
+        let mut cursor = match (mem::replace(&mut portal.stage, Stage::Spent), &portal.prepared.statement) {
+            (Stage::Open(cursor), _) => cursor,
+            (Stage::Bound(parameters), Some(statement)) if portal.prepared.columns.is_some() => {
+                let Outcome::Rows(rows) =
+                    self.client.wait_for(self.session.execute(statement.clone(), parameters)).await?
+                else {
+                    return Err(no_rows().into());
+                };
+                check_result_type(&portal.prepared, rows.columns())?;
+                Cursor::new(rows, portal.formats.clone())
+            }
+            _ => return Err(no_rows().into()),
+        };
+        let skipped = cursor.send(&mut self.client, count, false).await?;
+        portal.stage = Stage::Open(cursor);
+        Ok(skipped)
     }
 
     /// Sends rows, and hands the cursor back to its portal unless that fails.
@@ -142,7 +175,10 @@ impl Connection<'_> {
     pub(super) fn close(&mut self, target: Target) {
         match target {
             Target::Statement(name) => self.session.close_prepared(&name),
-            Target::Portal(name) => drop(self.portals.remove(&name)),
+            Target::Portal(name) => {
+                self.portals.remove(&name);
+                self.session.close_cursor(&name);
+            }
         }
         self.client.output().signal(Signal::CloseComplete);
     }
@@ -162,7 +198,9 @@ fn describe_result(output: &mut Output, prepared: &Prepared, formats: Option<&[F
 fn check_result_type(prepared: &Prepared, actual: &[Column]) -> Result<()> {
     let oid = |column: &Column| column.ty.oid();
     if !prepared.columns.as_ref().is_some_and(|described| described.iter().map(oid).eq(actual.iter().map(oid))) {
-        bail!(FeatureNotSupported, "cached plan must not change result type");
+        return Err(
+            error!(FeatureNotSupported, "cached plan must not change result type").raised_by("RevalidateCachedQuery")
+        );
     }
     Ok(())
 }

@@ -4,6 +4,7 @@ mod client;
 mod copy;
 mod cursor;
 mod extended;
+mod named;
 mod simple;
 
 use std::collections::HashMap;
@@ -133,6 +134,7 @@ impl<'a> Connection<'a> {
         if matches!(self.session.status(), Status::Idle) {
             self.portals.clear();
         }
+        self.session.rest();
         self.send_notices();
         self.send_reported_settings();
         self.client.output().ready_for_query(self.session.status());

@@ -33,6 +33,9 @@ impl Connection<'_> {
 
     /// Sends everything but the command tag, which it returns.
     async fn run_statement(&mut self, statement: Statement) -> Result<String, Failure> {
+        if let Some(tag) = self.command_on_portal(&statement).await? {
+            return Ok(tag);
+        }
         let outcome = self.client.wait_for(self.session.execute(statement, Parameters::default())).await?;
         self.send_notices();
         match outcome {

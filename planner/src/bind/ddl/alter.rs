@@ -101,8 +101,8 @@ impl Binder<'_> {
         } else if table.work == Work::Rewrite {
             let retypes = actions.iter().any(|action| matches!(action, AlterAction::SetType { .. }));
             self.expect_dependents_intact(&altered).map_err(|error| match retypes {
-                true => error!(FeatureNotSupported, "cannot alter type of a column used by a view")
-                    .with_detail(error.message()),
+                true => error!(FeatureNotSupported, "{error}")
+                    .with_hint("Drop the dependent, retype the column, and create it again."),
                 false => error,
             })?;
         }

@@ -139,9 +139,12 @@ impl Binder<'_> {
                 bail!(InvalidParameterValue, "identity column type must be smallint, integer, or bigint")
             }
             ast::ColumnDefault::Identity { step: 0, .. } => bail!(InvalidParameterValue, "INCREMENT must not be zero"),
-            ast::ColumnDefault::Identity { always, start, step } => {
-                Ok(ColumnDefault::Identity { always: *always, start: *start, step: *step })
-            }
+            ast::ColumnDefault::Identity { always, start, step } => Ok(ColumnDefault::Identity {
+                always: *always,
+                start: *start,
+                step: *step,
+                sequence: self.context.host.new_id()?,
+            }),
         }
     }
 

@@ -75,7 +75,7 @@ impl Binder<'_> {
         };
         let unenforced =
             (suffix != "check").then(|| notice(format!("the key \"{name}\" is recorded but not enforced")));
-        relation.constraints.push(Constraint { name, kind });
+        relation.constraints.push(Constraint { id: self.context.host.new_id()?, name, kind });
         Ok(unenforced)
     }
 

@@ -20,7 +20,8 @@ impl Binder<'_> {
         } else {
             (Operation::Insert, LockMode::Shared)
         };
-        let table = self.writable(&target.name, lock)?;
+        let privileges = [Privilege::Insert, Privilege::Delete];
+        let table = self.writable(&target.name, &privileges[..=usize::from(*overwrite)], lock)?;
         let stored = &self.root.relation(table.id)?.columns;
         self.with(with, |binder| {
             let mut values = vec![None; stored.len()];

@@ -1,7 +1,7 @@
 //! MERGE: one join, a column that says which clause each joined row falls under, and a CASE on it for each value.
 
 use datafusion::logical_expr::{Expr, lit};
-use lakewire_catalog::{Column, ColumnDefault};
+use lakewire_catalog::{Column, ColumnDefault, Privilege};
 use lakewire_syntax::ast::{self, Ident, JoinKind, MergeAction, MergeClause, MergeWhen};
 use lakewire_values::{Result, Type, bail, error};
 
@@ -17,7 +17,13 @@ impl Binder<'_> {
     }
 
     fn merge_rows(&mut self, ast::Merge { with: _, target, source, on, clauses }: &ast::Merge) -> Result<Write> {
-        let (target, stored) = self.target(target)?;
+        let privileges = clauses.iter().filter_map(|clause| match clause.action {
+            MergeAction::Update(_) | MergeAction::UpdateAll => Some(Privilege::Update),
+            MergeAction::Insert { .. } | MergeAction::InsertAll => Some(Privilege::Insert),
+            MergeAction::Delete => Some(Privilege::Delete),
+            MergeAction::Nothing => None,
+        });
+        let (target, stored) = self.target(target, &privileges.collect::<Vec<_>>())?;
         let mut source = self.input(source, &Scope::default())?;
         let in_source = self.unique_name("in_source");
         source.plan = plan::extend(source.plan, [(lit(true), in_source.clone())])?;

@@ -25,13 +25,13 @@ struct Target<'a> {
 }
 
 impl<'a> Binder<'a> {
-    pub(super) fn writable(&mut self, name: &Name, mode: LockMode) -> Result<&'a Object> {
+    pub(super) fn writable(&mut self, name: &Name, privileges: &[Privilege], mode: LockMode) -> Result<&'a Object> {
         let object = self.relation(name)?;
         if !matches!(object.kind(), Kind::Table | Kind::StreamingTable) {
             let error = error!(WrongObjectType, "cannot change {} \"{}\"", object.kind(), object.name);
             return Err(error.with_hint("Change the tables that it reads.").at(name.position()));
         }
-        self.need(Right::Privilege(object.id, Privilege::Modify));
+        privileges.iter().for_each(|privilege| self.need(Right::Privilege(object.id, *privilege)));
         self.lock(object.id, mode);
         Ok(object)
     }
@@ -40,8 +40,8 @@ impl<'a> Binder<'a> {
         target.alias.as_ref().map_or_else(|| self.range_name(object), |alias| vec![alias.name.clone()])
     }
 
-    fn target(&mut self, target: &ast::Target) -> Result<(Target<'a>, Input)> {
-        let object = self.writable(&target.name, LockMode::Write)?;
+    fn target(&mut self, target: &ast::Target, privileges: &[Privilege]) -> Result<(Target<'a>, Input)> {
+        let object = self.writable(&target.name, privileges, LockMode::Write)?;
         self.need(Right::Privilege(object.id, Privilege::Select));
         let (rel, ids) = self.stored(object, true)?;
         let ids = ids.ok_or_else(|| lakewire_values::Error::internal("a target has no row ids"))?;
@@ -60,7 +60,7 @@ impl<'a> Binder<'a> {
     pub(super) fn truncate(&mut self, tables: &[Name], restart_identity: bool) -> Result<Command> {
         let mut steps = Vec::new();
         for name in tables {
-            let table = self.writable(name, LockMode::Exclusive)?.id;
+            let table = self.writable(name, &[Privilege::Truncate], LockMode::Exclusive)?.id;
             steps.push(Step::Truncate(table));
             for column in self.root.relation(table)?.columns.iter().filter(|_| restart_identity) {
                 if matches!(column.default, Some(ColumnDefault::Identity { .. })) {

@@ -101,10 +101,13 @@ impl Binder<'_> {
         values: Vec<Option<Typed>>,
     ) -> Result<(LogicalPlan, Vec<Col>)> {
         let stored = &relation_of(table)?.columns;
-        let origin = |column: &Column| Some((table.id.0, column.id as i16));
-        let row: Vec<Col> = stored
-            .iter()
-            .map(|column| Col { origin: origin(column), ..self.new_column(&column.name, column.ty.clone()) })
+
+        let row: Vec<Col> = (1..)
+            .zip(stored)
+            .map(|(number, column)| Col {
+                origin: Some((table.id.0, number)),
+                ..self.new_column(&column.name, column.ty.clone())
+            })
             .collect();
         let (mut plain, mut generated) = (Vec::new(), Vec::new());
         for ((column, value), new) in stored.iter().zip(values).zip(&row) {

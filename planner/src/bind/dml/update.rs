@@ -1,6 +1,7 @@
 //! UPDATE and DELETE.
 
 use datafusion::logical_expr::{LogicalPlan, lit};
+use lakewire_catalog::Privilege;
 use lakewire_syntax::ast::{self, Assignment, FromItem, Ident};
 use lakewire_values::{Error, Result, bail, error};
 
@@ -13,7 +14,7 @@ impl<'a> Binder<'a> {
     pub(in crate::bind) fn update(&mut self, update: &ast::Update) -> Result<Write> {
         let ast::Update { with, target, assignments, from, filter, returning } = update;
         self.with(with, |binder| {
-            let (target, input, mut scope) = binder.chosen_rows(target, from, filter.as_ref())?;
+            let (target, input, mut scope) = binder.chosen_rows(target, Privilege::Update, from, filter.as_ref())?;
             let values = binder.in_frame(Frame::new(scope.clone(), Clause::Other("UPDATE")), |binder| {
                 binder.assigned_row(&target, assignments)
             })?;
@@ -34,7 +35,7 @@ impl<'a> Binder<'a> {
         ast::Delete { with, target, using, filter, returning }: &ast::Delete,
     ) -> Result<Write> {
         self.with(with, |binder| {
-            let (target, input, scope) = binder.chosen_rows(target, using, filter.as_ref())?;
+            let (target, input, scope) = binder.chosen_rows(target, Privilege::Delete, using, filter.as_ref())?;
             let returning = binder.returning(returning, scope)?;
             binder.write(
                 target.object,
@@ -48,10 +49,11 @@ impl<'a> Binder<'a> {
     fn chosen_rows(
         &mut self,
         target: &ast::Target,
+        privilege: Privilege,
         others: &[FromItem],
         filter: Option<&ast::Expr>,
     ) -> Result<(Target<'a>, LogicalPlan, Scope)> {
-        let (target, input) = self.target(target)?;
+        let (target, input) = self.target(target, &[privilege])?;
         let input = self.cross(Some(input), others)?;
         let mut plan = self
             .in_frame(Frame::new(input.scope.clone(), Clause::Select), |binder| binder.filtered(input.plan, filter))?;

@@ -3,14 +3,17 @@
 use datafusion::logical_expr::Expr;
 use lakewire_syntax::ast;
 use lakewire_values::cast::{self, Context};
-use lakewire_values::functions::{ArgSource, Body, Function, POSTGRES, Resolved, Volatility};
+use lakewire_values::functions::{ArgSource, Body, Function, POSTGRES, Param, Resolved, Table, Volatility};
 use lakewire_values::{Digits, Error, Result, SqlState, Type, Value, bail, error};
 
 use super::coerce::{constant, digits_of};
+use super::spark::synonym;
+use super::vectors::{as_array, counts_from_zero};
 use crate::bind::scope::{Clause, Typed};
 use crate::bind::{Binder, plan};
 use crate::columns::STORED_SCALE;
 use crate::kernels::{Call, internal, spark_call};
+use crate::system::{SYSTEM, expanded_row};
 
 /// A call whose arguments have been cast to its overload.
 pub(in crate::bind) struct Applied {
@@ -22,9 +25,15 @@ pub(in crate::bind) struct Applied {
 /// The name of a function, which may stand in `pg_catalog`.
 pub(in crate::bind) fn function_name(call: &ast::Call) -> Result<&str> {
     match call.name.parts()[..] {
-        [name] | ["pg_catalog", name] => Ok(name),
+        [name] => Ok(synonym(name)),
+        ["pg_catalog", name] | ["information_schema", name @ "_pg_expandarray"] => Ok(name),
         _ => Err(error!(UndefinedFunction, "function {} does not exist", call.name)),
     }
+}
+
+/// The table that has a function, if any has.
+pub(in crate::bind) fn table_of(name: &str) -> &'static Table {
+    if SYSTEM.overloads(name).is_empty() { &POSTGRES } else { &SYSTEM }
 }
 
 /// Refuses the clauses that only an aggregate or a window function takes.
@@ -56,6 +65,7 @@ impl Binder<'_> {
     }
 
     pub(in crate::bind) fn operator(&mut self, op: &str, operands: Vec<Typed>) -> Result<Typed> {
+        let operands: Vec<_> = operands.into_iter().map(as_array).collect();
         let resolved = POSTGRES.resolve_operator(op, &types_of(&operands))?;
         let applied = self.apply(resolved, operands)?;
         Ok(self.kernel(applied.function, applied.args, applied.result))
@@ -63,6 +73,10 @@ impl Binder<'_> {
 
     pub(super) fn call(&mut self, call: &ast::Call) -> Result<Typed> {
         let name = function_name(call)?;
+        // An exact count is within any approximate one's error.
+        if name == "approx_count_distinct" && call.args.len() == 1 {
+            return self.aggregate_call("count", &ast::Call { distinct: true, ..call.clone() });
+        }
         let is_aggregate = |function: &Function| matches!(function.body, Body::Aggregate(_) | Body::OrderedSet(_));
         if name == "count" || POSTGRES.overloads(name).iter().any(is_aggregate) {
             return self.aggregate_call(name, call);
@@ -75,21 +89,32 @@ impl Binder<'_> {
             return Ok(special);
         }
         let args = self.arguments(name, call)?;
-        if POSTGRES.overloads(name).is_empty() {
+        if let Some(spark) = self.spark_function(name, &args)? {
+            return Ok(spark);
+        }
+        if table_of(name).overloads(name).is_empty() {
             return self.call_outside_table(name, args);
         }
         if matches!((name, &args[..]), ("to_json" | "to_jsonb", [Typed { ty: Type::Unknown, .. }])) {
             bail!(DatatypeMismatch, "could not determine polymorphic type because input has type unknown");
         }
+        let from_zero = counts_from_zero(name, &args);
         let applied = self.resolve_call(name, args)?;
-        match applied.function.body {
-            Body::Set(_) => self.lift_set(applied),
-            _ => Ok(self.kernel(applied.function, applied.args, applied.result)),
-        }
+        let result = match applied.function.body {
+            Body::Set(_) => self.lift_set(applied)?,
+            _ => self.kernel(applied.function, applied.args, applied.result),
+        };
+        if from_zero { self.shift_subscript(result, -1) } else { Ok(result) }
     }
 
     pub(in crate::bind) fn resolve_call(&mut self, name: &str, args: Vec<Typed>) -> Result<Applied> {
-        let resolved = POSTGRES.resolve_function(name, &types_of(&args))?;
+        let takes_arrays =
+            table_of(name).overloads(name).iter().any(|function| function.params.contains(&Param::AnyArray));
+        let args: Vec<_> = if takes_arrays { args.into_iter().map(as_array).collect() } else { args };
+        let mut resolved = table_of(name).resolve_function(name, &types_of(&args))?;
+        if name == "_pg_expandarray" {
+            resolved.result = expanded_row(&args[0].ty);
+        }
         self.apply(resolved, args)
     }
 

@@ -47,7 +47,6 @@ impl Binder<'_> {
                 literal(value.clone(), ty.clone())
             }
             Parameters::Types(types) => {
-                self.parameters_used.insert(number);
                 types.resize(types.len().max(number), Type::Unknown);
                 let placeholder = Placeholder::new_with_field(
                     format!("${number}"),
@@ -164,6 +163,12 @@ impl Binder<'_> {
             (ExprKind::Array(elements), Type::Array(_)) => self.array_constructor(elements, Some(ty.innermost()))?,
             _ => self.expr(operand)?,
         };
+        let operand = match (operand.ty.vector_element(), ty.element()) {
+            // PostgreSQL's cast keeps the first subscript at 0, which only a vector can do here.
+            (Some(own), Some(wanted)) if own == *wanted => return Ok(operand),
+            (Some(_), Some(_)) => super::vectors::as_array(operand),
+            _ => operand,
+        };
         if !cast::is_allowed(&operand.ty, ty, Context::Explicit) {
             return Err(cannot_cast(&operand.ty, ty));
         }
@@ -206,14 +211,14 @@ impl Binder<'_> {
         if common != Type::NUMERIC {
             return Ok(common);
         }
-        // A constant, such as the 0 of COALESCE(price, 0), takes the scale of the others if it can.
+        // The 0 of COALESCE(price, 0) takes the scale of the others, so that prices keep their decimals.
         let scale = |operand: &Typed| match operand.ty {
             Type::Unknown => digits_of(&self.numeric_type_of_literal(operand)).map(|(_, scale)| scale),
             _ => digits_of(&operand.ty).map(|(_, scale)| scale),
         };
         let present = operands.iter().filter(|operand| constant(operand) != Some(Value::Null));
         let (constants, varying): (Vec<_>, Vec<_>) =
-            present.partition(|operand| matches!(operand.expr, Expr::Literal(..)));
+            present.partition(|operand| constant(operand) == Some(Value::Int(0)));
         let constants_follow = matches!(construct, "CASE" | "COALESCE" | "lag or lead") && !varying.is_empty();
         let leading = if constants_follow { varying } else { [varying, constants.clone()].concat() };
         let Some(wanted) = leading.first().and_then(|operand| scale(operand)) else { return Ok(common) };

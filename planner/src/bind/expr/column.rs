@@ -94,6 +94,7 @@ impl Binder<'_> {
             }
         }
         match (self.unqualified(&parts[0])?, parts) {
+            (None, [first, ..]) if first.name == "_metadata" => Err(Error::unsupported("the column _metadata")),
             (Some(column), [_]) => Ok(column),
             (Some(column), _) if column.ty.fields().is_some() => self.fields(column, &parts[1..]),
             (None, [only]) => match self.range(parts)? {

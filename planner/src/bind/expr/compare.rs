@@ -53,9 +53,13 @@ impl Binder<'_> {
             return Err(error.at(typed.position));
         }
         Ok(match typed.ty {
-            Type::Interval | Type::Jsonb | Type::Array(_) | Type::Record(_) | Type::Struct(_) => {
-                self.internal_call("sort_key", vec![typed], Type::Bytea).expr
-            }
+            Type::Interval
+            | Type::Jsonb
+            | Type::Array(_)
+            | Type::Int2Vector
+            | Type::OidVector
+            | Type::Record(_)
+            | Type::Struct(_) => self.internal_call("sort_key", vec![typed], Type::Bytea).expr,
             Type::Bpchar(None) => self.internal_call("cast", vec![typed], Type::Text).expr,
             _ => typed.expr,
         })
@@ -227,7 +231,7 @@ impl Binder<'_> {
                 }
                 Operand::Value(left) => (left, self.subquery_values(query)?),
             },
-            Quantifier::Array(array) => (self.expr(left)?, self.expr(array)?),
+            Quantifier::Array(array) => (self.expr(left)?, super::vectors::as_array(self.expr(array)?)),
         };
         self.compare_to_elements(op, left, all, array)
     }

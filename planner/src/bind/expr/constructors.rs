@@ -102,6 +102,11 @@ impl Binder<'_> {
                 let index = self.array_index(index)?;
                 Ok(self.internal_call("element", vec![container, index], *element))
             }
+            Type::Int2Vector | Type::OidVector => {
+                let index = self.array_index(index).and_then(|index| self.shift_subscript(index, 1))?;
+                let element = container.ty.vector_element().unwrap_or(Type::Oid);
+                Ok(self.internal_call("element", vec![container, index], element))
+            }
             Type::Map(key, value) => {
                 let index = self.cast(index, &key.base(), Context::Assignment)?;
                 Ok(self.internal_call("element", vec![container, index], *value))
@@ -118,11 +123,16 @@ impl Binder<'_> {
         upper: Option<&ast::Expr>,
     ) -> Result<Typed> {
         let array = self.expr(array)?;
+        let shift = i32::from(array.ty.vector_element().is_some());
+        let array = super::vectors::as_array(array);
         if array.ty.element().is_none() {
             bail!(DatatypeMismatch, "cannot subscript type {} because it does not support subscripting", array.ty);
         }
         let mut bound = |bound: Option<&ast::Expr>, default: i32| match bound {
-            Some(bound) => self.expr(bound).and_then(|bound| self.array_index(bound)),
+            Some(bound) => {
+                let bound = self.expr(bound).and_then(|bound| self.array_index(bound))?;
+                if shift == 0 { Ok(bound) } else { self.shift_subscript(bound, shift) }
+            }
             None => Ok(Typed::new(lit(default), Type::Int4)),
         };
         let (lower, upper, ty) = (bound(lower, 1)?, bound(upper, i32::MAX)?, array.ty.clone());

@@ -8,8 +8,10 @@ mod compare;
 mod conditional;
 mod constructors;
 mod naming;
+mod spark;
 mod special;
 mod subquery;
+mod vectors;
 mod window;
 
 use datafusion::common::ScalarValue;
@@ -19,9 +21,10 @@ use lakewire_values::cast::Context;
 use lakewire_values::{Error, Result, Type, Value, bail, datetime, error};
 
 pub(crate) use aggregate::native_aggregate;
-pub(super) use call::{Applied, expect_plain, function_name};
+pub(super) use call::{Applied, expect_plain, function_name, table_of};
 pub(super) use coerce::{constant, literal};
 pub(super) use naming::column_name;
+pub(super) use vectors::counts_from_zero;
 pub(super) use window::window_call;
 
 use super::scope::{Clause, Frame, Scope, Typed};
@@ -77,7 +80,10 @@ impl Binder<'_> {
             ExprKind::Bool(value) => Ok(Typed::boolean(lit(*value))),
             ExprKind::Number(digits) => self.number(digits),
             ExprKind::String(text) => Ok(Typed::new(lit(ScalarValue::Utf8View(Some(text.clone()))), Type::Unknown)),
-            ExprKind::Parameter(number) => self.parameter(*number),
+            ExprKind::Parameter(number) => match &self.text.expansion_arguments {
+                Some(arguments) => Ok(arguments[number - 1].clone()),
+                None => self.parameter(*number),
+            },
             ExprKind::Default => bail!(SyntaxError, "DEFAULT is not allowed in this context"),
             ExprKind::Column(name) => self.column(name),
             ExprKind::WholeRow(name) => self.whole_row(&name.0),

@@ -1,7 +1,7 @@
-//! What looks like a function but needs the binder: its type follows no signature, or it reads the session.
+//! What looks like a function but needs the binder: its type follows no signature.
 
 use lakewire_syntax::ast;
-use lakewire_values::{Error, Field, Interval, Result, SqlState, Type, Value, bail};
+use lakewire_values::{Field, Interval, Result, SqlState, Type, Value, bail};
 
 use super::literal;
 use crate::bind::scope::{Clause, Typed};
@@ -33,7 +33,7 @@ impl Binder<'_> {
                 let seconds = self.expr(seconds).and_then(|seconds| self.coerce(seconds, &Type::Float8))?;
                 Ok(self.host_call(HostCall::Sleep, vec![seconds]))
             }
-            _ => return self.session_call(name, &args),
+            _ => return Ok(None),
         };
         bound.map(Some)
     }
@@ -42,31 +42,6 @@ impl Binder<'_> {
         self.volatile_calls += 1;
         let result = call.result();
         Typed::new(call.on(args.into_iter().map(|arg| arg.expr).collect(), self.runtime.clone()), result)
-    }
-
-    fn session_call(&mut self, name: &str, args: &[&ast::Expr]) -> Result<Option<Typed>> {
-        let caller = self.context.caller;
-        let name_of = |id| self.root.get(id).map(|object| object.name.as_str());
-        let bound = match (name, args) {
-            ("current_user" | "session_user" | "current_role" | "user", []) => {
-                literal(name_of(caller.user).into(), Type::Name)
-            }
-            ("current_database" | "current_catalog", []) => literal(name_of(caller.catalog).into(), Type::Name),
-            ("current_schema", []) => {
-                literal(self.search_path().next().map(|schema| schema.name.as_str()).into(), Type::Name)
-            }
-            ("pg_backend_pid", []) => literal(caller.process_id.into(), Type::Int4),
-            ("version", []) => {
-                let version = format!("PostgreSQL {}", self.context.host.setting("server_version")?);
-                literal(version.into(), Type::Text)
-            }
-            ("current_setting", [setting]) => match &setting.kind {
-                ast::ExprKind::String(setting) => literal(self.context.host.setting(setting)?.into(), Type::Text),
-                _ => Err(Error::unsupported("current_setting of a name that is not a constant")),
-            },
-            _ => return Ok(None),
-        };
-        bound.map(Some)
     }
 
     /// `window(time, width [, slide [, offset]])`.

@@ -3,12 +3,12 @@
 use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::{Expr, lit};
 use lakewire_syntax::ast::{self, Alias, ExprKind};
-use lakewire_values::functions::{Body, POSTGRES};
+use lakewire_values::functions::Body;
 use lakewire_values::{Error, Field, Result, Type, bail, error};
 
 use super::{Input, Item, Open};
 use crate::SourceKind;
-use crate::bind::expr::{Applied, expect_plain, function_name};
+use crate::bind::expr::{Applied, counts_from_zero, expect_plain, function_name, table_of};
 use crate::bind::scope::{Clause, Frame, Scope, Typed};
 use crate::bind::{Binder, plan};
 
@@ -44,7 +44,7 @@ impl Binder<'_> {
             _ => {}
         }
         let returns_set =
-            |name: &&str| POSTGRES.overloads(name).iter().any(|function| matches!(function.body, Body::Set(_)));
+            |name: &&str| table_of(name).overloads(name).iter().any(|function| matches!(function.body, Body::Set(_)));
         let is_function = names.iter().all(returns_set);
         let frame = Frame::new(Scope::default(), Clause::Other("functions in FROM"));
         let called = self.in_frame(frame, |binder| match calls {
@@ -116,11 +116,21 @@ impl Binder<'_> {
     }
 
     fn call_sets(&mut self, calls: &[ast::Call]) -> Result<Called> {
-        let mut applied = Vec::new();
+        let (mut applied, mut from_zero) = (Vec::new(), Vec::new());
         for call in calls {
             let name = function_name(call)?;
-            applied.push(self.arguments(name, call).and_then(|args| self.resolve_call(name, args))?);
+            let args = self.arguments(name, call)?;
+            from_zero.push(counts_from_zero(name, &args));
+            applied.push(self.resolve_call(name, args)?);
         }
+        let mut called = self.run_sets(applied)?;
+        for (result, _) in called.results.iter_mut().zip(from_zero).filter(|(_, from_zero)| *from_zero) {
+            *result = self.shift_subscript(result.clone(), -1)?;
+        }
+        Ok(called)
+    }
+
+    fn run_sets(&mut self, applied: Vec<Applied>) -> Result<Called> {
         let is_outer =
             |arg: &Typed| arg.expr.exists(|expr| Ok(matches!(expr, Expr::OuterReferenceColumn(..)))).unwrap_or(true);
         if let [Applied { function, args, result }] = &applied[..]

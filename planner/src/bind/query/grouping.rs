@@ -204,14 +204,17 @@ impl Binder<'_> {
         let root = self.root;
         for table in self.frame().scope.tables.clone() {
             let Some((oid, _)) = table.columns.iter().find_map(|column| column.origin) else { continue };
+            let Ok(relation) = root.relation(Id(oid)) else { continue };
             let is_key = |id: &u16| {
-                let column = table.columns.iter().find(|column| column.origin == Some((oid, *id as i16)));
+                let origin =
+                    (1..).zip(&relation.columns).find(|(_, column)| column.id == *id).map(|(number, _)| (oid, number));
+                let column = table.columns.iter().find(|column| column.origin == origin);
                 let index = column.and_then(|column| grouping.position(&column.expr()));
                 index.is_some_and(|index| grouping.sets.iter().all(|set| set.contains(&index)))
             };
             let covers =
                 |kind: &ConstraintKind| matches!(kind, ConstraintKind::PrimaryKey(key) if key.iter().all(is_key));
-            if !root.relation(Id(oid))?.constraints.iter().any(|constraint| covers(&constraint.kind)) {
+            if !relation.constraints.iter().any(|constraint| covers(&constraint.kind)) {
                 continue;
             }
             for column in table.columns.iter().filter(|column| after.iter().any(|expr| refers_to(expr, &column.id))) {

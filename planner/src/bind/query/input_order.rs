@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use datafusion::logical_expr::expr::Sort;
+use datafusion::logical_expr::expr::{Sort, WindowFunction};
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan};
 use lakewire_values::{Result, Type};
 
@@ -28,13 +28,29 @@ pub(super) fn inherit_order(input: LogicalPlan, aggregates: &mut [(Expr, String)
     Ok(input)
 }
 
+/// The same for a window without ORDER BY, unless its function would see peers in the keys.
+pub(super) fn inherit_window_order(input: LogicalPlan, calls: &mut [(Expr, String)]) -> Result<LogicalPlan> {
+    let follows_input = |call: &WindowFunction| {
+        call.params.order_by.is_empty()
+            && !matches!(call.fun.name(), "rank" | "dense_rank" | "percent_rank" | "cume_dist")
+    };
+    let calls =
+        calls.iter_mut().filter_map(|(call, _)| if let Expr::WindowFunction(call) = call { Some(call) } else { None });
+    let unordered: Vec<_> = calls.filter(|call| follows_input(call)).collect();
+    let Some((input, keys)) = (if unordered.is_empty() { None } else { expose_keys(&input)? }) else {
+        return Ok(input);
+    };
+    unordered.into_iter().for_each(|call| call.params.order_by.clone_from(&keys));
+    Ok(input)
+}
+
 fn unordered_fold(call: &Expr) -> Option<&Fold> {
     let Expr::AggregateFunction(call) = call else { return None };
     call.func.inner().downcast_ref::<Fold>().filter(|fold| fold.order.is_empty() && !fold.distinct)
 }
 
 /// The plan with the keys that it is sorted by among its columns, if it is sorted.
-fn expose_keys(plan: &LogicalPlan) -> Result<Option<(LogicalPlan, Vec<Sort>)>> {
+pub(super) fn expose_keys(plan: &LogicalPlan) -> Result<Option<(LogicalPlan, Vec<Sort>)>> {
     let below = match plan {
         LogicalPlan::Sort(sort) => return Ok(Some((plan.clone(), sort.expr.clone()))),
         LogicalPlan::Projection(_) | LogicalPlan::Filter(_) | LogicalPlan::Limit(_) => expose_keys(plan.inputs()[0])?,

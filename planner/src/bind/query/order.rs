@@ -8,6 +8,7 @@ use lakewire_syntax::ast::{self, ExprKind, OrderItem};
 use lakewire_values::cast::{self, Context};
 use lakewire_values::{Error, Result, Type, bail, error};
 
+use super::input_order::expose_keys;
 use super::{Item, Open, refuse_over_stream};
 use crate::bind::expr::window_call;
 use crate::bind::scope::{Clause, Col, Frame, Rel, Scope, Typed};
@@ -33,6 +34,8 @@ pub(super) struct Arrangement {
     pub distinct: bool,
     pub distinct_on: Vec<Typed>,
     pub order: Vec<Typed>,
+    /// The place of a row among those that set-returning functions made of one, which a sort keeps.
+    pub ordinal: Option<Typed>,
 }
 
 impl Arrangement {
@@ -82,7 +85,7 @@ impl Binder<'_> {
     }
 
     pub(super) fn arrange(&mut self, open: Open, arrangement: Arrangement, tail: Tail<'_>) -> Result<Open> {
-        let Arrangement { distinct, distinct_on, order } = arrangement;
+        let Arrangement { distinct, distinct_on, order, ordinal } = arrangement;
         if tail.is_empty() && !distinct && distinct_on.is_empty() {
             return Ok(open);
         }
@@ -97,6 +100,7 @@ impl Binder<'_> {
         let selected = computed.0.len();
         let order: Vec<_> = order.into_iter().map(|key| self.compute(&mut computed, key, true)).collect();
         let distinct_on: Vec<_> = distinct_on.into_iter().map(|key| self.compute(&mut computed, key, true)).collect();
+        let ordinal = ordinal.filter(|_| !tail.with_ties).map(|ordinal| self.compute(&mut computed, ordinal, true));
         if distinct && computed.0.len() > selected {
             bail!(InvalidColumnReference, "for SELECT DISTINCT, ORDER BY expressions must appear in select list");
         }
@@ -116,12 +120,14 @@ impl Binder<'_> {
             }
             keys.push(key);
         }
+        keys.extend(ordinal.map(|ordinal| Sort::new(ordinal.expr, true, false)));
         if !distinct_on.is_empty() {
             let partition = distinct_on.into_iter().map(|key| self.order_key(key)).collect::<Result<Vec<_>>>()?;
             let unordered = partition.iter().filter(|key| keys.iter().all(|sort| sort.expr != **key));
             let all_keys =
                 keys.iter().cloned().chain(unordered.map(|key| Sort::new(key.clone(), true, false))).collect();
-            plan = self.first_of_each(plan, partition, keys)?;
+            let (input, inherited) = expose_keys(&plan)?.unwrap_or((plan, Vec::new()));
+            plan = self.first_of_each(input, partition, [keys, inherited].concat())?;
             keys = all_keys;
         }
         Ok(Open { input: self.sort_and_limit(plan, keys, tail)?, items, streaming })

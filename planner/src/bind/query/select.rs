@@ -3,8 +3,9 @@
 use datafusion::logical_expr::expr::{WindowFunction, WindowFunctionParams};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use lakewire_syntax::ast::{self, Distinct, ExprKind, SelectItem};
-use lakewire_values::{Result, bail, error};
+use lakewire_values::{Result, Type, bail, error};
 
+use super::input_order::inherit_window_order;
 use super::order::{Arrangement, Tail};
 use super::{Input, Item, Open, refuse_over_stream};
 use crate::bind::expr::column_name;
@@ -74,12 +75,25 @@ impl Binder<'_> {
         }
         refuse_over_stream(streaming && !windows.is_empty(), "a window function")?;
         plan = qualify.into_iter().try_fold(self.compute_windows(plan, windows)?, plan::filter)?;
+        let is_nested =
+            |list: &Expr| list.column_refs().iter().any(|column| sets.iter().any(|(_, id)| *id == column.name));
+        if !sets.is_empty()
+            && !arrangement.order.is_empty()
+            && *distinct == Distinct::No
+            && !sets.iter().any(|(list, _)| is_nested(list))
+        {
+            let lists = sets.iter().map(|(list, _)| Typed::new(list.clone(), Type::Unknown)).collect();
+            let ordinal = self.new_column("ordinal", Type::Int8);
+            sets.push((self.internal_call("ordinals", lists, Type::Int8.array()).expr, ordinal.id.clone()));
+            arrangement.ordinal = Some(ordinal.typed());
+        }
         Ok((Open { input: unnest_sets(plan, sets)?, items, streaming }, arrangement))
     }
 
     /// One node for each way of partitioning and ordering. DataFusion tracks an order reliably only over plain columns,
     /// so all that the calls read is computed first.
-    fn compute_windows(&mut self, input: LogicalPlan, calls: Vec<(Expr, String)>) -> Result<LogicalPlan> {
+    fn compute_windows(&mut self, input: LogicalPlan, mut calls: Vec<(Expr, String)>) -> Result<LogicalPlan> {
+        let input = inherit_window_order(input, &mut calls)?;
         let (mut computed, mut pending): (Vec<(Expr, String)>, Vec<_>) = Default::default();
         for (call, id) in calls {
             let Expr::WindowFunction(mut call) = call else { continue };

@@ -12,7 +12,6 @@ use super::Open;
 use crate::bind::ddl::only_adds_fields;
 use crate::bind::scope::{Col, Rel, Typed};
 use crate::bind::{Binder, Streams, Text, plan};
-use crate::system::SystemTable;
 use crate::{Source, SourceKind, columns};
 
 /// The columns that say where a row is stored.
@@ -26,19 +25,24 @@ impl<'a> Binder<'a> {
     /// The relation's rows, and the name that qualifies its columns.
     pub(super) fn table(&mut self, name: &Name, stream: bool, as_of: Option<&AsOf>) -> Result<(Rel, Vec<String>)> {
         let written: Vec<String> = name.parts().into_iter().map(String::from).collect();
-        let unstored = match (&name.0[..], SystemTable::named(&name.parts())) {
-            ([only], _) => self.common_table(only)?,
-            (_, Some(table)) => {
-                let kind = SourceKind::System { table, reader: self.context.caller.user };
-                Some(self.scan(&name.last().name, kind, &table.columns())?)
-            }
-            _ => None,
-        };
+        let mut unstored = if let [only] = &name.0[..] { self.common_table(only)? } else { None };
+        let is_frozen = self
+            .text
+            .frozen
+            .iter()
+            .flat_map(|definition| &definition.references)
+            .any(|reference| reference.name == written);
+        let mut range = written.clone();
+        if let Some((table, catalog)) = self.system_table(name)?.filter(|_| unstored.is_none() && !is_frozen) {
+            let rel = unstored.insert(self.scan(table.name, SourceKind::System { table, catalog }, &table.columns)?);
+            rel.columns.iter_mut().zip(1..).for_each(|(column, number)| column.origin = Some((table.oid, number)));
+            range.splice(..0, (written.len() == 1).then(|| table.schema.to_owned()));
+        }
         if let Some(rel) = unstored {
             if as_of.is_some() || stream && !rel.streaming {
                 return Err(Error::unsupported(format!("STREAM or AS OF on \"{name}\", which is not a table,")));
             }
-            return Ok((rel, written));
+            return Ok((rel, range));
         }
         let (object, visible) = self.reference_to(name, written)?;
         if as_of.is_some() {
@@ -56,7 +60,7 @@ impl<'a> Binder<'a> {
         };
         let stored = &self.root.relation(object.id)?.columns;
         let seen = |(name, id): (String, ColumnId)| match stored.iter().position(|column| column.id == id) {
-            Some(index) => Col { name, origin: Some((object.id.0, id as i16)), ..rel.columns[index].clone() },
+            Some(index) => Col { name, origin: Some((object.id.0, index as i16 + 1)), ..rel.columns[index].clone() },
             None => Col { name, id: String::new(), ty: Type::Unknown, origin: None, dropped: true },
         };
         let columns = visible.into_iter().map(seen).collect();
@@ -159,13 +163,12 @@ impl<'a> Binder<'a> {
         let scan = plan::scan(self.unique_name(&table.name), Source { kind, schema: Arc::new(Schema::new(fields)) })?;
         let mut scanned = plan::all_columns(&scan).into_iter();
         let (mut columns, mut exprs) = (Vec::new(), Vec::new());
-        for (stored, mut expr) in relation.columns.iter().zip(&mut scanned) {
+        for ((number, stored), mut expr) in (1..).zip(&relation.columns).zip(&mut scanned) {
             let ty = &stored.ty;
             if columns::stored_type(ty) != columns::arrow_type(ty) {
                 expr = self.internal_call("from_stored", vec![Typed::new(expr, ty.clone())], ty.clone()).expr;
             }
-            let column =
-                Col { origin: Some((table.id.0, stored.id as i16)), ..self.new_column(&stored.name, ty.clone()) };
+            let column = Col { origin: Some((table.id.0, number)), ..self.new_column(&stored.name, ty.clone()) };
             exprs.push(expr.alias(&column.id));
             columns.push(column);
         }

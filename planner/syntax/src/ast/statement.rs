@@ -53,6 +53,7 @@ pub enum Statement {
         name: Ident,
         password: Option<String>,
         superuser: bool,
+        can_login: bool,
     },
     /// ALTER TABLE, VIEW, MATERIALIZED VIEW, STREAMING TABLE or INDEX.
     Alter {
@@ -99,11 +100,14 @@ pub enum Statement {
     UseCatalog(Ident),
     /// USE, and USE SCHEMA.
     UseSchema(Name),
-    /// No value is DEFAULT or RESET. `SET TIME ZONE`, `SET SCHEMA` and `SET NAMES` go by their settings' names.
+    /// No value is DEFAULT. `SET TIME ZONE`, `SET SCHEMA` and `SET NAMES` go by their settings' names.
     Set {
         name: String,
         values: Vec<String>,
         local: bool,
+    },
+    Reset {
+        name: String,
     },
     ResetAll,
     /// Phrases such as `TRANSACTION ISOLATION LEVEL` go by their settings' names. No name is SHOW ALL.
@@ -116,6 +120,51 @@ pub enum Statement {
         name: Option<Ident>,
     },
     DiscardAll,
+    DiscardPlans,
+    DiscardTemporary,
+    SetOwner {
+        kind: ObjectKind,
+        name: Name,
+        owner: Ident,
+    },
+    SetPassword {
+        user: Ident,
+        password: Option<String>,
+    },
+    Declare {
+        name: Ident,
+        hold: bool,
+        query: Box<Query>,
+    },
+    /// No count is ALL. MOVE is a FETCH that skips.
+    Fetch {
+        name: Ident,
+        count: Option<i64>,
+        skip: bool,
+    },
+    /// No name is ALL.
+    Close {
+        name: Option<Ident>,
+    },
+    Prepare {
+        name: Ident,
+        types: Vec<Type>,
+        statement: Box<Parsed>,
+    },
+    Execute {
+        name: Ident,
+        arguments: Vec<Expr>,
+    },
+    Analyze {
+        tables: Vec<Name>,
+    },
+    Unlisten,
+    /// GRANT or REVOKE of roles.
+    Membership {
+        granting: bool,
+        roles: Vec<Ident>,
+        members: Vec<Ident>,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

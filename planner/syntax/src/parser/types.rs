@@ -11,11 +11,11 @@ use crate::ast::Name;
 /// PostgreSQL's types that [`Type`] lacks, and one of Databricks'.
 #[rustfmt::skip]
 const MISSING: &[&str] = &[
-    "aclitem", "bit", "box", "cid", "cidr", "circle", "cstring", "datemultirange", "daterange", "inet", "int2vector",
+    "aclitem", "bit", "box", "cid", "cidr", "circle", "cstring", "datemultirange", "daterange", "inet",
     "int4multirange", "int4range", "int8multirange", "int8range", "jsonpath", "line", "lseg", "macaddr", "macaddr8",
-    "money", "nummultirange", "numrange", "oidvector", "path", "pg_lsn", "pg_node_tree", "pg_snapshot", "point",
-    "polygon", "refcursor", "regclass", "regcollation", "regconfig", "regdictionary", "regnamespace", "regoper",
-    "regoperator", "regproc", "regprocedure", "regrole", "tid", "timetz", "tsmultirange", "tsquery", "tsrange",
+    "money", "nummultirange", "numrange", "path", "pg_lsn", "pg_node_tree", "pg_snapshot", "point",
+    "polygon", "refcursor", "regcollation", "regconfig", "regdictionary", "regoper",
+    "regoperator", "regprocedure", "tid", "timetz", "tsmultirange", "tsquery", "tsrange",
     "tstzmultirange", "tstzrange", "tsvector", "txid_snapshot", "varbit", "variant", "xid", "xid8", "xml",
 ];
 

@@ -78,8 +78,6 @@ fn hint(feature: &str) -> Option<&'static str> {
         "TRIGGER ON UPDATE" => "Use SCHEDULE EVERY or SCHEDULE CRON.",
         "CREATE SEQUENCE" => "Use an identity column.",
         "CREATE TABLE LIKE" => "Use CREATE TABLE ... AS SELECT * FROM ... WITH NO DATA.",
-        "a role without LOGIN" => "Use CREATE USER.",
-        "PREPARE" | "EXECUTE" => "Prepare the statement through the driver, which uses the extended query protocol.",
         "COPY with a file or a program" => "Use STDIN or STDOUT, as psql's \\copy does, or read_files.",
         "COPY INTO" => "Use a streaming table over read_files.",
         "TRUNCATE CASCADE" => "Name every table to truncate.",

@@ -9,6 +9,11 @@ use crate::ast::{Ident, Name};
 use crate::lexer::{Kind, Token};
 
 impl Parser<'_> {
+    pub fn dotted_labels(&mut self) -> Result<Vec<String>> {
+        let first = self.label()?;
+        Ok(self.name_from(first)?.0.into_iter().map(|part| part.name).collect())
+    }
+
     /// The name of a column, a table or the like.
     pub(super) fn ident(&mut self) -> Result<Ident> {
         ident_of(self.expect_token(Token::is_ident)?)

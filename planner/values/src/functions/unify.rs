@@ -26,12 +26,12 @@ impl Category {
     pub(super) fn of(ty: &Type) -> Self {
         use Type::*;
         match ty {
-            Array(_) => Self::Array,
+            Array(_) | Int2Vector | OidVector => Self::Array,
             Bool => Self::Boolean,
             Record(_) | Struct(_) => Self::Composite,
             Date | Time(_) | Timestamp(_) | Timestamptz(_) => Self::Datetime,
             Char => Self::Internal,
-            Int2 | Int4 | Int8 | Float4 | Float8 | Numeric(_) | Oid | RegType => Self::Number,
+            Int2 | Int4 | Int8 | Float4 | Float8 | Numeric(_) | crate::any_oid!() => Self::Number,
             Unknown | Void => Self::Pseudo,
             Text | Varchar(_) | Bpchar(_) | Name => Self::String,
             Interval => Self::Timespan,
@@ -144,7 +144,7 @@ fn comparable(left: &Type, right: &Type) -> Option<Type> {
         (Bpchar(_), Varchar(_)) | (Varchar(_), Bpchar(_)) => Bpchar(None),
         _ if is_implicit(left, &Text) && is_implicit(right, &Text) => Text,
         (Float4, other) | (other, Float4) if is_implicit(other, &Float8) => Float8,
-        (Oid | RegType, other) | (other, Oid | RegType) if is_implicit(other, &Oid) => Oid,
+        (crate::any_oid!(), other) | (other, crate::any_oid!()) if is_implicit(other, &Oid) => Oid,
         _ if is_implicit(left, right) => right.base(),
         _ if is_implicit(right, left) => left.base(),
         _ => return None,

@@ -34,6 +34,20 @@ pub fn parse<'a>(text: &'a str, ty: &Type, env: &Env) -> Result<Value<'a>> {
         Type::Bool => scalar::parse_bool(text)?.into(),
         Type::Int2 | Type::Int4 | Type::Int8 | Type::Oid => scalar::parse_integer(text, ty)?.into(),
         Type::RegType => scalar::parse_regtype(text)?.into(),
+        Type::RegClass | Type::RegNamespace | Type::RegProc | Type::RegRole => {
+            match (text.parse::<u32>(), &env.names.0) {
+                (Ok(oid), _) => oid.into(),
+                _ if text == "-" => 0.into(),
+                (_, Some(names)) => names.oid(ty, text)?.into(),
+                (_, None) => return Err(Error::unsupported(format!("a {ty} by its name here"))),
+            }
+        }
+        Type::Int2Vector | Type::OidVector => {
+            let element = ty.vector_element().unwrap_or(Type::Oid);
+            Value::Array(
+                text.split_ascii_whitespace().map(|number| parse(number, &element, env)).collect::<Result<_>>()?,
+            )
+        }
         Type::Float4 | Type::Float8 => float::parse(text, ty)?.into(),
         Type::Numeric(digits) => numeric::conform(numeric::parse(text)?, *digits)?.into(),
         Type::Bytea => bytea::parse(text)?.into(),
@@ -57,6 +71,15 @@ pub fn write(value: &Value<'_>, ty: &Type, env: &Env, out: &mut String) {
         (Value::Null, _) => {}
         (Value::Bool(value), _) => out.push(if *value { 't' } else { 'f' }),
         (Value::Int(oid), Type::RegType) => scalar::write_regtype(*oid as u32, out),
+        (Value::Int(oid), Type::RegClass | Type::RegNamespace | Type::RegProc | Type::RegRole) => {
+            let name = env.names.0.as_ref().and_then(|names| names.name(ty, *oid as u32));
+            out.push_str(&name.unwrap_or_else(|| if *oid == 0 { "-".into() } else { oid.to_string() }));
+        }
+        (Value::Array(numbers), Type::Int2Vector | Type::OidVector) => {
+            out.push_str(
+                &numbers.iter().map(|number| to_string(number, &Type::Int8, env)).collect::<Vec<_>>().join(" "),
+            );
+        }
         (Value::Int(value), _) => out.push_str(itoa::Buffer::new().format(*value)),
         (Value::Float(value), Type::Float4) => write_float4(*value as f32, out),
         (Value::Float(value), _) => write_float8(*value, out),

@@ -4,11 +4,10 @@ use lakewire_values::{Result, error};
 
 use crate::ast::{Grant, Ident, Statement};
 use crate::parser::Parser;
-use crate::parser::unsupported::unsupported;
 
 #[rustfmt::skip]
 const UNSUPPORTED_USER_OPTIONS: &[&str] = &[
-    "admin", "bypassrls", "connection limit", "createdb", "createrole", "in group", "in role", "noinherit", "nologin",
+    "admin", "bypassrls", "connection limit", "createdb", "createrole", "in group", "in role", "noinherit",
     "replication", "role", "sysid", "unencrypted password", "user", "valid until",
 ];
 
@@ -16,7 +15,7 @@ const UNSUPPORTED_USER_OPTIONS: &[&str] = &[
 const DEFAULT_USER_OPTIONS: &[&str] = &["inherit", "nobypassrls", "nocreatedb", "nocreaterole", "noreplication"];
 
 impl Parser<'_> {
-    /// CREATE USER, or CREATE ROLE, which must say LOGIN.
+    /// CREATE USER, or CREATE ROLE, which by default cannot log in.
     pub(super) fn create_user(&mut self, mut login: bool) -> Result<Statement> {
         let name = self.unreserved()?;
         self.eat("with");
@@ -28,8 +27,8 @@ impl Parser<'_> {
                 password.replace(self.string_or_null()?).is_some()
             } else if let Some(chosen) = self.choose(&[("superuser", true), ("nosuperuser", false)]) {
                 superuser.replace(chosen).is_some()
-            } else if self.eat("login") {
-                login = true;
+            } else if let Some(chosen) = self.choose(&[("login", true), ("nologin", false)]) {
+                login = chosen;
                 false
             } else {
                 self.expect_any(DEFAULT_USER_OPTIONS)?;
@@ -39,13 +38,18 @@ impl Parser<'_> {
                 return Err(error!(SyntaxError, "conflicting or redundant options").at(position));
             }
         }
-        if !login {
-            return Err(unsupported("a role without LOGIN", name.position));
-        }
-        Ok(Statement::CreateUser { name, password: password.flatten(), superuser: superuser.unwrap_or(false) })
+        Ok(Statement::CreateUser {
+            name,
+            password: password.flatten(),
+            superuser: superuser.unwrap_or(false),
+            can_login: login,
+        })
     }
 
     pub(super) fn grant(&mut self) -> Result<Statement> {
+        if self.roles_follow("to") {
+            return self.role_membership(true, "to");
+        }
         let grant = self.privileges_on_objects("GRANT", "to")?;
         self.refuse(&["with grant option", "granted by"])?;
         Ok(Statement::Grant(grant))
@@ -53,6 +57,9 @@ impl Parser<'_> {
 
     pub(super) fn revoke(&mut self) -> Result<Statement> {
         self.refuse_after("REVOKE", &["grant option for", "admin option for"])?;
+        if self.roles_follow("from") {
+            return self.role_membership(false, "from");
+        }
         let grant = self.privileges_on_objects("REVOKE", "from")?;
         self.refuse(&["granted by"])?;
         // Without grant options, no grant depends on another.
@@ -60,9 +67,22 @@ impl Parser<'_> {
         Ok(Statement::Revoke(grant))
     }
 
+    /// Roles are single words, and no ON comes after them.
+    fn roles_follow(&self, preposition: &str) -> bool {
+        let after_list = (1..).step_by(2).map(|distance| self.ahead(distance).key()).find(|key| *key != ",");
+        after_list == Some(preposition) && self.peek().is_unreserved()
+    }
+
+    fn role_membership(&mut self, granting: bool, preposition: &str) -> Result<Statement> {
+        let roles = self.list(Self::unreserved)?;
+        self.expect(preposition)?;
+        let members = self.list(Self::principal)?;
+        self.refuse(&["with admin option", "granted by"])?;
+        Ok(Statement::Membership { granting, roles, members })
+    }
+
     fn privileges_on_objects(&mut self, verb: &str, preposition: &str) -> Result<Box<Grant>> {
         let privileges = self.list(Self::privilege)?;
-        self.refuse_as(preposition, "role membership")?;
         self.expect("on")?;
         let context = format!("{verb} ON");
         self.refuse_after(
@@ -91,7 +111,7 @@ impl Parser<'_> {
         }
     }
 
-    fn principal(&mut self) -> Result<Ident> {
+    pub(super) fn principal(&mut self) -> Result<Ident> {
         self.refuse_after("naming a user as", &["current_user", "current_role", "session_user"])?;
         self.eat("group");
         self.unreserved()

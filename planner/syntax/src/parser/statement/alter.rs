@@ -5,6 +5,7 @@ use lakewire_values::Result;
 use super::relation::is_dataset;
 use crate::ast::{AlterAction, ObjectKind, Statement};
 use crate::parser::Parser;
+use crate::parser::unsupported::unsupported;
 
 #[rustfmt::skip]
 const UNSUPPORTED_ACTIONS: &[&str] = &[
@@ -25,11 +26,22 @@ const UNSUPPORTED_COLUMN_ACTIONS: &[&str] = &[
 
 impl Parser<'_> {
     pub(super) fn alter(&mut self) -> Result<Statement> {
-        self.refuse_after("ALTER", &["catalog", "database", "schema", "volume", "user", "role"])?;
+        let start = self.position();
         let kind = self.object_kind("ALTER")?;
         self.refuse(&["all in tablespace"])?;
         let if_exists = self.eat("if exists");
         let name = self.relation()?;
+        if kind == ObjectKind::User
+            && self.eat_any(&["password", "with password", "encrypted password", "with encrypted password"])
+        {
+            return Ok(Statement::SetPassword { user: name.last().clone(), password: self.string_or_null()? });
+        }
+        if kind != ObjectKind::User && !if_exists && self.eat_any(&["owner to", "set owner to"]) {
+            return Ok(Statement::SetOwner { kind, name, owner: self.principal()? });
+        }
+        if matches!(kind, ObjectKind::Catalog | ObjectKind::Schema | ObjectKind::Volume | ObjectKind::User) {
+            return Err(unsupported(&format!("this form of ALTER {}", format!("{kind:?}").to_uppercase()), start));
+        }
         if kind == ObjectKind::View {
             self.refuse_after("ALTER VIEW", &["as"]).map_err(|error| error.with_hint("Use CREATE OR REPLACE VIEW."))?;
         }

@@ -4,6 +4,7 @@ mod access;
 mod alter;
 mod column;
 mod copy;
+mod cursor;
 mod dml;
 mod inspect;
 mod object;
@@ -19,11 +20,11 @@ use crate::lexer::Kind;
 
 #[rustfmt::skip]
 const UNSUPPORTED: &[&str] = &[
-    "analyse", "analyze", "apply changes", "auto cdc", "cache", "call", "checkpoint", "close", "cluster",
-    "commit prepared", "convert to delta", "copy into", "declare", "discard plans", "discard sequences", "discard temp",
-    "discard temporary", "do", "execute", "fetch", "fsck", "import foreign schema", "list", "listen", "load", "lock",
-    "move", "msck", "notify", "optimize", "prepare", "reassign owned", "reindex", "reorg", "repair table",
-    "replace table", "restore", "rollback prepared", "security label", "uncache", "undrop", "unlisten", "vacuum",
+    "apply changes", "auto cdc", "cache", "call", "checkpoint", "cluster", "commit prepared", "convert to delta",
+    "copy into", "discard sequences", "do", "fsck",
+    "import foreign schema", "list", "listen", "load", "lock", "msck", "notify", "optimize", "reassign owned",
+    "reindex", "reorg", "repair table", "replace table", "restore", "rollback prepared", "security label", "uncache",
+    "undrop", "vacuum",
 ];
 
 impl Parser<'_> {
@@ -65,12 +66,27 @@ impl Parser<'_> {
             "use" => Self::use_namespace,
             "set" => Self::set,
             "reset" => Self::reset,
+            "declare" => Self::declare,
+            "fetch" => |parser| parser.fetch(false),
+            "move" => |parser| parser.fetch(true),
+            "close" => Self::close_cursor,
+            "prepare" => Self::prepare,
+            "execute" => Self::execute,
+            "analyze" | "analyse" => Self::analyze,
+            "unlisten" => |parser| {
+                if parser.eat("*") { Ok(Statement::Unlisten) } else { parser.ident().map(|_| Statement::Unlisten) }
+            },
             "deallocate" => Self::deallocate,
-            "discard" => |parser| parser.expect("all").map(|()| Statement::DiscardAll),
+            "discard" => Self::discard,
             _ => return self.transaction().map(Statement::Transaction),
         };
         self.advance();
         rule(self)
+    }
+
+    fn analyze(&mut self) -> Result<Statement> {
+        self.refuse_after("ANALYZE", &["table", "verbose", "("])?;
+        Ok(Statement::Analyze { tables: if self.at_statement_end() { Vec::new() } else { self.list(Self::name)? } })
     }
 
     /// A statement that may start with WITH.

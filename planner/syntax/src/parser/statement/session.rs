@@ -18,7 +18,7 @@ const ISOLATION_LEVELS: &[(&str, Isolation)] = &[
     ("serializable", Isolation::Serializable),
 ];
 
-const IDENTITY_CHANGES: &[&str] = &["role", "session authorization", "session_authorization"];
+const IDENTITY_CHANGES: &[&str] = &["session authorization", "session_authorization"];
 
 impl Parser<'_> {
     pub(super) fn use_namespace(&mut self) -> Result<Statement> {
@@ -42,6 +42,10 @@ impl Parser<'_> {
     pub(super) fn set(&mut self) -> Result<Statement> {
         let scoped = !self.at_assignment() && !self.at_any(&["session authorization", "session characteristics"]);
         let local = scoped && !self.eat("session") && self.eat("local");
+        // With no other user to have become, this is what connection pools mean by it.
+        if self.eat("session authorization default") {
+            return Ok(Statement::Set { name: "role".into(), values: Vec::new(), local });
+        }
         self.refuse_after("SET", IDENTITY_CHANGES)?;
         if !self.at_assignment()
             && let Some(statement) = self.set_phrase(local)?
@@ -72,9 +76,12 @@ impl Parser<'_> {
         if self.eat("catalog") {
             return self.use_catalog().map(Some);
         }
-        let Some(name) =
-            self.choose(&[("time zone", "timezone"), ("schema", "search_path"), ("names", "client_encoding")])
-        else {
+        let Some(name) = self.choose(&[
+            ("time zone", "timezone"),
+            ("schema", "search_path"),
+            ("names", "client_encoding"),
+            ("role", "role"),
+        ]) else {
             return Ok(None);
         };
         let default = self.eat("default")
@@ -85,11 +92,10 @@ impl Parser<'_> {
     }
 
     pub(super) fn reset(&mut self) -> Result<Statement> {
-        self.refuse_after("RESET", IDENTITY_CHANGES)?;
         if self.eat("all") {
             return Ok(Statement::ResetAll);
         }
-        Ok(Statement::Set { name: self.setting()?, values: Vec::new(), local: false })
+        Ok(Statement::Reset { name: self.setting()? })
     }
 
     /// A setting's name, in which case never matters.
@@ -98,6 +104,13 @@ impl Parser<'_> {
             Some(name) => Ok(name.to_owned()),
             None => Ok(self.name()?.to_string().to_ascii_lowercase()),
         }
+    }
+
+    pub(super) fn discard(&mut self) -> Result<Statement> {
+        if self.eat_any(&["temporary", "temp"]) {
+            return Ok(Statement::DiscardTemporary);
+        }
+        if self.eat("plans") { Ok(Statement::DiscardPlans) } else { self.expect("all").map(|()| Statement::DiscardAll) }
     }
 
     pub(super) fn deallocate(&mut self) -> Result<Statement> {

@@ -1,0 +1,194 @@
+//! DECLARE, FETCH and CLOSE. A cursor is a query that is read a little at a time, forwards only.
+
+use std::collections::HashMap;
+
+use datafusion::arrow::array::RecordBatch;
+use futures::{StreamExt, stream};
+use imbl::OrdMap;
+use lakewire_planner::system::Record;
+use lakewire_planner::{Column, Command, Parameters};
+use lakewire_syntax::ast::{self, Ident};
+use lakewire_values::{Error, Result, Value, bail, error};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::state::State;
+use super::{Outcome, Session, Statement, Status};
+use crate::Tag;
+use crate::cancel::Cancel;
+use crate::rows::Batches;
+
+struct Cursor {
+    columns: Vec<Column>,
+    batches: Batches,
+    /// What the last FETCH left of a batch.
+    rest: Option<RecordBatch>,
+    hold: bool,
+    /// How many cursors the session had declared before it.
+    number: u64,
+    stop: CancellationToken,
+    _stop_when_closed: DropGuard,
+}
+
+#[derive(Default)]
+pub(super) struct Cursors {
+    open: HashMap<String, Cursor>,
+    pub declared: u64,
+    pub records: OrdMap<String, Record>,
+}
+
+fn no_such_cursor(name: &str) -> Error {
+    error!(InvalidCursorName, "cursor \"{name}\" does not exist")
+}
+
+impl Cursors {
+    fn retain(&mut self, keep: impl Fn(&str, &Cursor) -> bool) {
+        for (name, _) in self.open.extract_if(|name, cursor| !keep(name, cursor)) {
+            self.records.remove(&name);
+        }
+    }
+
+    pub fn close(&mut self, name: Option<&Ident>) -> Result<&'static str> {
+        name.map(|name| self.columns(name)).transpose()?;
+        self.retain(|open, _| name.is_some_and(|name| name.name != open));
+        Ok(if name.is_some() { "CLOSE CURSOR" } else { "CLOSE CURSOR ALL" })
+    }
+
+    /// Closes those declared since there were `declared` of them.
+    pub fn roll_back_to(&mut self, declared: u64) {
+        self.retain(|_, cursor| cursor.number < declared);
+    }
+
+    pub fn keep_held(&mut self) {
+        self.retain(|_, cursor| cursor.hold);
+    }
+
+    pub fn columns(&self, name: &Ident) -> Result<&[Column]> {
+        self.open.get(&name.name).map(|cursor| &cursor.columns[..]).ok_or_else(|| no_such_cursor(&name.name))
+    }
+}
+
+pub enum CursorCommand {
+    Close,
+    Move(usize),
+    Other,
+}
+
+impl Statement {
+    pub fn fetch(name: String, count: Option<i64>) -> Self {
+        let statement =
+            ast::Statement::Fetch { name: Ident { name, quoted: true, position: None }, count, skip: false };
+        Self { parsed: ast::Parsed { statement, parameters: 0 }.into(), text: "FETCH".into(), alone: true }
+    }
+
+    /// The cursor that it names, and what it does to it.
+    pub fn cursor_command(&self) -> Option<(&str, CursorCommand)> {
+        match &self.parsed.statement {
+            ast::Statement::Close { name } => Some((&name.as_ref()?.name, CursorCommand::Close)),
+            ast::Statement::Fetch { name, count, skip } => {
+                let count = count.map_or(Some(usize::MAX), |count| usize::try_from(count).ok()).filter(|_| *skip);
+                Some((&name.name, count.map_or(CursorCommand::Other, CursorCommand::Move)))
+            }
+            _ => None,
+        }
+    }
+}
+
+impl Session {
+    pub fn cursor_columns(&self, name: &str) -> Option<Vec<Column>> {
+        self.state.lock().cursors.open.get(name).map(|cursor| cursor.columns.clone())
+    }
+
+    pub fn close_cursor(&self, name: &str) {
+        self.state.lock().cursors.retain(|open, _| open != name);
+    }
+}
+
+impl State {
+    pub fn declare(
+        &mut self,
+        name: &Ident,
+        hold: bool,
+        query: &ast::Query,
+        statement: &Statement,
+        parameters: Parameters,
+    ) -> Result<&'static str> {
+        if !hold && statement.alone && self.status() == Status::Idle {
+            bail!(NoActiveSqlTransaction, "DECLARE CURSOR can only be used in transaction blocks");
+        }
+        if self.cursors.open.contains_key(&name.name) {
+            bail!(DuplicateCursor, "cursor \"{}\" already exists", name.name);
+        }
+        // It outlives this statement, and so its cancel and its timeout.
+        let own = Cancel::new(&CancellationToken::new(), None);
+        let (Command::Query(query), execution) =
+            self.authorize(&ast::Statement::Query(Box::new(query.clone())), parameters, own.clone())?
+        else {
+            return Err(Error::internal("a cursor's query is not a query"));
+        };
+        let cancel = self.new_cancel();
+        let mut batches = cancel.forwarded_to(&own.token, || execution.stream(query.plan))?;
+        // Files that this transaction wrote and then replaced go when it ends.
+        if hold && !execution.snapshot.staged.tables.is_empty() {
+            batches = stream::iter(cancel.forwarded_to(&own.token, || own.wait(batches.collect::<Vec<_>>()))?).boxed();
+        }
+        let record = vec![
+            ("name", name.name.clone().into()),
+            ("statement", statement.text.to_string().into()),
+            ("is_holdable", hold.into()),
+            ("is_binary", false.into()),
+            ("is_scrollable", false.into()),
+            ("creation_time", Value::Timestamp(execution.env.statement_time)),
+        ];
+        let cursors = &mut self.cursors;
+        let (number, stop) = (cursors.declared, own.token.clone());
+        cursors.declared += 1;
+        cursors.records.insert(name.name.clone(), record);
+        let cursor = Cursor {
+            columns: query.columns,
+            batches: batches.fuse().boxed(),
+            rest: None,
+            hold,
+            number,
+            stop,
+            _stop_when_closed: own.token.drop_guard(),
+        };
+        cursors.open.insert(name.name.clone(), cursor);
+        Ok("DECLARE CURSOR")
+    }
+
+    /// No count is all the rows.
+    pub fn fetch(&mut self, name: &Ident, count: Option<i64>, skip: bool) -> Result<Outcome> {
+        let cancel = self.new_cancel();
+        let cursor = self.cursors.open.get_mut(&name.name).ok_or_else(|| no_such_cursor(&name.name))?;
+        if count.is_some_and(|count| count < 0 || count == 0 && !skip) {
+            bail!(ObjectNotInPrerequisiteState, "cursor can only scan forward");
+        }
+        let (columns, stop) = (cursor.columns.clone(), cursor.stop.clone());
+        let taken =
+            cancel.forwarded_to(&stop, || cursor.take(count.map_or(usize::MAX, |count| count as usize), &cancel));
+        // A query that has failed cannot go on from where it stopped.
+        let batches = taken.inspect_err(|_| self.cursors.retain(|open, _| open != name.name))?;
+        if skip {
+            return Ok(Outcome::Done(format!("MOVE {}", batches.iter().map(RecordBatch::num_rows).sum::<usize>())));
+        }
+        self.result(columns, stream::iter(batches).map(Ok).boxed(), Tag::Counting("FETCH"))
+    }
+}
+
+impl Cursor {
+    fn take(&mut self, mut wanted: usize, cancel: &Cancel) -> Result<Vec<RecordBatch>> {
+        let mut batches = Vec::new();
+        while wanted > 0 {
+            let next = match self.rest.take() {
+                Some(rest) => Some(rest),
+                None => cancel.wait(self.batches.next())?.transpose()?,
+            };
+            let Some(batch) = next else { break };
+            let rows = batch.num_rows().min(wanted);
+            self.rest = (rows < batch.num_rows()).then(|| batch.slice(rows, batch.num_rows() - rows));
+            batches.push(batch.slice(0, rows));
+            wanted -= rows;
+        }
+        Ok(batches)
+    }
+}

@@ -1,0 +1,76 @@
+//! Functions that only Spark has. Most are expressions over PostgreSQL's, and so share their checks and errors.
+
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+use lakewire_syntax::ast;
+use lakewire_values::cast::Context;
+use lakewire_values::{Error, Result, Type, Value, bail};
+
+use super::constant;
+use crate::bind::Binder;
+use crate::bind::scope::Typed;
+
+static EXPANSIONS: LazyLock<HashMap<&str, ast::Expr>> = LazyLock::new(|| {
+    let parse = |line: &'static str| {
+        line.split_once(" = ").and_then(|(name, text)| Some((name, lakewire_syntax::parse_expr(text).ok()?)))
+    };
+    let lines = include_str!("spark.txt").lines().filter(|line| !line.starts_with('#'));
+    lines.map(|line| parse(line).unwrap_or_else(|| panic!("malformed function {line}"))).collect()
+});
+
+/// PostgreSQL's name for a function that Spark has under another.
+pub(super) fn synonym(name: &str) -> &str {
+    match name {
+        "explode" => "unnest",
+        "mean" => "avg",
+        "std" => "stddev",
+        other => other,
+    }
+}
+
+impl Binder<'_> {
+    pub(super) fn spark_function(&mut self, name: &str, args: &[Typed]) -> Result<Option<Typed>> {
+        let text_of = |binder: &mut Self, arg: &Typed| binder.coerce(arg.clone(), &Type::Text);
+        Ok(Some(match (name, args, args.first().map(|first| &first.ty)) {
+            ("_java_pattern" | "_zone_name", [arg], _) => {
+                text_of(self, arg).map(|arg| self.internal_call(name, vec![arg], Type::Text))?
+            }
+            ("_json_path", [arg], _) => {
+                text_of(self, arg).map(|arg| self.internal_call(name, vec![arg], Type::Text.array()))?
+            }
+            ("_size", [_], Some(Type::Array(_) | Type::Map(..))) => self.internal_call(name, args.to_vec(), Type::Int4),
+            ("map_keys", [_], Some(Type::Map(part, _))) | ("map_values", [_], Some(Type::Map(_, part))) => {
+                self.internal_call(name, args.to_vec(), part.clone().array())
+            }
+            ("element_at", [map, key], Some(Type::Map(key_type, value))) => {
+                let key = self.cast(key.clone(), &key_type.base(), Context::Assignment)?;
+                self.internal_call("element", vec![map.clone(), key], *value.clone())
+            }
+            ("element_at", [array, index], Some(Type::Array(element))) => {
+                let index = self.cast(index.clone(), &Type::Int4, Context::Assignment)?;
+                self.internal_call(name, vec![array.clone(), index], *element.clone())
+            }
+            ("from_json", [json, schema], _) => {
+                let Some(Value::Text(schema)) = constant(schema) else {
+                    bail!(FeatureNotSupported, "the schema of from_json must be a constant")
+                };
+                let ty = lakewire_syntax::parse_type(&schema)
+                    .or_else(|_| lakewire_syntax::parse_schema(&schema).map(Type::Struct));
+                let json = self.cast(json.clone(), &Type::Text, Context::Assignment)?;
+                self.internal_call(name, vec![json], ty.map_err(Error::without_position)?)
+            }
+            _ => {
+                let Some(expansion) = EXPANSIONS.get(format!("{name}/{}", args.len()).as_str()) else {
+                    return Ok(None);
+                };
+                let outer = self.text.expansion_arguments.replace(args.to_vec());
+                let bound = self
+                    .expr(expansion)
+                    .map_err(|error| error.without_position().with_context(format!("function {name}")));
+                self.text.expansion_arguments = outer;
+                bound?
+            }
+        }))
+    }
+}

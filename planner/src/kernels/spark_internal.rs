@@ -1,0 +1,80 @@
+//! What Spark's functions need that PostgreSQL's lack.
+
+use lakewire_values::functions::{Args, Table};
+use lakewire_values::{Error, Result, Value, bail, error, json};
+
+/// Java's pattern letters, and PostgreSQL's for the same text.
+#[rustfmt::skip]
+const PATTERNS: &[(&str, &str)] = &[
+    ("yyyy", "YYYY"), ("yy", "YY"), ("y", "FMYYYY"), ("MMMM", "FMMonth"), ("MMM", "Mon"), ("MM", "MM"),
+    ("M", "FMMM"), ("dd", "DD"), ("d", "FMDD"), ("DDD", "DDD"), ("D", "FMDDD"), ("EEEE", "FMDay"), ("EEE", "Dy"),
+    ("EE", "Dy"), ("E", "Dy"), ("HH", "HH24"), ("H", "FMHH24"), ("hh", "HH12"), ("h", "FMHH12"), ("mm", "MI"),
+    ("m", "FMMI"), ("ss", "SS"), ("s", "FMSS"), ("SSSSSS", "US"), ("SSS", "MS"), ("a", "AM"), ("Q", "Q"),
+    ("xxx", "TZH:TZM"),
+];
+
+pub(super) fn register(table: &mut Table) {
+    table.scalar("_java_pattern(text) text", |args| java_pattern(args.text(0)).map(Value::from));
+    table.scalar("_json_path(text) text[]", |args| json_path(args.text(0)));
+    // PostgreSQL counts an offset such as +02:00 westward, and Spark eastward.
+    table.scalar("_zone_name(text) text", |args| match args.text(0) {
+        name if name.contains(['+', '-']) && !name.contains('/') => {
+            Err(Error::unsupported(format!("the offset {name} as a zone")).with_hint("Give the zone's name."))
+        }
+        name => Ok(name.into()),
+    });
+    table.scalar("_size(any) int4", |args| Ok((parts(args, |(key, _)| key).len() as i64).into()));
+    table.scalar("map_keys(any) any", |args| Ok(Value::Array(parts(args, |(key, _)| key))));
+    table.scalar("map_values(any) any", |args| Ok(Value::Array(parts(args, |(_, value)| value))));
+    table.scalar("element_at(any, int4) any", |args| {
+        let (elements, index) = (args.array(0), args.int(1));
+        let place = usize::try_from(if index < 0 { elements.len() as i64 + index } else { index - 1 });
+        place.ok().and_then(|place| elements.get(place).cloned()).ok_or_else(|| {
+            error!(ArraySubscriptError, "index {index} is outside an array of {} elements", elements.len())
+        })
+    });
+    table.scalar("from_json(text) any", |args| json::read_value(args.text(0), args.result, args.env));
+}
+
+/// An array's elements, or one side of each of a map's entries.
+fn parts<'a>(args: &Args<'a>, side: fn((Value<'a>, Value<'a>)) -> Value<'a>) -> Vec<Value<'a>> {
+    match args.values[0].clone() {
+        Value::Map(entries) => entries.into_iter().map(side).collect(),
+        Value::Array(elements) => elements,
+        _ => Vec::new(),
+    }
+}
+
+fn java_pattern(mut rest: &str) -> Result<String> {
+    let mut template = String::new();
+    while let Some(first) = rest.chars().next() {
+        let (literal, length) = match first {
+            'a'..='z' | 'A'..='Z' => {
+                let run = &rest[..rest.len() - rest.trim_start_matches(first).len()];
+                let known = PATTERNS.iter().find(|(java, _)| *java == run);
+                template.push_str(known.ok_or_else(|| Error::unsupported(format!("\"{run}\" in a date pattern")))?.1);
+                ("", run.len())
+            }
+            '\'' => match rest[1..].split_once('\'') {
+                Some(("", _)) => ("'", 2),
+                Some((quoted, _)) => (quoted, quoted.len() + 2),
+                None => bail!(InvalidParameterValue, "a quote in a date pattern is never closed"),
+            },
+            _ => (&rest[..first.len_utf8()], first.len_utf8()),
+        };
+        // Even empty, the quotes keep two fields from reading as one.
+        template.push_str(&format!("\"{}\"", literal.replace('\\', "\\\\").replace('"', "\\\"")));
+        rest = &rest[length..];
+    }
+    Ok(template)
+}
+
+/// The steps of a path such as `$.items[0].name`.
+fn json_path(path: &str) -> Result<Value<'static>> {
+    let steps = path.strip_prefix('$').filter(|steps| !steps.contains(['*', '\'', '"']) && !steps.contains(".."));
+    let steps = steps
+        .ok_or_else(|| Error::unsupported(format!("the JSON path {path}")).with_hint("Write it as $.key[0].key."))?;
+    Ok(Value::Array(
+        steps.split(['.', '[', ']']).filter(|step| !step.is_empty()).map(|step| step.to_owned().into()).collect(),
+    ))
+}

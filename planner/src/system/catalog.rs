@@ -1,0 +1,198 @@
+//! A catalog snapshot as one user sees it from one database, and the names of the `reg*` types in it.
+
+use std::any::Any;
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
+
+use lakewire_catalog::{Id, Kind, Namespace, Need, Object, Right, Root};
+use lakewire_values::text::quote_ident;
+use lakewire_values::{Env, Error, Names, Result, Type, Value, bail, error};
+
+use super::SystemTable;
+use super::model::Class;
+use super::tables::{INFORMATION_SCHEMA, PG_CATALOG};
+use super::types::{PROCEDURES, procedure};
+use crate::Caller;
+
+/// A row, by the names of its columns. Those left out are NULL.
+pub type Record = Vec<(&'static str, Value<'static>)>;
+
+/// What only the running server knows.
+pub trait Live: Send + Sync {
+    /// The rows of `pg_settings`, `pg_stat_activity`, `pg_cursors`, `pg_prepared_statements` or `refreshes`.
+    fn records(&self, table: &str) -> Result<Vec<Record>>;
+
+    /// A table's rows and bytes.
+    fn size(&self, table: Id) -> Result<(i64, i64)>;
+
+    fn setting(&self, name: &str) -> Result<String>;
+
+    /// Gives the value as it was taken.
+    fn set(&self, name: &str, value: &str, local: bool) -> Result<String>;
+
+    /// Cancels a session's statement, or ends the session. False if there is no such session.
+    fn signal(&self, process_id: i64, terminate: bool) -> Result<bool>;
+}
+
+#[derive(Clone)]
+pub struct Catalog {
+    pub(super) root: Arc<Root>,
+    pub(super) caller: Caller,
+    pub(super) live: Arc<dyn Live>,
+    part_tables: OnceLock<HashMap<u32, Id>>,
+}
+
+impl Catalog {
+    /// Lets the caller's values name objects, and its functions see them.
+    pub fn attach(caller: &mut Caller, root: Arc<Root>, live: Arc<dyn Live>) {
+        let catalog = Self { root, caller: caller.clone(), live, part_tables: OnceLock::new() };
+        caller.env.names = lakewire_values::NameSource(Some(Arc::new(catalog)));
+    }
+
+    pub(super) fn of(env: &Env) -> Result<&Self> {
+        let names = env.names.0.as_deref().map(|names| names as &dyn Any);
+        names.and_then(<dyn Any>::downcast_ref).ok_or_else(|| Error::internal("a statement has no catalog"))
+    }
+
+    pub(super) fn can_see(&self, object: &Object) -> bool {
+        self.root.allows(Need { user: self.caller.user, right: Right::See(object.id) })
+    }
+
+    pub(super) fn name_of(&self, id: Id) -> &str {
+        self.root.get(id).map_or("", |object| &object.name)
+    }
+
+    pub(super) fn temporary_schema(&self) -> Option<&Object> {
+        self.root.child(Id::SERVER, Namespace::Schemas, &self.caller.temporary_schema())
+    }
+
+    pub(super) fn children(&self, parent: Id, kind: Kind) -> impl Iterator<Item = &Object> {
+        self.root
+            .children(parent)
+            .filter(move |object| object.kind() == kind && (kind == Kind::User || self.can_see(object)))
+    }
+
+    pub(super) fn schemas(&self) -> impl Iterator<Item = &Object> {
+        self.children(self.caller.catalog, Kind::Schema).chain(self.temporary_schema())
+    }
+
+    pub(super) fn schema_name(&self, oid: u32) -> Option<&str> {
+        let builtin =
+            [PG_CATALOG, INFORMATION_SCHEMA].into_iter().find(|schema| schema.0 == oid).map(|schema| schema.1);
+        builtin.or_else(|| {
+            self.root.get(Id(oid)).filter(|schema| schema.kind() == Kind::Schema).map(|schema| schema.name.as_str())
+        })
+    }
+
+    pub(super) fn schema_oid(&self, catalog: Id, name: &str) -> Option<u32> {
+        let builtin =
+            [PG_CATALOG, INFORMATION_SCHEMA].into_iter().find(|schema| schema.1 == name).map(|schema| schema.0);
+        let temporary = self.temporary_schema().filter(|schema| name == "pg_temp" || name == schema.name);
+        builtin.or(temporary.or(self.root.child(catalog, Namespace::Schemas, name)).map(|schema| schema.id.0))
+    }
+
+    /// The relation that a name of one, two or three parts means.
+    pub(super) fn class_named(&self, parts: &[&str]) -> Option<u32> {
+        if let Some(table) = SystemTable::named(parts, &self.caller.search_path) {
+            return Some(table.oid);
+        }
+        let (schemas, name): (Vec<Id>, _) = match *parts {
+            [name] => (
+                self.temporary_schema()
+                    .into_iter()
+                    .chain(self.caller.schemas(&self.root))
+                    .map(|schema| schema.id)
+                    .collect(),
+                name,
+            ),
+            [schema, name] => (vec![Id(self.schema_oid(self.caller.catalog, schema)?)], name),
+            [catalog, schema, name] => (
+                vec![Id(self.schema_oid(self.root.child(Id::SERVER, Namespace::Catalogs, catalog)?.id, schema)?)],
+                name,
+            ),
+            _ => return None,
+        };
+        let part = |schema: &Id| {
+            self.root.children(*schema).flat_map(Class::parts_of).find(|part| part.name == name).map(|part| part.oid)
+        };
+        schemas
+            .iter()
+            .find_map(|schema| self.root.child(*schema, Namespace::Relations, name))
+            .map(|object| object.id.0)
+            .or_else(|| schemas.iter().find_map(part))
+    }
+
+    /// The table that a constraint or a sequence belongs to.
+    pub(super) fn table_of_part(&self, part: u32) -> Option<&Object> {
+        let tables = self.part_tables.get_or_init(|| {
+            let of_table = |table: &Object| {
+                table
+                    .relation()
+                    .into_iter()
+                    .flat_map(|relation| relation.part_ids())
+                    .map(|id| (id.0, table.id))
+                    .collect::<Vec<_>>()
+            };
+            self.root.objects().flat_map(of_table).collect()
+        });
+        self.root.get(*tables.get(&part)?)
+    }
+
+    /// Whether a relation's name alone reaches it.
+    pub(super) fn is_on_path(&self, oid: u32) -> Option<bool> {
+        let class = self.class(oid)?;
+        match class.index.as_ref().map(|index| index.table).or(class.sequence.map(|(table, _)| table)) {
+            Some(table) => self.is_on_path(table.id.0),
+            None => Some(self.class_named(&[&class.name]) == Some(oid)),
+        }
+    }
+
+    pub(super) fn qualified_name(&self, oid: u32) -> Option<String> {
+        let class = self.class(oid)?;
+        let schema = self.root.get(Id(class.schema));
+        Some(match schema.filter(|schema| ![self.caller.catalog, Id::SERVER].contains(&schema.parent)) {
+            Some(elsewhere) => format!("{}.{}", self.root.full_name(elsewhere.id), quote_ident(&class.name)),
+            None => format!("{}.{}", quote_ident(self.schema_name(class.schema)?), quote_ident(&class.name)),
+        })
+    }
+}
+
+impl Names for Catalog {
+    fn name(&self, ty: &Type, oid: u32) -> Option<String> {
+        let name = match ty {
+            Type::RegClass if !self.is_on_path(oid)? => return self.qualified_name(oid),
+            Type::RegClass => return Some(quote_ident(&self.class(oid)?.name).into_owned()),
+            Type::RegNamespace => self.schema_name(oid)?,
+            Type::RegRole => &self.root.get(Id(oid)).filter(|user| user.kind() == Kind::User)?.name,
+            _ => procedure(oid)?.name,
+        };
+        Some(quote_ident(name).into_owned())
+    }
+
+    fn oid(&self, ty: &Type, text: &str) -> Result<u32> {
+        let parts = lakewire_syntax::parse_name(text).map_err(|_| error!(InvalidName, "invalid name syntax"))?;
+        let parts: Vec<&str> = parts.iter().map(String::as_str).collect();
+        let name = parts.join(".");
+        match (ty, &parts[..]) {
+            (Type::RegClass, _) => {
+                self.class_named(&parts).ok_or_else(|| error!(UndefinedTable, "relation \"{name}\" does not exist"))
+            }
+            (Type::RegNamespace, [schema]) => self
+                .schema_oid(self.caller.catalog, schema)
+                .ok_or_else(|| error!(InvalidSchemaName, "schema \"{name}\" does not exist")),
+            (Type::RegRole, [role]) => self
+                .root
+                .child(Id::SERVER, Namespace::Users, role)
+                .map(|role| role.id.0)
+                .ok_or_else(|| error!(UndefinedObject, "role \"{name}\" does not exist")),
+            (Type::RegProc, [function] | ["pg_catalog", function]) => {
+                match PROCEDURES.iter().filter(|procedure| procedure.name == *function).collect::<Vec<_>>()[..] {
+                    [only] => Ok(only.oid),
+                    [] => bail!(UndefinedFunction, "function \"{name}\" does not exist"),
+                    _ => bail!(AmbiguousFunction, "more than one function named \"{name}\""),
+                }
+            }
+            _ => bail!(InvalidName, "invalid name syntax"),
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! Objects as SQL text, in the forms that clients parse. Queries and expressions stay as they were written.
+
+use lakewire_catalog::{Column, ColumnDefault, ConstraintKind, Id, Kind, Object, Privilege};
+use lakewire_values::text::quote_ident;
+use lakewire_values::{Names, Type};
+
+use super::Catalog;
+use super::model::{Attribute, Class, Renamed, TableConstraint, numbered};
+
+fn column_list<'c>(columns: impl IntoIterator<Item = (i64, &'c Column)>) -> String {
+    columns.into_iter().map(|(_, column)| quote_ident(&column.name)).collect::<Vec<_>>().join(", ")
+}
+
+pub(super) fn view_definition(class: &Class) -> Option<String> {
+    Some(format!(" {};", class.relation?.definition.as_ref()?.text))
+}
+
+pub(super) fn check_expression(key: &TableConstraint) -> Option<String> {
+    let ConstraintKind::Check(expr) = &key.constraint.kind else { return None };
+    Some(expr.renamed(key.table, &expr.text))
+}
+
+impl Catalog {
+    /// Of a default or a generated column.
+    pub(super) fn column_expression(&self, attribute: &Attribute) -> Option<String> {
+        match attribute.column?.default.as_ref()? {
+            ColumnDefault::Expr(text) => Some(text.clone()),
+            ColumnDefault::Generated(expr) => Some(expr.renamed(self.root.get(Id(attribute.class.oid))?, &expr.text)),
+            ColumnDefault::Identity { .. } => None,
+        }
+    }
+
+    pub(super) fn index_definition(&self, class: &Class, pretty: bool) -> Option<String> {
+        let index = class.index.as_ref()?;
+        let table =
+            if pretty { self.name(&Type::RegClass, index.table.id.0) } else { self.qualified_name(index.table.id.0) }?;
+        let keys: Vec<_> = index.keys.iter().map(|key| format!("{}{}", key.text, key.order.to_uppercase())).collect();
+        let predicate =
+            index.predicate.map(|text| if pretty { format!(" WHERE {text}") } else { format!(" WHERE ({text})") });
+        let unique = if index.unique { "UNIQUE " } else { "" };
+        Some(format!(
+            "CREATE {unique}INDEX {} ON {table} USING {} ({}){}",
+            quote_ident(&class.name),
+            index.method,
+            keys.join(", "),
+            predicate.unwrap_or_default()
+        ))
+    }
+
+    pub(super) fn constraint_definition(&self, key: &TableConstraint, pretty: bool) -> Option<String> {
+        if let Some(check) = check_expression(key) {
+            return Some(if pretty { format!("CHECK ({check})") } else { format!("CHECK (({check}))") });
+        }
+        let own = format!("{} ({})", key.kind().1, column_list(key.columns()));
+        let Some((table, columns, _)) = self.referenced(key) else { return Some(own) };
+        let name = self.name(&Type::RegClass, table.id.0).unwrap_or_else(|| self.root.full_name(table.id));
+        Some(format!("{own} REFERENCES {name}({})", column_list(columns.iter().filter_map(|id| numbered(table, *id)))))
+    }
+
+    /// What was granted on the object itself, as PostgreSQL's `aclitem`s. `None` if nothing was.
+    pub(super) fn access_list(&self, object: &Object) -> Option<Vec<String>> {
+        let letters: &[(char, Privilege)] = match object.kind() {
+            Kind::Catalog => &[('C', Privilege::CreateSchema), ('c', Privilege::UseCatalog)],
+            Kind::Schema => &[('U', Privilege::UseSchema), ('C', Privilege::CreateTable)],
+            _ => &[
+                ('a', Privilege::Insert),
+                ('r', Privilege::Select),
+                ('w', Privilege::Update),
+                ('d', Privilege::Delete),
+                ('D', Privilege::Truncate),
+            ],
+        };
+        let grants: Vec<_> = self.root.grants_on(object.id).filter(|grant| grant.principal != object.owner).collect();
+        let owner = quote_ident(self.name_of(object.owner));
+        let owned = match object.kind() {
+            Kind::Catalog => "CTc",
+            Kind::Schema => "UC",
+            _ => "arwdDxt",
+        };
+        let items = grants.chunk_by(|left, right| left.principal == right.principal).map(|own| {
+            let held: String = letters
+                .iter()
+                .filter(|(_, meant)| own.iter().any(|grant| grant.privilege.covers(*meant)))
+                .map(|(letter, _)| letter)
+                .collect();
+            let name = self.root.get(own[0].principal).map(|user| quote_ident(&user.name)).unwrap_or_default();
+            format!("{name}={held}/{owner}")
+        });
+        (!grants.is_empty()).then(|| std::iter::once(format!("{owner}={owned}/{owner}")).chain(items).collect())
+    }
+}

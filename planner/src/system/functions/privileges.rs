@@ -1,0 +1,129 @@
+//! `has_table_privilege` and its kin, which ask the same check as a statement does.
+
+use lakewire_catalog::{Id, Namespace, Need, Privilege, Right};
+use lakewire_values::functions::{Args, Table};
+use lakewire_values::{Result, Type, Value, error};
+
+use super::{catalog, oid};
+
+pub(super) fn register(table: &mut Table) {
+    for signature in [
+        "has_table_privilege(any, text) bool",
+        "has_table_privilege(any, any, text) bool",
+        "has_any_column_privilege(any, text) bool",
+        "has_any_column_privilege(any, any, text) bool",
+    ] {
+        table.scalar(signature, |args| on_table(args, 2));
+    }
+    for signature in ["has_column_privilege(any, any, text) bool", "has_column_privilege(any, any, any, text) bool"] {
+        table.scalar(signature, |args| on_table(args, 3));
+    }
+    for signature in ["has_schema_privilege(any, text) bool", "has_schema_privilege(any, any, text) bool"] {
+        table.scalar(signature, |args| {
+            let catalog = catalog(args)?;
+            let schema = exactly(args, |name| {
+                catalog
+                    .schema_oid(catalog.caller.catalog, name)
+                    .ok_or_else(|| error!(InvalidSchemaName, "schema \"{name}\" does not exist"))
+            })?;
+            holds(args, 2, schema, &[("USAGE", Some(Privilege::UseSchema)), ("CREATE", Some(Privilege::CreateTable))])
+        });
+    }
+    for signature in ["has_database_privilege(any, text) bool", "has_database_privilege(any, any, text) bool"] {
+        table.scalar(signature, |args| {
+            let root = &catalog(args)?.root;
+            let found = |name: &str| root.child(Id::SERVER, Namespace::Catalogs, name).map(|database| database.id.0);
+            let database = exactly(args, |name| {
+                found(name).ok_or_else(|| error!(InvalidCatalogName, "database \"{name}\" does not exist"))
+            })?;
+            let using = Some(Privilege::UseCatalog);
+            holds(
+                args,
+                2,
+                database,
+                &[("CONNECT", using), ("TEMP", using), ("TEMPORARY", using), ("CREATE", Some(Privilege::CreateSchema))],
+            )
+        });
+    }
+    for signature in [
+        "has_function_privilege(any, text) bool",
+        "has_function_privilege(any, any, text) bool",
+        "has_type_privilege(any, text) bool",
+    ] {
+        table.scalar(signature, |_| Ok(true.into()));
+    }
+    for signature in ["pg_has_role(any, text) bool", "pg_has_role(any, any, text) bool"] {
+        table.scalar(signature, |args| {
+            let (root, user) = (&catalog(args)?.root, user(args, 2)?);
+            Ok((root.is_superuser(user) || root.roles_of(user).contains(&role(args, args.values.len() - 2)?)).into())
+        });
+    }
+}
+
+/// The object before the privilege, whose name is taken as it stands.
+fn exactly(args: &Args<'_>, named: impl Fn(&str) -> Result<u32>) -> Result<u32> {
+    match &args.values[args.values.len() - 2] {
+        Value::Text(name) => named(name),
+        _ => oid(args, args.values.len() - 2, &Type::Oid),
+    }
+}
+
+fn role(args: &Args<'_>, index: usize) -> Result<Id> {
+    match &args.values[index] {
+        Value::Text(name) if name == "public" => Ok(Id::PUBLIC),
+        Value::Text(name) => {
+            let role = catalog(args)?.root.child(Id::SERVER, Namespace::Users, name);
+            role.map(|role| role.id).ok_or_else(|| error!(UndefinedObject, "role \"{name}\" does not exist"))
+        }
+        _ => oid(args, index, &Type::RegRole).map(Id),
+    }
+}
+
+/// A call with more than `arity` arguments names its user first.
+fn user(args: &Args<'_>, arity: usize) -> Result<Id> {
+    if args.values.len() > arity { role(args, 0) } else { Ok(catalog(args)?.caller.user) }
+}
+
+fn on_table<'a>(args: &Args<'a>, arity: usize) -> Result<Value<'a>> {
+    let privileges = [
+        Privilege::Select,
+        Privilege::Insert,
+        Privilege::Update,
+        Privilege::Delete,
+        Privilege::Truncate,
+        Privilege::Modify,
+        Privilege::Refresh,
+    ];
+    let known: Vec<_> = privileges
+        .map(|privilege| (privilege.name(), Some(privilege)))
+        .into_iter()
+        .chain([("REFERENCES", None), ("TRIGGER", None)])
+        .collect();
+    let table = oid(args, args.values.len() - arity, &Type::RegClass)?;
+    // A key's index or a sequence goes by its table.
+    holds(args, arity, catalog(args)?.table_of_part(table).map_or(table, |table| table.id.0), &known)
+}
+
+/// Whether any of the listed privileges is held. One that maps to `None`, or has a grant option, is the owner's.
+fn holds<'a>(args: &Args<'a>, arity: usize, object: u32, known: &[(&str, Option<Privilege>)]) -> Result<Value<'a>> {
+    let (root, user, object) = (&catalog(args)?.root, user(args, arity)?, Id(object));
+    let mut held = false;
+    for written in args.text(args.values.len() - 1).split(',') {
+        let written = written.trim().to_uppercase();
+        let name = written.trim_end_matches(" WITH GRANT OPTION");
+        let found = known
+            .iter()
+            .find(|(known, _)| *known == name)
+            .ok_or_else(|| error!(InvalidParameterValue, "unrecognized privilege type: \"{written}\""))?;
+        let privilege = found.1.filter(|_| name == written);
+        held |= match root.get(object) {
+            Some(_) => root.allows(Need {
+                user,
+                right: privilege.map_or(Right::Manage(object), |privilege| Right::Privilege(object, privilege)),
+            }),
+            None if object < Id::FIRST => matches!(privilege, Some(Privilege::Select | Privilege::UseSchema)),
+            None => return Ok(Value::Null),
+        };
+    }
+    Ok(held.into())
+}

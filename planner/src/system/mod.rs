@@ -1,0 +1,19 @@
+//! `pg_catalog`, `information_schema` and the `system` catalog: tables and functions computed from a catalog snapshot.
+//!
+//! A user sees only the objects on which they have some privilege. A table for something that Lakewire does not have,
+//! such as triggers, has no rows.
+
+mod catalog;
+mod definitions;
+mod functions;
+mod model;
+mod rows;
+mod tables;
+mod types;
+
+pub use catalog::{Catalog, Live, Record};
+pub(crate) use functions::{SYSTEM, expanded_row};
+pub use rows::read;
+pub use tables::SystemTable;
+
+pub const CATALOG: &str = "system";

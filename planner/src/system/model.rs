@@ -1,0 +1,300 @@
+//! Lakewire's objects in PostgreSQL's terms: classes, their attributes, and constraints.
+//!
+//! A primary or unique key is also an index, with the same OID. A column's number is its position.
+
+use std::borrow::Cow;
+
+use lakewire_catalog::{Body, Column, ColumnId, Constraint, ConstraintKind, Id, Kind, Object, Relation, RowExpr};
+use lakewire_values::Type;
+use lakewire_values::text::quote_ident;
+
+use super::tables::TABLES;
+use super::{Catalog, SystemTable};
+
+/// A row of `pg_class`.
+pub(super) struct Class<'c> {
+    pub oid: u32,
+    pub name: Cow<'c, str>,
+    pub schema: u32,
+    pub owner: Id,
+    pub kind: &'static str,
+    pub comment: Option<&'c str>,
+    pub relation: Option<&'c Relation>,
+    pub index: Option<Index<'c>>,
+    /// The identity column that a sequence counts for.
+    pub sequence: Option<(&'c Object, &'c Column)>,
+    system: Option<&'static SystemTable>,
+}
+
+pub(super) struct Index<'c> {
+    pub table: &'c Object,
+    pub unique: bool,
+    pub primary: bool,
+    pub method: &'c str,
+    pub keys: Vec<Key<'c>>,
+    pub predicate: Option<&'c str>,
+}
+
+pub(super) struct Key<'c> {
+    /// `None` for an expression.
+    pub column: Option<(i64, &'c Column)>,
+    /// Without its order.
+    pub text: String,
+    pub order: &'c str,
+}
+
+pub(super) struct Attribute<'c> {
+    pub class: &'c Class<'c>,
+    pub number: i64,
+    pub name: &'c str,
+    pub ty: &'c Type,
+    pub column: Option<&'c Column>,
+}
+
+pub(super) struct TableConstraint<'c> {
+    pub table: &'c Object,
+    pub constraint: &'c Constraint,
+}
+
+pub(super) fn numbered(table: &Object, id: ColumnId) -> Option<(i64, &Column)> {
+    (1..).zip(&table.relation()?.columns).find(|(_, column)| column.id == id)
+}
+
+impl<'c> Class<'c> {
+    fn bare(oid: u32, name: impl Into<Cow<'c, str>>, schema: u32, owner: Id, kind: &'static str) -> Self {
+        Self {
+            oid,
+            name: name.into(),
+            sequence: None,
+            schema,
+            owner,
+            kind,
+            comment: None,
+            relation: None,
+            index: None,
+            system: None,
+        }
+    }
+
+    fn of_system(table: &'static SystemTable) -> Option<Self> {
+        Some(Self {
+            system: Some(table),
+            ..Self::bare(table.oid, table.name, table.schema_oid()?, Id::FIRST, table.kind)
+        })
+    }
+
+    fn of_key(table: &'c Object, constraint: &'c Constraint) -> Option<Self> {
+        let key = |id: &ColumnId| {
+            numbered(table, *id).map(|column| Key {
+                text: quote_ident(&column.1.name).into(),
+                column: Some(column),
+                order: "",
+            })
+        };
+        let keys = constraint.kind.unique_key()?.iter().filter_map(key).collect();
+        let index = Index {
+            table,
+            unique: true,
+            primary: matches!(constraint.kind, ConstraintKind::PrimaryKey(_)),
+            method: "btree",
+            keys,
+            predicate: None,
+        };
+        Some(Self {
+            index: Some(index),
+            ..Self::bare(constraint.id.0, &constraint.name, table.parent.0, table.owner, "i")
+        })
+    }
+
+    /// A table's keys and sequences.
+    pub fn parts_of(table: &'c Object) -> impl Iterator<Item = Self> {
+        let sequence = move |column: &'c Column| {
+            let class = Self::bare(
+                column.sequence()?.0,
+                format!("{}_{}_seq", table.name, column.name),
+                table.parent.0,
+                table.owner,
+                "S",
+            );
+            Some(Self { sequence: Some((table, column)), ..class })
+        };
+        table.relation().into_iter().flat_map(move |relation| {
+            relation
+                .constraints
+                .iter()
+                .filter_map(|constraint| Self::of_key(table, constraint))
+                .chain(relation.columns.iter().filter_map(sequence))
+        })
+    }
+
+    pub fn attributes(&self) -> Vec<Attribute<'_>> {
+        let system = self
+            .system
+            .into_iter()
+            .flat_map(|table| &table.columns)
+            .map(|field| (field.name.as_str(), &field.ty, None));
+        let stored = self
+            .relation
+            .into_iter()
+            .flat_map(|relation| &relation.columns)
+            .map(|column| (column.name.as_str(), &column.ty, Some(column)));
+        let keys = self.index.iter().flat_map(|index| &index.keys).map(|key| {
+            key.column.map_or(("expr", &Type::Text, None), |(_, column)| (column.name.as_str(), &column.ty, None))
+        });
+        (1..)
+            .zip(system.chain(stored).chain(keys))
+            .map(|(number, (name, ty, column))| Attribute { class: self, number, name, ty, column })
+            .collect()
+    }
+}
+
+fn index_key<'c>(table: &'c Object, key: &'c RowExpr) -> Key<'c> {
+    let mut text = key.text.trim();
+    for word in ["first", "last", "nulls", "asc", "desc"] {
+        text = text
+            .rsplit_once(char::is_whitespace)
+            .filter(|(_, last)| last.eq_ignore_ascii_case(word))
+            .map_or(text, |(rest, _)| rest.trim_end());
+    }
+    let is_plain = lakewire_syntax::parse_name(text).is_ok_and(|parts| parts.len() == 1);
+    let column = key.columns.first().filter(|_| is_plain).and_then(|(_, id)| numbered(table, *id));
+    Key {
+        text: column.map_or_else(|| key.renamed(table, text), |(_, column)| quote_ident(&column.name).into()),
+        column,
+        order: &key.text.trim()[text.len()..],
+    }
+}
+
+pub(super) trait Renamed {
+    /// A part of the expression's text, with its columns under the names that they have now.
+    fn renamed(&self, table: &Object, text: &str) -> String;
+}
+
+impl Renamed for RowExpr {
+    fn renamed(&self, table: &Object, text: &str) -> String {
+        lakewire_syntax::replace_names(text, |written| {
+            let (_, id) = self.columns.iter().find(|(name, _)| name == written)?;
+            numbered(table, *id)
+                .filter(|(_, column)| column.name != written)
+                .map(|(_, column)| quote_ident(&column.name).into())
+        })
+    }
+}
+
+impl Catalog {
+    fn class_of<'c>(&'c self, object: &'c Object) -> Option<Class<'c>> {
+        let class = |kind| Class {
+            comment: object.comment.as_deref(),
+            ..Class::bare(object.id.0, &object.name, object.parent.0, object.owner, kind)
+        };
+        match &object.body {
+            Body::Relation(relation) => {
+                let kind = match relation.kind {
+                    Kind::View => "v",
+                    Kind::MaterializedView => "m",
+                    _ => "r",
+                };
+                self.can_see(object).then(|| Class { relation: Some(relation), ..class(kind) })
+            }
+            Body::Index(stored) => {
+                let table = self.root.get(stored.table).filter(|table| self.can_see(table))?;
+                let (keys, predicate) = (
+                    stored.keys.iter().map(|key| index_key(table, key)).collect(),
+                    stored.predicate.as_ref().map(|predicate| predicate.text.as_str()),
+                );
+                Some(Class {
+                    index: Some(Index {
+                        table,
+                        unique: stored.unique,
+                        primary: false,
+                        method: &stored.method,
+                        keys,
+                        predicate,
+                    }),
+                    ..class("i")
+                })
+            }
+            _ => None,
+        }
+    }
+
+    pub(super) fn class(&self, oid: u32) -> Option<Class<'_>> {
+        match self.root.get(Id(oid)) {
+            Some(object) => self.class_of(object),
+            None if Id(oid) < Id::FIRST => Class::of_system(TABLES.iter().find(|table| table.oid == oid)?),
+            None => Class::parts_of(self.table_of_part(oid).filter(|table| self.can_see(table))?)
+                .find(|part| part.oid == oid),
+        }
+    }
+
+    pub(super) fn classes(&self) -> Vec<Class<'_>> {
+        let objects =
+            self.schemas().flat_map(|schema| self.root.children(schema.id)).filter_map(|object| self.class_of(object));
+        let tables =
+            self.schemas().flat_map(|schema| self.root.children(schema.id)).filter(|table| self.can_see(table));
+        TABLES.iter().filter_map(Class::of_system).chain(objects).chain(tables.flat_map(Class::parts_of)).collect()
+    }
+
+    pub(super) fn constraint(&self, oid: u32) -> Option<TableConstraint<'_>> {
+        let table = self.table_of_part(oid).filter(|table| self.can_see(table))?;
+        Some(TableConstraint {
+            table,
+            constraint: table.relation()?.constraints.iter().find(|constraint| constraint.id.0 == oid)?,
+        })
+    }
+
+    pub(super) fn constraints(&self) -> Vec<TableConstraint<'_>> {
+        let tables = self.schemas().flat_map(|schema| self.root.children(schema.id));
+        let all = tables.flat_map(|table| {
+            table
+                .relation()
+                .into_iter()
+                .flat_map(|relation| &relation.constraints)
+                .map(move |constraint| TableConstraint { table, constraint })
+        });
+        all.filter(|constraint| self.can_see(constraint.table)).collect()
+    }
+
+    pub(super) fn has_index(&self, class: &Class) -> bool {
+        class.relation.is_some_and(|relation| {
+            relation.constraints.iter().any(|constraint| constraint.kind.unique_key().is_some())
+        }) || self.root.dependents(Id(class.oid)).any(|dependent| dependent.kind() == Kind::Index)
+    }
+
+    /// The table, the columns and the key that a foreign key refers to.
+    pub(super) fn referenced<'c>(
+        &'c self,
+        key: &TableConstraint<'c>,
+    ) -> Option<(&'c Object, &'c [ColumnId], Option<&'c Constraint>)> {
+        let ConstraintKind::ForeignKey { table, referenced, .. } = &key.constraint.kind else { return None };
+        let table = self.root.get(*table)?;
+        let covers = |key: &[ColumnId]| key.len() == referenced.len() && key.iter().all(|id| referenced.contains(id));
+        Some((
+            table,
+            referenced,
+            table.relation()?.constraints.iter().find(|constraint| constraint.kind.unique_key().is_some_and(covers)),
+        ))
+    }
+}
+
+impl<'c> TableConstraint<'c> {
+    pub fn columns(&self) -> Vec<(i64, &'c Column)> {
+        let ids = match &self.constraint.kind {
+            ConstraintKind::Check(expr) => expr.columns.iter().map(|(_, id)| *id).collect(),
+            ConstraintKind::PrimaryKey(ids)
+            | ConstraintKind::Unique(ids)
+            | ConstraintKind::ForeignKey { columns: ids, .. } => ids.clone(),
+        };
+        ids.into_iter().filter_map(|id| numbered(self.table, id)).collect()
+    }
+
+    /// Its letter in `pg_constraint`, and its keyword.
+    pub fn kind(&self) -> (&'static str, &'static str) {
+        match self.constraint.kind {
+            ConstraintKind::Check(_) => ("c", "CHECK"),
+            ConstraintKind::PrimaryKey(_) => ("p", "PRIMARY KEY"),
+            ConstraintKind::Unique(_) => ("u", "UNIQUE"),
+            ConstraintKind::ForeignKey { .. } => ("f", "FOREIGN KEY"),
+        }
+    }
+}

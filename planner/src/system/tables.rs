@@ -1,0 +1,71 @@
+//! Which system tables there are, and their columns.
+
+use std::sync::LazyLock;
+
+use lakewire_values::{Field, Type};
+
+use super::CATALOG;
+
+pub(super) const PG_CATALOG: (u32, &str) = (11, "pg_catalog");
+pub(super) const INFORMATION_SCHEMA: (u32, &str) = (11_999, "information_schema");
+
+#[derive(Debug)]
+pub struct SystemTable {
+    pub schema: &'static str,
+    pub name: &'static str,
+    pub oid: u32,
+    pub kind: &'static str,
+    pub columns: Vec<Field>,
+}
+
+pub(super) static TABLES: LazyLock<Vec<SystemTable>> = LazyLock::new(|| {
+    let lines = include_str!("tables.txt").lines().filter(|line| !line.starts_with('#'));
+    lines.map(|line| parse(line).unwrap_or_else(|| panic!("malformed system table {line}"))).collect()
+});
+
+fn parse(line: &'static str) -> Option<SystemTable> {
+    let (head, columns) = line.split_once(": ")?;
+    let [schema, name, oid, kind] = head.split(['.', ' ']).collect::<Vec<_>>()[..] else { return None };
+    let column = |column: &str| {
+        let (name, ty) = column.split_once(' ')?;
+        Some(Field::new(
+            name,
+            ty.strip_prefix('_')
+                .map_or_else(|| Type::from_short_name(ty), |element| Type::from_short_name(element).map(Type::array))?,
+        ))
+    };
+    Some(SystemTable {
+        schema,
+        name,
+        oid: oid.parse().ok()?,
+        kind,
+        columns: columns.split(", ").map(column).collect::<Option<_>>()?,
+    })
+}
+
+impl SystemTable {
+    /// `pg_catalog` is on every search path. A catalog's name, if one is given, is left to the caller.
+    pub fn named(parts: &[&str], search_path: &[String]) -> Option<&'static Self> {
+        let is_searched = |schema: &str| {
+            schema == PG_CATALOG.1 || schema == INFORMATION_SCHEMA.1 && search_path.iter().any(|name| name == schema)
+        };
+        TABLES.iter().find(|table| match *parts {
+            [name] => table.name == name && is_searched(table.schema),
+            [CATALOG, schema, name] => (table.schema, table.name) == (schema, name) && table.schema_oid().is_none(),
+            [schema, name] | [_, schema, name] => {
+                (table.schema, table.name) == (schema, name) && table.schema_oid().is_some()
+            }
+            _ => false,
+        })
+    }
+
+    /// `None` for a table of the `system` catalog.
+    pub(super) fn schema_oid(&self) -> Option<u32> {
+        [PG_CATALOG, INFORMATION_SCHEMA].into_iter().find(|(_, name)| *name == self.schema).map(|(oid, _)| oid)
+    }
+}
+
+/// The OID of a table of `pg_catalog`.
+pub(super) fn class_oid(name: &str) -> u32 {
+    SystemTable::named(&[name], &[]).map_or(0, |table| table.oid)
+}
