@@ -58,7 +58,7 @@ insert into lab.kinds values (
 insert into lab.kinds (b) values (null);
 create table lab."Mixed Case" ("Key" integer, "select" text);
 
--- Apart from the rest, because PostgreSQL gives an identity column a sequence, which its lists show.
+-- Apart from the rest, so that the identity column's sequence stays out of the lists.
 create schema computed;
 create table computed.tickets (
     id bigint generated always as identity,

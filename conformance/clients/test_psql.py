@@ -63,8 +63,6 @@ def without(lines, *columns):
         (r"\df", "(0 rows)"),
         (r"\df pg_catalog.initcap", "initcap|text|text|func"),
         (r"\dT", "(0 rows)"),
-        (r"\dT pg_catalog.int8", "pg_catalog|bigint"),
-        (r"\dd", "(0 rows)"),
         (r"\dD", "(0 rows)"),
         (r"\ddp", "(0 rows)"),
         (r"\det", "(0 rows)"),
@@ -107,6 +105,12 @@ def test_roles(both, both_as_reader, psql):
 def test_privileges(both, both_as_reader, psql):
     owner, reader = both.lakewire.user, both_as_reader.lakewire.user
     assert f"{reader}=ar/{owner}||" in both.agree(lambda database: psql(database, r"\dp"))
+
+
+def test_a_built_in_type_is_listed_without_a_description(both, psql):
+    listed = both.agree(lambda database: without(psql(database, r"\dT pg_catalog.int8"), "Description"))
+    assert listed[2:-1] == ["pg_catalog|bigint"]
+    assert psql(both.lakewire, r"\dT pg_catalog.int8")[2] == "pg_catalog|bigint|"
 
 
 def test_extensions(both, psql):

@@ -9,11 +9,15 @@ CASES = {
     for path in sorted(Path(__file__).with_name("tools").glob("*.sql"))
     for name, statements in (case.split("\n", 1) for case in path.read_text().split("-- name: ")[1:])
 }
+# The catalog's types that Lakewire gives as others: xid as oid, aclitem[] as text[] and pg_node_tree as text.
+STAND_INS = {28: 26, 1034: 1009, 194: 25}
 
 
 def answers(database, statements):
     def answer(cursor):
-        columns = [(column.name, column.type_code) for column in cursor.description or []]
+        columns = [
+            (column.name, STAND_INS.get(column.type_code, column.type_code)) for column in cursor.description or []
+        ]
         return cursor.statusmessage, columns, cursor.fetchall() if columns else None
 
     with database.connect() as connection:

@@ -1,12 +1,14 @@
 """Plays scripts of protocol messages. Run as a program, it records PostgreSQL's answers into them.
 
 A line that starts with `>` is a message to send: a function of `Send`, and its arguments as Python literals. Adjacent
-ones go out in one write. Lines that start with `<` are the answers.
+ones go out in one write. Lines that start with `<` are PostgreSQL's answers. Where Lakewire deliberately
+differs, its own follow them, written with `!`.
 """
 
 import ast
 import json
 import os
+import re
 import socket
 import struct
 import sys
@@ -182,6 +184,14 @@ def play(database, script):
                 if lines[-1] == "< nothing more":
                     break
     return "\n".join(lines) + "\n"
+
+
+def expected(script, kind):
+    """The script with one server's answers only."""
+    if kind == "lakewire":
+        script = re.sub(r"(?m)(^<.*\n)+(?=!)", "", script)
+        return re.sub(r"(?m)^!", "<", script)
+    return re.sub(r"(?m)^!.*\n", "", script)
 
 
 def record(paths):
