@@ -13,7 +13,7 @@ from dbt.tests.fixtures.project import *  # noqa: F403
 os.environ |= {"DO_NOT_TRACK": "1", "DBT_SEND_ANONYMOUS_USAGE_STATS": "false"}
 
 ON_POSTGRES = os.environ.get("LAKEWIRE_DBT_ON") == "postgres"
-# The adapter suite asserts on these names. The user owns the databases, and is no superuser.
+# The adapter suite asserts on these names. The user is no superuser.
 USER = "root"
 DATABASES = ["dbt", "dbtMixedCase"]
 PASSWORD = "dbt-password"
@@ -45,7 +45,8 @@ def warehouse(request):
             execute(f"CREATE ROLE {role}")
             patch.setenv(variable, role)
         for database in DATABASES:
-            execute(f'CREATE DATABASE "{database}" OWNER {USER}')
+            execute(f'CREATE DATABASE "{database}"')
+            execute(f'GRANT ALL ON DATABASE "{database}" TO {USER}')
         yield server
         # Unlike Lakewire, the oracle outlives the run.
         if ON_POSTGRES:
@@ -55,8 +56,8 @@ def warehouse(request):
 
 
 @pytest.fixture(scope="session")
-def owner_target(warehouse):
-    """A profile's target that logs in as the owner of the databases."""
+def user_target(warehouse):
+    """A profile's target that logs in as the suite's user."""
     return {
         "type": "postgres",
         "threads": 4,
@@ -69,8 +70,8 @@ def owner_target(warehouse):
 
 
 @pytest.fixture(scope="class")
-def dbt_profile_target(owner_target):
-    return dict(owner_target)
+def dbt_profile_target(user_target):
+    return dict(user_target)
 
 
 @pytest.fixture(scope="class")

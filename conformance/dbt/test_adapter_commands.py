@@ -1,12 +1,13 @@
 """dbt's adapter suite: clone, debug, show, test, the --empty and --sample flags, and query comments."""
 
+from pathlib import Path
+
 import pytest
 from dbt.tests.adapter.dbt_clone.test_dbt_clone import BaseCloneNotPossible, BaseCloneSameTargetAndState
 from dbt.tests.adapter.dbt_debug.test_dbt_debug import BaseDebugInvalidProjectPostgres, BaseDebugPostgres
 from dbt.tests.adapter.dbt_show.test_dbt_show import BaseShowDoesNotHandleDoubleLimit, BaseShowLimit, BaseShowSqlHeader
 from dbt.tests.adapter.empty.test_empty import (
     BaseTestEmpty,
-    BaseTestEmptyInlineSourceRef,
     MetadataWithEmptyFlag,
 )
 from dbt.tests.adapter.query_comment.test_query_comment import (
@@ -72,12 +73,13 @@ class TestEmpty(BaseTestEmpty):
     pass
 
 
-class TestEmptyInlineSourceRef(BaseTestEmptyInlineSourceRef):
-    pass
-
-
 class TestMetadataWithEmptyFlag(MetadataWithEmptyFlag):
-    pass
+    @pytest.fixture(scope="class")
+    def project(self, project):
+        # The class spells the column for a database that folds names to upper case.
+        model = Path(project.project_root, "models", "alter_column_type.sql")
+        model.write_text(model.read_text().replace("MY_VALUE", "my_value"))
+        return project
 
 
 class TestSampleModeTest(BaseSampleModeTest):

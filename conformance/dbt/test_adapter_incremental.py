@@ -23,6 +23,7 @@ from dbt.tests.adapter.simple_snapshot.test_various_configs import (
     BaseSnapshotInvalidColumnNames,
     BaseSnapshotMultiUniqueKey,
 )
+from dbt.tests.util import run_sql_with_adapter
 
 pytestmark = pytest.mark.on_request
 
@@ -95,8 +96,20 @@ class TestSnapshotInvalidColumnNames(BaseSnapshotInvalidColumnNames):
     pass
 
 
+@pytest.mark.differs("it reads rows by position without ORDER BY, and expects the order of PostgreSQL's heap")
 class TestSnapshotDbtValidToCurrent(BaseSnapshotDbtValidToCurrent):
     pass
+
+
+class TestSnapshotDbtValidToCurrentInOrder(BaseSnapshotDbtValidToCurrent):
+    """The same assertions, with the ORDER BY that they need."""
+
+    @pytest.fixture(autouse=True)
+    def in_order(self, monkeypatch):
+        def run_in_order(adapter, sql, fetch):
+            return run_sql_with_adapter(adapter, f"{sql} order by id, test_valid_from", fetch)
+
+        monkeypatch.setattr(f"{BaseSnapshotDbtValidToCurrent.__module__}.run_sql_with_adapter", run_in_order)
 
 
 class TestSnapshotMultiUniqueKey(BaseSnapshotMultiUniqueKey):

@@ -83,8 +83,8 @@ class TestSimpleSeedColumnOverride(BaseSimpleSeedColumnOverride):
 
 class TestSimpleCopyUppercase(BaseSimpleCopyUppercase):
     @pytest.fixture(scope="class")
-    def dbt_profile_target(self, owner_target):
-        return owner_target | {"dbname": "dbtMixedCase"}
+    def dbt_profile_target(self, user_target):
+        return user_target | {"dbname": "dbtMixedCase"}
 
 
 class TestSimpleCopy(SimpleCopyBase):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from dbt.tests.util import run_dbt, run_dbt_and_capture, write_file
+from dbt_common.exceptions import CompilationError
 
 pytestmark = pytest.mark.lakewire_only
 
@@ -45,6 +46,8 @@ class WithPackage:
     @pytest.fixture(scope="class", autouse=True)
     def installed(self, project):
         run_dbt(["deps"])
+        # `deps` unregisters the adapter that `project.run_sql` uses.
+        run_dbt(["parse"])
 
     @pytest.fixture
     def model(self, project):
@@ -137,9 +140,13 @@ class TestSchedule(WithPackage):
             assert time.monotonic() < deadline
             time.sleep(0.2)
 
-    def test_a_bad_one_fails_the_run(self, model, kind, query):
-        assert "Write it as" in model.fail(query, materialized=kind, schedule={"every": "2 hours", "at": "noon"})
-        assert "Database Error" in model.fail(query, materialized=kind, schedule={"cron": "it's daily"})
+    def test_a_malformed_one_stops_the_run_at_its_start(self, project, model, kind, query):
+        with pytest.raises(CompilationError, match="Write it as"):
+            model.run(query, materialized=kind, schedule={"every": "2 hours", "at": "noon"})
+        assert project.run_sql("select to_regclass('{schema}.subject')", fetch="one") == (None,)
+
+    def test_one_that_the_server_refuses_fails_the_run(self, model, kind, query):
+        assert "it's daily" in model.fail(query, materialized=kind, schedule={"cron": "it's daily"})
 
 
 class TestMisplacedSchedule(WithPackage):

@@ -26,14 +26,12 @@
 {% endmacro %}
 
 
-{# Gives each materialized view that this run built the schedule that its model has, or none. #}
-{% macro apply_schedules(results) %}
+{# Stops a run that has a malformed schedule before it builds anything. #}
+{% macro check_schedules() %}
   {% if execute %}
-    {% for result in results if result.node.resource_type == 'model' and result.status == 'success' %}
-      {% set node = result.node %}
-      {% if node.config.materialized == 'materialized_view' %}
-        {% do lakewire.apply_schedule(node) %}
-      {% elif node.config.materialized != 'streaming_table' and node.config.get('schedule') is not none %}
+    {% for id in selected_resources if id.startswith('model.') %}
+      {% set node = graph.nodes[id] %}
+      {% if lakewire.schedule_clause(node) and node.config.materialized not in ('materialized_view', 'streaming_table') %}
         {% do exceptions.warn(
           "The schedule of " ~ node.name ~ " has no effect: only a materialized_view or a streaming_table takes one."
         ) %}
@@ -44,14 +42,21 @@
 {% endmacro %}
 
 
-{% macro apply_schedule(node) %}
-  {% set wanted = lakewire.schedule_clause(node) %}
-  {# `dbt clone` stands a plain view in for a materialized one, and that has no schedule to report. #}
-  {% set current = lakewire.describe_relation(node.relation_name).get('Refresh Schedule') %}
-  {% set alter = 'alter materialized view ' ~ node.relation_name %}
-  {% if current == 'MANUAL' and wanted %}
-    {% do run_query(alter ~ ' add ' ~ wanted) %}
-  {% elif current not in (none, 'MANUAL') %}
-    {% do run_query(alter ~ (' alter ' ~ wanted if wanted else ' drop schedule')) %}
+{# The statements that give each materialized view built by this run the schedule that its model has, or none. #}
+{% macro apply_schedules(results) %}
+  {% set statements = [] %}
+  {% if execute %}
+    {% for node in results | selectattr('status', 'eq', 'success') | map(attribute='node')
+      if node.resource_type == 'model' and node.config.materialized == 'materialized_view' %}
+      {% set wanted = lakewire.schedule_clause(node) %}
+      {% set current = lakewire.describe_relation(node.relation_name).get('Refresh Schedule') %}
+      {% set alter = 'alter materialized view ' ~ node.relation_name %}
+      {% if current == 'MANUAL' and wanted %}
+        {% do statements.append(alter ~ ' add ' ~ wanted) %}
+      {% elif current not in (none, 'MANUAL') %}
+        {% do statements.append(alter ~ (' alter ' ~ wanted if wanted else ' drop schedule')) %}
+      {% endif %}
+    {% endfor %}
   {% endif %}
+  {{ return(statements | join(';\n')) }}
 {% endmacro %}
