@@ -216,7 +216,10 @@ impl Root {
         let (kind, name) = (object.kind(), self.full_name(object.id));
         let user = quote_ident(&self.object(user)?.name);
         let keyword = if kind == Kind::StreamingTable { Kind::Table.keyword() } else { kind.keyword() };
-        let denied = error!(InsufficientPrivilege, "permission denied for {kind} {name}: {user} lacks {privilege}");
+        let broader =
+            if Privilege::Modify.covers(privilege) && privilege != Privilege::Modify { " or MODIFY" } else { "" };
+        let denied =
+            error!(InsufficientPrivilege, "permission denied for {kind} {name}: {user} lacks {privilege}{broader}");
         Err(denied.with_hint(format!("Its owner can run: GRANT {privilege} ON {keyword} {name} TO {user}")))
     }
 }

@@ -1,10 +1,10 @@
-//! Schedules under a clock that the test sets.
+//! Schedules and retention under a clock that the test sets.
 
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use chrono::{DateTime, Utc};
+use chrono::{DateTime, TimeDelta, Utc};
 use lakewire_engine::{Clock, Config, Engine, Format, Outcome, Parameters, Session};
 use parking_lot::{Condvar, Mutex};
 
@@ -144,4 +144,19 @@ async fn runs_missed_while_down_become_one() {
         assert_eq!(server.runs().await, ["01-09 03:10"]);
         server.stop().await;
     }
+}
+
+#[tokio::test]
+async fn vacuum_deletes_only_files_replaced_over_a_week_ago() {
+    let folder = tempfile::tempdir().unwrap();
+    let server = Server::start(folder.path(), &Utc::now().to_rfc3339()).await;
+    server.run("CREATE TABLE t AS SELECT 1 AS n").await;
+    server.run("UPDATE t SET n = 2").await;
+    for (days, files) in [(6, 2), (8, 1)] {
+        server.clock.state.lock().0 = Utc::now() + TimeDelta::days(days);
+        server.run("VACUUM t").await;
+        assert_eq!(glob::glob(&format!("{}/tables/*/*.parquet", folder.path().display())).unwrap().count(), files);
+        assert_eq!(server.run("SELECT n FROM t").await, ["2"]);
+    }
+    server.stop().await;
 }

@@ -148,6 +148,7 @@ pub enum Step {
         dataset: Id,
         full: bool,
     },
+    Vacuum(Vec<Id>),
     Notice(Notice),
 }
 

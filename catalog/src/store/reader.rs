@@ -47,6 +47,12 @@ impl Reader {
         self.query::<_, Vec<i64>>(sql, params![table.0, after, until], |row| row.get(0)).map(|mut found| found.pop())
     }
 
+    /// Each file that a version has removed, with that version.
+    pub fn files_removed(&self, table: Id) -> Result<Vec<(String, i64)>> {
+        let sql = "SELECT path, removed FROM data_files WHERE object = ? AND removed IS NOT NULL";
+        self.query(sql, [table.0], |row| Ok((row.get(0)?, row.get(1)?)))
+    }
+
     pub fn files_read(&self, flow: Id) -> Result<HashSet<String>> {
         self.query("SELECT path FROM files_read WHERE flow = ?", [flow.0], |row| row.get(0))
     }

@@ -8,7 +8,8 @@ use super::Status;
 use super::state::State;
 use crate::execute::{self, Execution};
 use crate::refresh::{Request, refresh};
-use crate::storage::create_folder;
+use crate::storage::{create_folder, vacuum};
+use crate::transaction::Snapshot;
 
 impl State {
     /// Returns the count of rows written.
@@ -37,6 +38,17 @@ impl State {
                     bail!(ActiveSqlTransaction, "REFRESH … ASYNC cannot run inside a transaction block")
                 }
                 Step::RefreshLater { dataset, full } => transaction.staged.later.push((dataset, full)),
+                Step::Vacuum(_) if in_block => {
+                    bail!(ActiveSqlTransaction, "VACUUM cannot run inside a transaction block")
+                }
+                Step::Vacuum(tables) => {
+                    let Snapshot { core, root, .. } = &execution.snapshot;
+                    let mut stored =
+                        tables.into_iter().filter_map(|table| Some((table, root.relation(table).ok()?.storage?)));
+                    stored.try_for_each(|(table, storage)| {
+                        execution.cancel.check().and_then(|()| vacuum(core, table, storage))
+                    })?;
+                }
                 Step::Notice(notice) => notices.push(notice),
             }
         }

@@ -4,6 +4,7 @@ mod layout;
 mod log;
 mod outbox;
 mod statistics;
+mod vacuum;
 mod writer;
 
 use std::collections::HashMap;
@@ -17,6 +18,7 @@ pub(crate) use layout::{Layout, create_folder};
 pub(crate) use log::{describes_alike, log_entry};
 pub(crate) use outbox::Outbox;
 pub(crate) use statistics::file_statistics;
+pub(crate) use vacuum::vacuum;
 pub(crate) use writer::TableWriter;
 
 pub(crate) type Files = Vec<Arc<DataFile>>;

@@ -76,14 +76,6 @@ impl Binder<'_> {
         inspect(Inspect::Describe { object: object.id, extended }, names)
     }
 
-    /// Every write keeps its table's statistics, so there is nothing to gather.
-    pub(super) fn analyze(&mut self, tables: &[Name]) -> Result<Command> {
-        for name in tables {
-            self.need(Right::See(self.relation(name)?.id));
-        }
-        Ok(Command::Steps { tag: "ANALYZE".into(), steps: Vec::new() })
-    }
-
     pub(super) fn use_catalog(&mut self, name: &Ident) -> Result<Command> {
         let catalog = self.catalog(name)?.id;
         self.need(Right::Privilege(catalog, Privilege::UseCatalog));

@@ -8,6 +8,7 @@ mod ddl;
 mod dml;
 mod expr;
 mod inspect;
+mod maintenance;
 mod names;
 pub(crate) mod plan;
 mod query;
@@ -196,6 +197,7 @@ impl<'a> Binder<'a> {
             Statement::Membership { granting, roles, members } => self.membership(*granting, roles, members)?,
             Statement::SetOwner { kind, name, owner } => self.set_owner(*kind, name, owner)?,
             Statement::SetPassword { user, password } => self.set_password(user, password)?,
+            Statement::Vacuum { tables } => self.vacuum(tables)?,
             Statement::Analyze { tables } => self.analyze(tables)?,
             Statement::Alter { kind, name, if_exists, actions } => self.alter(*kind, name, *if_exists, actions)?,
             Statement::Drop { kind, names, if_exists, cascade } => self.drop(*kind, names, *if_exists, *cascade)?,

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema, NullEquality, NullHandling, ScalarValue, UnnestOptions};
 use datafusion::logical_expr::expr::{Case, Sort as SortExpr};
 use datafusion::logical_expr::*;
-use lakewire_values::{Result, Type};
+use lakewire_values::{Result, Type, bail};
 
 use crate::columns::arrow_type;
 use crate::{IntoSql, Source};
@@ -51,6 +51,21 @@ pub(crate) fn localize(expr: Expr, is_local: impl Fn(&str) -> bool) -> Expr {
         other => Ok(Transformed::no(other)),
     };
     expr.transform_up(local).expect("the rewrite cannot fail").data
+}
+
+/// The most nodes in an expression or a plan. Some constructs repeat a part, so nesting them doubles it at each level.
+const MAX_NODES: usize = 300_000;
+
+pub(crate) fn expect_moderate(tree: &impl TreeNode) -> Result<()> {
+    let mut nodes = 0;
+    let count = |_: &_| {
+        nodes += 1;
+        Ok(if nodes > MAX_NODES { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
+    };
+    if tree.apply(count).sql()? == TreeNodeRecursion::Stop {
+        bail!(StatementTooComplex, "the statement expands to more than {MAX_NODES} parts");
+    }
+    Ok(())
 }
 
 pub(crate) fn one_row() -> LogicalPlan {

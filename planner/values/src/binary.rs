@@ -214,8 +214,12 @@ pub fn write(value: &Value<'_>, ty: &Type, env: &Env, out: &mut Vec<u8>) -> Resu
             out.extend(interval.days.to_be_bytes());
             out.extend(interval.months.to_be_bytes());
         }
-        (Value::Array(elements), Type::Int2Vector) => write_array(elements, &Type::Int2.array(), env, out)?,
-        (Value::Array(elements), Type::OidVector) => write_array(elements, &Type::Oid.array(), env, out)?,
+        (Value::Array(elements), Type::Int2Vector | Type::OidVector) => {
+            // One dimension, no NULLs, the elements' type, their count and the first subscript.
+            let element = ty.vector_element().unwrap_or(Type::Oid);
+            out.extend([1, 0, element.oid(), elements.len() as u32, 0].into_iter().flat_map(u32::to_be_bytes));
+            elements.iter().try_for_each(|value| write_item(value, &element, env, out))?;
+        }
         (Value::Array(elements), _) if !ty.travels_as_json() => write_array(elements, ty, env, out)?,
         (Value::Row(values), Type::Record(fields)) => {
             out.extend((fields.len() as u32).to_be_bytes());

@@ -56,8 +56,8 @@ impl<'a> Binder<'a> {
             Kind::MaterializedView => Right::Privilege(parent, Privilege::CreateMaterializedView),
             _ => Right::Privilege(parent, Privilege::CreateTable),
         };
-        // A temporary schema that is yet to be made is its maker's own.
-        if parent == Id::SERVER || self.root.get(parent).is_some() {
+        // A temporary schema, which may be yet to be made, is its session's own whatever the role.
+        if parent == Id::SERVER || self.root.get(parent).is_some() && !self.root.is_temporary(parent) {
             self.root.check(lakewire_catalog::Need { user: self.text.user, right: creating })?;
             self.need(creating);
         }

@@ -169,7 +169,10 @@ impl Binder<'_> {
             (Some(_), Some(_)) => super::vectors::as_array(operand),
             _ => operand,
         };
-        if !cast::is_allowed(&operand.ty, ty, Context::Explicit) {
+        // An array type says nothing of dimensions.
+        let are_arrays = operand.ty.element().is_some() && ty.element().is_some() && !try_cast && !ty.travels_as_json();
+        let (from, to) = if are_arrays { (operand.ty.innermost(), ty.innermost()) } else { (&operand.ty, ty) };
+        if !cast::is_allowed(from, to, Context::Explicit) {
             return Err(cannot_cast(&operand.ty, ty));
         }
         if try_cast {

@@ -57,6 +57,16 @@ impl Binder<'_> {
 
     pub(super) fn expr(&mut self, expr: &ast::Expr) -> Result<Typed> {
         let bound = self.expr_kind(&expr.kind).map_err(|error| error.at(expr.position))?;
+        if matches!(
+            expr.kind,
+            ExprKind::Call(_)
+                | ExprKind::Between { .. }
+                | ExprKind::InList { .. }
+                | ExprKind::Case { .. }
+                | ExprKind::Is { .. }
+        ) {
+            plan::expect_moderate(&bound.expr)?;
+        }
         Ok(Typed { position: expr.position, ..bound })
     }
 

@@ -158,6 +158,9 @@ pub enum Statement {
     Analyze {
         tables: Vec<Name>,
     },
+    Vacuum {
+        tables: Vec<Name>,
+    },
     Unlisten,
     /// GRANT or REVOKE of roles.
     Membership {

@@ -23,8 +23,19 @@ impl Parser<'_> {
         let has_direction = self.ahead(1).kind != Kind::End && self.ahead(1).key() != ";";
         let mut count = Some(1);
         if has_direction {
-            self.refuse_after("FETCH", &["prior", "first", "last", "absolute", "relative", "backward"])?;
-            if !self.eat("next") {
+            self.refuse_after("FETCH", &["first", "last", "absolute", "relative"])?;
+            if self.eat("prior") {
+                count = Some(-1);
+            } else if self.eat("backward") {
+                let rows: i32 = if self.eat("all") {
+                    i32::MAX
+                } else if self.peek().kind == Kind::Number {
+                    self.integer()?
+                } else {
+                    1
+                };
+                count = Some(-i64::from(rows));
+            } else if !self.eat("next") {
                 self.eat("forward");
                 if self.eat("all") {
                     count = None;

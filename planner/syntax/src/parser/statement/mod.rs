@@ -24,7 +24,7 @@ const UNSUPPORTED: &[&str] = &[
     "copy into", "discard sequences", "do", "fsck",
     "import foreign schema", "list", "listen", "load", "lock", "msck", "notify", "optimize", "reassign owned",
     "reindex", "reorg", "repair table", "replace table", "restore", "rollback prepared", "security label", "uncache",
-    "undrop", "vacuum",
+    "undrop",
 ];
 
 impl Parser<'_> {
@@ -73,6 +73,7 @@ impl Parser<'_> {
             "prepare" => Self::prepare,
             "execute" => Self::execute,
             "analyze" | "analyse" => Self::analyze,
+            "vacuum" => Self::vacuum,
             "unlisten" => |parser| {
                 if parser.eat("*") { Ok(Statement::Unlisten) } else { parser.ident().map(|_| Statement::Unlisten) }
             },
@@ -82,6 +83,14 @@ impl Parser<'_> {
         };
         self.advance();
         rule(self)
+    }
+
+    fn vacuum(&mut self) -> Result<Statement> {
+        self.refuse_after("VACUUM", &["full", "freeze", "verbose", "("])?;
+        self.eat_any(&["analyze", "analyse"]);
+        let tables = if self.at_statement_end() { Vec::new() } else { self.list(Self::name)? };
+        self.refuse_after("VACUUM with", &["retain", "dry run", "full", "lite"])?;
+        Ok(Statement::Vacuum { tables })
     }
 
     fn analyze(&mut self) -> Result<Statement> {

@@ -1,0 +1,33 @@
+//! ANALYZE and VACUUM.
+
+use lakewire_catalog::{Need, Object, Right};
+use lakewire_syntax::ast::Name;
+use lakewire_values::Result;
+
+use super::Binder;
+use crate::{Command, Step};
+
+impl Binder<'_> {
+    /// Every write keeps its table's statistics, so there is nothing to gather.
+    pub(super) fn analyze(&mut self, tables: &[Name]) -> Result<Command> {
+        for name in tables {
+            self.need(Right::See(self.relation(name)?.id));
+        }
+        Ok(Command::Steps { tag: "ANALYZE".into(), steps: Vec::new() })
+    }
+
+    /// No tables is all those of the current catalog that the user manages.
+    pub(super) fn vacuum(&mut self, names: &[Name]) -> Result<Command> {
+        let (root, user) = (self.root, self.text.user);
+        let mut tables: Vec<&Object> = names.iter().map(|name| self.relation(name)).collect::<Result<_>>()?;
+        tables.iter().for_each(|table| self.need(Right::Manage(table.id)));
+        if names.is_empty() {
+            let all = root.children(self.current_catalog()?.id).flat_map(|schema| root.children(schema.id));
+            tables.extend(all.filter(|table| root.allows(Need { user, right: Right::Manage(table.id) })));
+        }
+        Ok(Command::Steps {
+            tag: "VACUUM".into(),
+            steps: vec![Step::Vacuum(tables.iter().map(|table| table.id).collect())],
+        })
+    }
+}
