@@ -45,7 +45,7 @@ pub enum Body {
     },
     Volume(Volume),
     Relation(Box<Relation>),
-    /// A streaming query that feeds its parent table.
+    /// A streaming query that feeds its parent table. Its text is empty once something that it read is dropped.
     Flow(Definition),
     Index(Index),
 }
@@ -233,7 +233,7 @@ impl Object {
     pub fn definition(&self) -> Option<&Definition> {
         match &self.body {
             Body::Relation(relation) => relation.definition.as_ref(),
-            Body::Flow(definition) => Some(definition),
+            Body::Flow(definition) if !definition.text.is_empty() => Some(definition),
             _ => None,
         }
     }

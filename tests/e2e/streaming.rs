@@ -368,3 +368,18 @@ fn a_query_that_needs_state_is_never_run_batch_by_batch() {
         db.run("DROP TABLE IF EXISTS s, t");
     }
 }
+
+#[test]
+fn files_are_not_loaded_again_after_a_joined_table_is_dropped() {
+    let ((_server, db), folder) = (start(), Folder::new());
+    let stream = format!(
+        "CREATE OR REFRESH STREAMING TABLE t AS SELECT id FROM STREAM read_files('{folder}') JOIN known USING (id)"
+    );
+    for id in [1, 2] {
+        folder.write(&format!("{id}.json"), format!(r#"{{"id": {id}}}"#));
+        db.run("DROP TABLE IF EXISTS known CASCADE");
+        db.run("CREATE TABLE known AS SELECT generate_series(1, 2) AS id");
+        db.run(&stream);
+    }
+    assert_eq!(db.sorted("SELECT id FROM t"), ["1", "2"]);
+}

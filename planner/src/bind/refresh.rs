@@ -110,7 +110,7 @@ impl<'a> Binder<'a> {
     }
 
     fn run_flow(&mut self, table: &Object, files: FileColumns) -> Result<Run> {
-        let flow = self.flow_of(table.id).ok_or_else(|| {
+        let flow = self.flow_of(table.id).filter(|flow| flow.definition().is_some()).ok_or_else(|| {
             error!(
                 ObjectNotInPrerequisiteState,
                 "streaming table \"{}\" has no query, since its source was dropped", table.name

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use lakewire_catalog::{Change, ConstraintKind, Id, Kind, Object};
+use lakewire_catalog::{Body, Change, ConstraintKind, Definition, Id, Kind, Object};
 use lakewire_syntax::ast::{Name, ObjectKind};
 use lakewire_values::{Result, bail, error};
 
@@ -98,7 +98,14 @@ impl<'a> Binder<'a> {
         for object in doomed {
             // A refresh locks a flow by its table.
             self.lock(if object.kind() == Kind::Flow { object.parent } else { object.id }, LockMode::Exclusive);
-            steps.push(Step::Change(Change::Remove(object.id)));
+            steps.push(match &object.body {
+                // Its progress stays, or its next query would load again all that it has read.
+                Body::Flow(old) if !ids.contains(&object.parent) => put(Object {
+                    body: Body::Flow(Definition { text: String::new(), references: Vec::new(), ..old.clone() }),
+                    ..object.clone()
+                }),
+                _ => Step::Change(Change::Remove(object.id)),
+            });
         }
         Ok(steps)
     }
