@@ -138,8 +138,15 @@ impl Settings {
         Ok(())
     }
 
+    /// It follows the role, and cannot be set by itself.
+    pub fn set_superuser(&mut self, superuser: bool, local: bool) {
+        self.local.remove("is_superuser");
+        if local { &mut self.local } else { &mut self.session }
+            .insert("is_superuser".into(), if superuser { "on" } else { "off" }.into());
+    }
+
     pub fn reset_all(&mut self) {
-        self.session.retain(|name, _| name == "role");
+        self.session.retain(|name, _| name == "role" || name == "is_superuser");
         self.local.retain(|name, _| name.starts_with("transaction_"));
     }
 

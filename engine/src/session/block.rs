@@ -214,7 +214,7 @@ impl State {
         settings.set(name, value, local)?;
         if name.eq_ignore_ascii_case("role") {
             let grants = self.transaction().grants()?;
-            self.role(&settings, &grants)?;
+            settings.set_superuser(grants.is_superuser(self.role(&settings, &grants)?), local);
         }
         let changes = |name| settings.get(name) != self.settings.get(name);
         if has_run_query

@@ -284,7 +284,7 @@ impl State {
             bail!(ActiveSqlTransaction, "DISCARD ALL cannot run inside a transaction block");
         }
         self.settings.reset_all();
-        self.settings.set("role", None, false)?;
+        self.set_checked("role", None, false)?;
         self.prepared.deallocate(None)?;
         self.cursors.close(None)?;
         self.drop_temporary_objects().map(|()| "DISCARD ALL")

@@ -11,7 +11,7 @@ use lakewire_values::{Env, Error, Names, Result, Type, Value, bail, error};
 use super::SystemTable;
 use super::model::Class;
 use super::tables::{INFORMATION_SCHEMA, PG_CATALOG};
-use super::types::{PROCEDURES, procedure};
+use super::types::{PROCEDURES, TYPES, builtin_type, procedure};
 use crate::Caller;
 
 /// A row, by the names of its columns. Those left out are NULL.
@@ -164,6 +164,7 @@ impl Names for Catalog {
             Type::RegClass => return Some(quote_ident(&self.class(oid)?.name).into_owned()),
             Type::RegNamespace => self.schema_name(oid)?,
             Type::RegRole => &self.root.get(Id(oid)).filter(|user| user.kind() == Kind::User)?.name,
+            Type::RegType => &builtin_type(oid)?.name,
             _ => procedure(oid)?.name,
         };
         Some(quote_ident(name).into_owned())
@@ -191,6 +192,11 @@ impl Names for Catalog {
                     [] => bail!(UndefinedFunction, "function \"{name}\" does not exist"),
                     _ => bail!(AmbiguousFunction, "more than one function named \"{name}\""),
                 }
+            }
+            (Type::RegType, [pseudo] | ["pg_catalog", pseudo])
+                if let Some(found) = TYPES.iter().find(|ty| ty.name == *pseudo) =>
+            {
+                Ok(found.oid)
             }
             _ => bail!(InvalidName, "invalid name syntax"),
         }

@@ -35,8 +35,10 @@ impl Catalog {
         let table =
             if pretty { self.name(&Type::RegClass, index.table.id.0) } else { self.qualified_name(index.table.id.0) }?;
         let keys: Vec<_> = index.keys.iter().map(|key| format!("{}{}", key.text, key.order.to_uppercase())).collect();
-        let predicate =
-            index.predicate.map(|text| if pretty { format!(" WHERE {text}") } else { format!(" WHERE ({text})") });
+        let predicate = index
+            .predicate
+            .as_ref()
+            .map(|text| if pretty { format!(" WHERE {text}") } else { format!(" WHERE ({text})") });
         let unique = if index.unique { "UNIQUE " } else { "" };
         Some(format!(
             "CREATE {unique}INDEX {} ON {table} USING {} ({}){}",

@@ -32,7 +32,7 @@ pub(super) struct Index<'c> {
     pub primary: bool,
     pub method: &'c str,
     pub keys: Vec<Key<'c>>,
-    pub predicate: Option<&'c str>,
+    pub predicate: Option<String>,
 }
 
 pub(super) struct Key<'c> {
@@ -200,7 +200,7 @@ impl Catalog {
                 let table = self.root.get(stored.table).filter(|table| self.can_see(table))?;
                 let (keys, predicate) = (
                     stored.keys.iter().map(|key| index_key(table, key)).collect(),
-                    stored.predicate.as_ref().map(|predicate| predicate.text.as_str()),
+                    stored.predicate.as_ref().map(|predicate| predicate.renamed(table, &predicate.text)),
                 );
                 Some(Class {
                     index: Some(Index {

@@ -1,6 +1,6 @@
 //! Users and grants.
 
-use lakewire_catalog::{Body, Change, Grant, Id, Kind, Need, Object, Privilege, Right, User, Verifier};
+use lakewire_catalog::{Body, Change, Grant, Id, Kind, Object, Privilege, Right, User, Verifier};
 use lakewire_syntax::ast::{self, CreateMode, Ident, Name};
 use lakewire_values::{Error, Result, bail, error};
 
@@ -85,15 +85,20 @@ impl Binder<'_> {
     }
 
     pub(in crate::bind) fn grant(&mut self, grant: &ast::Grant, granting: bool) -> Result<Command> {
-        let ast::Grant { privileges, kind, objects, principals } = grant;
+        let ast::Grant { privileges, kind, objects, all_tables, principals } = grant;
         let principals = principals.iter().map(|name| self.principal(name)).collect::<Result<Vec<_>>>()?;
-        let mut changes = Vec::new();
+        let (mut targets, mut changes) = (Vec::new(), Vec::new());
         for name in objects {
             let object = self.resolve(kind_of(*kind), name)?;
             if kind_of(*kind) != Kind::Table {
                 self.expect_kind(object, kind_of(*kind))?;
             }
-            self.root.check(Need { user: self.text.user, right: Right::Manage(object.id) })?;
+            match all_tables {
+                true => targets.extend(self.root.children(object.id).filter(|child| child.relation().is_some())),
+                false => targets.push(object),
+            }
+        }
+        for object in targets {
             self.need(Right::Manage(object.id));
             self.lock(object.id, LockMode::Shared);
             for name in privileges {

@@ -119,7 +119,16 @@ impl Binder<'_> {
     }
 
     pub(in crate::bind) fn arguments(&mut self, name: &str, call: &ast::Call) -> Result<Vec<Typed>> {
-        let args = self.exprs(call.args.iter().map(|arg| &arg.value))?;
+        let mut args = self.exprs(call.args.iter().map(|arg| &arg.value))?;
+        // JDBC sends the result of `{? = call f(?)}` as a parameter of type void, which PostgreSQL drops.
+        if matches!(
+            call.args.first(),
+            Some(ast::Argument { name: None, value: ast::Expr { kind: ast::ExprKind::Parameter(_), .. } })
+        ) && args[0].ty == Type::Void
+            && call.args.iter().all(|arg| arg.name.is_none())
+        {
+            args.remove(0);
+        }
         let names: Vec<_> = call.args.iter().map(|arg| arg.name.as_ref().map(|name| name.name.as_str())).collect();
         if names.iter().all(Option::is_none) {
             return Ok(args);

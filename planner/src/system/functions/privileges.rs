@@ -16,7 +16,7 @@ pub(super) fn register(table: &mut Table) {
         table.scalar(signature, |args| on_table(args, 2));
     }
     for signature in ["has_column_privilege(any, any, text) bool", "has_column_privilege(any, any, any, text) bool"] {
-        table.scalar(signature, |args| on_table(args, 3));
+        table.scalar(signature, on_column);
     }
     for signature in ["has_schema_privilege(any, text) bool", "has_schema_privilege(any, any, text) bool"] {
         table.scalar(signature, |args| {
@@ -102,6 +102,20 @@ fn on_table<'a>(args: &Args<'a>, arity: usize) -> Result<Value<'a>> {
     let table = oid(args, args.values.len() - arity, &Type::RegClass)?;
     // A key's index or a sequence goes by its table.
     holds(args, arity, catalog(args)?.table_of_part(table).map_or(table, |table| table.id.0), &known)
+}
+
+/// Privileges are on whole tables, so a column only has to exist.
+fn on_column<'a>(args: &Args<'a>) -> Result<Value<'a>> {
+    let [table, column] = [3, 2].map(|from_end| args.values.len() - from_end);
+    let Some(class) = catalog(args)?.class(oid(args, table, &Type::RegClass)?) else { return on_table(args, 3) };
+    let attributes = class.attributes();
+    match &args.values[column] {
+        Value::Text(name) if attributes.iter().all(|attribute| attribute.name != name) => {
+            Err(error!(UndefinedColumn, "column \"{name}\" of relation \"{}\" does not exist", class.name))
+        }
+        Value::Int(number) if attributes.iter().all(|attribute| attribute.number != *number) => Ok(Value::Null),
+        _ => on_table(args, 3),
+    }
 }
 
 /// Whether any of the listed privileges is held. One that maps to `None`, or has a grant option, is the owner's.

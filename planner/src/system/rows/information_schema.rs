@@ -63,8 +63,13 @@ pub(super) fn rows(catalog: &Catalog, table: &str, out: &Output) -> Rows {
                 .iter()
                 .filter(|class| class.relation.is_some())
                 .flat_map(|class| privileges(catalog, class).into_iter().map(move |grant| (class, grant)));
-            let listed = grants.filter(|(_, (grantee, _))| {
-                table == "table_privileges" || *grantee != Id::PUBLIC || catalog.root.is_superuser(catalog.caller.user)
+            let (roles, is_superuser) =
+                (catalog.root.roles_of(catalog.caller.user), catalog.root.is_superuser(catalog.caller.user));
+            let listed = grants.filter(|(class, (grantee, _))| {
+                is_superuser
+                    || roles.contains(&class.owner)
+                    || roles.contains(grantee)
+                    || table == "table_privileges" && *grantee == Id::PUBLIC
             });
             out.of(&listed.collect::<Vec<_>>(), |&(class, (grantee, privilege)), column| match column {
                 "grantor" => Some(catalog.name_of(class.owner).into()),

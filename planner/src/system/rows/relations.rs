@@ -176,7 +176,7 @@ fn index_cell<'c>(class: &'c Class, column: &str) -> Option<Value<'c>> {
             .map(|key| key.text.clone())
             .reduce(|all, next| format!("{all}, {next}"))
             .into(),
-        "indpred" => index.predicate.map(|text| format!("({text})")).into(),
+        "indpred" => index.predicate.as_ref().map(|text| format!("({text})")).into(),
         _ => return None,
     })
 }

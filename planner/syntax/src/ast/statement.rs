@@ -359,6 +359,8 @@ pub struct Grant {
     /// `Table` where none is written.
     pub kind: ObjectKind,
     pub objects: Vec<Name>,
+    /// ON ALL TABLES IN SCHEMA: the objects are schemas, and stand for the relations that they hold now.
+    pub all_tables: bool,
     pub principals: Vec<Ident>,
 }
 

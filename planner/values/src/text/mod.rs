@@ -33,7 +33,12 @@ pub fn parse<'a>(text: &'a str, ty: &Type, env: &Env) -> Result<Value<'a>> {
         Type::Void => "".into(),
         Type::Bool => scalar::parse_bool(text)?.into(),
         Type::Int2 | Type::Int4 | Type::Int8 | Type::Oid => scalar::parse_integer(text, ty)?.into(),
-        Type::RegType => scalar::parse_regtype(text)?.into(),
+        // The catalog also knows the pseudo-types, which no value has.
+        Type::RegType => scalar::parse_regtype(text)
+            .or_else(|error| {
+                env.names.0.as_ref().and_then(|names| names.oid(ty, text).ok()).map(i64::from).ok_or(error)
+            })?
+            .into(),
         Type::RegClass | Type::RegNamespace | Type::RegProc | Type::RegRole => {
             match (text.parse::<u32>(), &env.names.0) {
                 (Ok(oid), _) => oid.into(),
@@ -70,8 +75,10 @@ pub fn write(value: &Value<'_>, ty: &Type, env: &Env, out: &mut String) {
     match (value, ty) {
         (Value::Null, _) => {}
         (Value::Bool(value), _) => out.push(if *value { 't' } else { 'f' }),
-        (Value::Int(oid), Type::RegType) => scalar::write_regtype(*oid as u32, out),
-        (Value::Int(oid), Type::RegClass | Type::RegNamespace | Type::RegProc | Type::RegRole) => {
+        (Value::Int(oid), Type::RegType) if let Some(named) = Type::from_oid(*oid as u32) => {
+            out.push_str(&named.to_string())
+        }
+        (Value::Int(oid), Type::RegType | Type::RegClass | Type::RegNamespace | Type::RegProc | Type::RegRole) => {
             let name = env.names.0.as_ref().and_then(|names| names.name(ty, *oid as u32));
             out.push_str(&name.unwrap_or_else(|| if *oid == 0 { "-".into() } else { oid.to_string() }));
         }

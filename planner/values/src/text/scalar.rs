@@ -1,6 +1,5 @@
 //! The text of booleans, integers, UUIDs, type names and `"char"`.
 
-use std::fmt::Write;
 use std::num::IntErrorKind;
 
 use uuid::Uuid;
@@ -94,14 +93,6 @@ fn type_named(name: &str) -> Option<Type> {
             None => Type::from_short_name(other)?,
         },
     })
-}
-
-pub(super) fn write_regtype(oid: u32, out: &mut String) {
-    let _ = match Type::from_oid(oid) {
-        Some(ty) => write!(out, "{ty}"),
-        None if oid == 0 => write!(out, "-"),
-        None => write!(out, "{oid}"),
-    };
 }
 
 /// The byte that text stands for as a `"char"`.

@@ -2,7 +2,7 @@
 
 use lakewire_values::{Result, error};
 
-use crate::ast::{Grant, Ident, Statement};
+use crate::ast::{Grant, Ident, ObjectKind, Statement};
 use crate::parser::Parser;
 
 #[rustfmt::skip]
@@ -85,16 +85,14 @@ impl Parser<'_> {
         let privileges = self.list(Self::privilege)?;
         self.expect("on")?;
         let context = format!("{verb} ON");
-        self.refuse_after(
-            &context,
-            &["all tables", "all sequences", "all functions", "all procedures", "all routines"],
-        )
-        .map_err(|error| error.with_hint("A privilege on a schema reaches everything in it."))?;
+        self.refuse_after(&context, &["all sequences", "all functions", "all procedures", "all routines"])
+            .map_err(|error| error.with_hint("A privilege on a schema reaches everything in it."))?;
         self.refuse_after(&context, &["metastore", "any file"])?;
-        let kind = self.optional_object_kind(&context)?;
+        let all_tables = self.eat("all tables in schema");
+        let kind = if all_tables { ObjectKind::Schema } else { self.optional_object_kind(&context)? };
         let objects = self.list(|parser| parser.object_name(kind))?;
         self.expect(preposition)?;
-        Ok(Box::new(Grant { privileges, kind, objects, principals: self.list(Self::principal)? }))
+        Ok(Box::new(Grant { privileges, kind, objects, all_tables, principals: self.list(Self::principal)? }))
     }
 
     /// Any words at all: the catalog knows which privileges exist.

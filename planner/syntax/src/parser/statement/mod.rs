@@ -86,15 +86,17 @@ impl Parser<'_> {
     }
 
     fn vacuum(&mut self) -> Result<Statement> {
-        self.refuse_after("VACUUM", &["full", "freeze", "verbose", "("])?;
-        self.eat_any(&["analyze", "analyse"]);
+        self.eat_any(&["analyze", "analyse", "( analyze )"]);
+        self.refuse_after("VACUUM", &["full", "freeze", "verbose"])?;
+        self.refuse_as("(", "VACUUM with options")?;
         let tables = if self.at_statement_end() { Vec::new() } else { self.list(Self::name)? };
         self.refuse_after("VACUUM with", &["retain", "dry run", "full", "lite"])?;
         Ok(Statement::Vacuum { tables })
     }
 
     fn analyze(&mut self) -> Result<Statement> {
-        self.refuse_after("ANALYZE", &["table", "verbose", "("])?;
+        self.refuse_after("ANALYZE", &["table", "verbose"])?;
+        self.refuse_as("(", "ANALYZE with options")?;
         Ok(Statement::Analyze { tables: if self.at_statement_end() { Vec::new() } else { self.list(Self::name)? } })
     }
 
