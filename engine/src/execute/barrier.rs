@@ -1,7 +1,8 @@
-//! Keeping DataFusion's sort optimizations out of two places where they give wrong rows.
+//! Keeping DataFusion's sort optimizations out of the places where they give wrong rows.
 //!
-//! It pushes a sort below an OFFSET that has no LIMIT. And where each branch of a union has its own constant, it
-//! drops that column from a sort and still merges by it.
+//! - It pushes a sort below an OFFSET that has no LIMIT.
+//! - Where each branch of a union has its own constant, it drops that column from a sort and still merges by it.
+//! - It takes a constant to stay one through an outer join, which may pad it with NULL.
 
 use std::fmt;
 use std::sync::Arc;
@@ -12,6 +13,7 @@ use datafusion::config::ConfigOptions;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec};
 use datafusion::physical_plan::limit::GlobalLimitExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
@@ -46,6 +48,11 @@ fn place(
     let sorts = is_sorted_above || plan.is::<SortExec>() || plan.required_input_ordering().iter().any(Option::is_some);
     let keeps_order = is_at_top && !sorts && (plan.is::<UnionExec>() || plan.maintains_input_order() == [true]);
     let plan = plan.map_children(|child| place(child, sorts, keeps_order, serial).map(Transformed::yes))?.data;
+    let hashed = plan.downcast_ref::<HashJoinExec>().map(HashJoinExec::join_type);
+    let join = hashed.or(plan.downcast_ref::<NestedLoopJoinExec>().map(NestedLoopJoinExec::join_type));
+    if join.is_some_and(|kind| kind.is_outer()) {
+        return Ok(Barrier::over(plan, serial));
+    }
     let only_skips = plan.downcast_ref::<GlobalLimitExec>().is_some_and(|limit| limit.fetch().is_none());
     Ok(if plan.is::<UnionExec>() || only_skips && is_sorted_above {
         Barrier::over(plan, serial || is_at_top)
