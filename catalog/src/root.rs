@@ -87,11 +87,16 @@ impl Root {
         self.lineage(id).any(|object| object.body == Body::Schema { temporary: true })
     }
 
+    /// The parts of its full name, outermost first.
+    pub fn name_parts(&self, id: Id) -> Vec<String> {
+        let mut parts: Vec<_> = self.lineage(id).map(|object| object.name.clone()).collect();
+        parts.reverse();
+        parts
+    }
+
     /// The name that reaches the object from anywhere, quoted where needed.
     pub fn full_name(&self, id: Id) -> String {
-        let mut parts: Vec<_> = self.lineage(id).map(|object| quote_ident(&object.name)).collect();
-        parts.reverse();
-        parts.join(".")
+        self.name_parts(id).iter().map(|part| quote_ident(part)).collect::<Vec<_>>().join(".")
     }
 
     pub fn grants_on(&self, object: Id) -> impl Iterator<Item = &Grant> {

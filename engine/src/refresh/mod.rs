@@ -51,11 +51,9 @@ pub(crate) fn refresh(transaction: &mut Transaction, cancel: &Cancel, request: R
     let mut run = Run { transaction, cancel, request, technique, rows: 0, rows_committed: 0 };
     let outcome = if is_stream { run.take_new_input() } else { run.recompute() };
 
-    let mut name: Vec<String> = root.lineage(request.dataset).map(|object| object.name.clone()).collect();
-    name.reverse();
     let record = RefreshRecord {
         dataset: request.dataset,
-        name,
+        name: root.name_parts(request.dataset),
         trigger: request.trigger,
         technique: run.technique,
         started,

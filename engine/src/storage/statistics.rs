@@ -10,12 +10,12 @@ use datafusion::logical_expr::Accumulator;
 use lakewire_catalog::DataFile;
 use lakewire_planner::IntoSql;
 use lakewire_values::Result;
+use lakewire_values::datetime::MICROS_PER_DAY;
 use serde_json::{Map, Value as Json, json};
 
 /// Delta's own default.
 const INDEXED_COLUMNS: usize = 32;
 const MAX_TEXT_BYTES: usize = 64;
-const MICROS_PER_DAY: i64 = 86_400_000_000;
 
 pub(super) struct Collector {
     schema: SchemaRef,

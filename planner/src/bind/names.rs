@@ -171,11 +171,4 @@ impl<'a> Binder<'a> {
         let fits = object.kind() == kind || (kind, object.kind()) == (Kind::Table, Kind::StreamingTable);
         if fits { Ok(()) } else { Err(wrong_kind(object, kind)) }
     }
-
-    /// The parts of a relation's full name, as they qualify its columns.
-    pub(super) fn range_name(&self, object: &Object) -> Vec<String> {
-        let mut parts: Vec<String> = self.root.lineage(object.id).map(|part| part.name.clone()).collect();
-        parts.reverse();
-        parts
-    }
 }

@@ -77,7 +77,7 @@ impl Binder<'_> {
         let rows = relation.storage.map(|_| self.stored(object, false)).transpose()?.map(|(rel, _)| rel);
         let columns = rows.as_ref().map(|rel| rel.columns.clone()).unwrap_or_default();
         let values = columns.iter().map(|column| Some(column.typed())).collect();
-        let before = Scope::of(self.range_name(object), columns);
+        let before = Scope::of(self.root.name_parts(object.id), columns);
         let mut table = Alteration {
             object: object.clone(),
             relation: relation.clone(),

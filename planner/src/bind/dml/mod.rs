@@ -37,7 +37,7 @@ impl<'a> Binder<'a> {
     }
 
     fn target_name(&self, target: &ast::Target, object: &Object) -> Vec<String> {
-        target.alias.as_ref().map_or_else(|| self.range_name(object), |alias| vec![alias.name.clone()])
+        target.alias.as_ref().map_or_else(|| self.root.name_parts(object.id), |alias| vec![alias.name.clone()])
     }
 
     fn target(&mut self, target: &ast::Target, privileges: &[Privilege]) -> Result<(Target<'a>, Input)> {

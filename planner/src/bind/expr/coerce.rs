@@ -3,7 +3,7 @@
 use datafusion::logical_expr::expr::Placeholder;
 use datafusion::logical_expr::{Expr, cast as arrow_cast, lit};
 use lakewire_syntax::ast::{self, ExprKind};
-use lakewire_values::cast::{self, Context};
+use lakewire_values::cast::{self, Context, cannot_cast};
 use lakewire_values::functions::common_type;
 use lakewire_values::{Digits, Error, Result, Type, Value, bail, error, text};
 
@@ -244,10 +244,6 @@ impl Binder<'_> {
     pub(in crate::bind) fn null(&self, ty: &Type) -> Typed {
         Typed::new(plan::null(ty), ty.clone())
     }
-}
-
-fn cannot_cast(from: &Type, to: &Type) -> Error {
-    error!(CannotCoerce, "cannot cast type {} to {}", from.base(), to.base())
 }
 
 enum Cost {

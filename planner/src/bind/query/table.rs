@@ -64,7 +64,7 @@ impl<'a> Binder<'a> {
             None => Col { name, id: String::new(), ty: Type::Unknown, origin: None, dropped: true },
         };
         let columns = visible.into_iter().map(seen).collect();
-        let mut range = self.range_name(object);
+        let mut range = self.root.name_parts(object.id);
         if self.text.frozen.is_some() {
             range = self.written_range(name, range);
         }
