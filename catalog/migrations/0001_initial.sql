@@ -39,12 +39,33 @@ CREATE TABLE data_files (
     bytes INTEGER NOT NULL,
     rows INTEGER NOT NULL,
     statistics TEXT NOT NULL,
+    partition TEXT NOT NULL,
     added INTEGER NOT NULL,
     removed INTEGER,
     UNIQUE (object, path)
 ) STRICT;
 CREATE INDEX data_files_by_added ON data_files (object, added);
 CREATE INDEX data_files_by_removed ON data_files (object, removed);
+
+CREATE TABLE versions (
+    object INTEGER NOT NULL,
+    version INTEGER NOT NULL,
+    summary TEXT NOT NULL,
+    PRIMARY KEY (object, version)
+) STRICT, WITHOUT ROWID;
+
+-- The rows that a version changed, where its added and removed files do not tell.
+CREATE TABLE change_files (
+    id INTEGER PRIMARY KEY,
+    object INTEGER NOT NULL,
+    version INTEGER NOT NULL,
+    path TEXT NOT NULL,
+    bytes INTEGER NOT NULL,
+    rows INTEGER NOT NULL,
+    statistics TEXT NOT NULL,
+    partition TEXT NOT NULL
+) STRICT;
+CREATE INDEX change_files_by_version ON change_files (object, version);
 
 -- Delta commits that may not have reached their table's _delta_log yet.
 CREATE TABLE outbox (

@@ -85,7 +85,9 @@ impl Privilege {
                 container
             }
             Self::Select | Self::Insert | Self::Update | Self::Delete | Self::Truncate | Self::All => {
-                container || kind.is_dataset() || matches!(kind, Kind::Table | Kind::View)
+                container
+                    || kind.is_dataset() && (kind != Kind::Sink || self == Self::All)
+                    || matches!(kind, Kind::Table | Kind::View)
             }
             Self::Modify => container || matches!(kind, Kind::Table | Kind::StreamingTable),
             Self::Refresh => container || kind.is_dataset(),
@@ -228,6 +230,7 @@ fn least_privilege(kind: Kind) -> Privilege {
     match kind {
         Kind::Catalog => Privilege::UseCatalog,
         Kind::Schema => Privilege::UseSchema,
+        Kind::Sink => Privilege::Refresh,
         _ => Privilege::Select,
     }
 }

@@ -4,6 +4,7 @@
 //! The [`Store`] keeps all of it in SQLite, with the parts that grow: data files, files read and past refreshes.
 
 mod access;
+mod dataset;
 mod object;
 mod password;
 mod progress;
@@ -12,8 +13,9 @@ pub mod schedule;
 mod store;
 
 pub use access::{Grant, Need, Privilege, Right};
+pub use dataset::*;
 pub use object::*;
 pub use password::Verifier;
-pub use progress::{Cursor, SourceVersion};
+pub use progress::*;
 pub use root::{Change, Root};
 pub use store::*;

@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use chrono::{DateTime, Utc};
+use lakewire_values::text::same_name;
 use lakewire_values::{Field, Type};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::Verifier;
 use crate::schedule::Schedule;
+use crate::{Expectation, Flow, Sink, Verifier};
 
 /// An object's identity for life, and its OID.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -45,8 +46,7 @@ pub enum Body {
     },
     Volume(Volume),
     Relation(Box<Relation>),
-    /// A streaming query that feeds its parent table. Its text is empty once something that it read is dropped.
-    Flow(Definition),
+    Flow(Flow),
     Index(Index),
 }
 
@@ -61,7 +61,10 @@ pub enum Kind {
     View,
     MaterializedView,
     StreamingTable,
+    Sink,
     Flow,
+    /// A private table, in which its parent keeps what it must remember between refreshes.
+    State,
     Index,
 }
 
@@ -97,16 +100,44 @@ pub struct Relation {
     /// The highest column id ever given out.
     pub last_column: ColumnId,
     pub constraints: Vec<Constraint>,
+    pub expectations: Vec<Expectation>,
+    /// The columns that a streaming table declared, whose types a full refresh keeps.
+    pub declared: Vec<ColumnId>,
+    pub arrangement: Arrangement,
     pub properties: BTreeMap<String, String>,
     /// Raised when the contents are replaced, so that readers of its changes start over.
     pub generation: u32,
-    /// The folder of its Delta table. A view has none.
+    /// The folder of its Delta table. A view and a sink have none.
     pub storage: Option<Uuid>,
     /// The query of a view or a materialized view.
     pub definition: Option<Definition>,
     pub schedule: Option<Scheduled>,
     /// False for a materialized view left WITH NO DATA.
     pub populated: bool,
+    pub sink: Option<Sink>,
+}
+
+/// How rows are laid out in files, by the names of columns.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Arrangement {
+    #[default]
+    AsWritten,
+    Partitioned(Vec<String>),
+    Clustered(Vec<String>),
+}
+
+impl Arrangement {
+    pub fn columns(&self) -> &[String] {
+        match self {
+            Self::AsWritten => &[],
+            Self::Partitioned(columns) | Self::Clustered(columns) => columns,
+        }
+    }
+
+    pub fn partition_columns(&self) -> &[String] {
+        if let Self::Partitioned(columns) = self { columns } else { &[] }
+    }
 }
 
 /// A column's identity within its relation, through renames.
@@ -188,8 +219,6 @@ pub struct Definition {
     pub references: Vec<Reference>,
     /// The columns inferred for each `read_files` call, by the call's path and options.
     pub file_schemas: BTreeMap<String, Vec<Field>>,
-    /// The columns that a streaming table declared, whose types a full refresh keeps.
-    pub declared: Vec<ColumnId>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -233,9 +262,17 @@ impl Object {
     pub fn definition(&self) -> Option<&Definition> {
         match &self.body {
             Body::Relation(relation) => relation.definition.as_ref(),
-            Body::Flow(definition) if !definition.text.is_empty() => Some(definition),
+            Body::Flow(flow) if !flow.definition.text.is_empty() => Some(&flow.definition),
             _ => None,
         }
+    }
+
+    pub fn flow(&self) -> Option<&Flow> {
+        if let Body::Flow(flow) = &self.body { Some(flow) } else { None }
+    }
+
+    pub fn with_flow(&self, flow: Flow) -> Object {
+        Object { body: Body::Flow(flow), ..self.clone() }
     }
 
     /// The objects, other than its parent, that this one cannot outlive unchanged.
@@ -269,9 +306,8 @@ impl Kind {
             Kind::Schema => Namespace::Schemas,
             Kind::Volume => Namespace::Volumes,
             Kind::Flow => Namespace::Flows,
-            Kind::Table | Kind::View | Kind::MaterializedView | Kind::StreamingTable | Kind::Index => {
-                Namespace::Relations
-            }
+            Kind::Table | Kind::View | Kind::MaterializedView | Kind::StreamingTable => Namespace::Relations,
+            Kind::Sink | Kind::State | Kind::Index => Namespace::Relations,
         }
     }
 
@@ -282,7 +318,11 @@ impl Kind {
 
     /// Whether a refresh fills it.
     pub fn is_dataset(self) -> bool {
-        matches!(self, Kind::MaterializedView | Kind::StreamingTable)
+        matches!(self, Kind::MaterializedView | Kind::StreamingTable | Kind::Sink)
+    }
+
+    pub fn takes_flows(self) -> bool {
+        matches!(self, Kind::StreamingTable | Kind::Sink)
     }
 }
 
@@ -297,7 +337,9 @@ impl fmt::Display for Kind {
             Kind::View => "view",
             Kind::MaterializedView => "materialized view",
             Kind::StreamingTable => "streaming table",
+            Kind::Sink => "sink",
             Kind::Flow => "flow",
+            Kind::State => "state",
             Kind::Index => "index",
         })
     }
@@ -310,17 +352,30 @@ impl Relation {
             columns: Vec::new(),
             last_column: 0,
             constraints: Vec::new(),
+            expectations: Vec::new(),
+            declared: Vec::new(),
+            arrangement: Arrangement::AsWritten,
             properties: BTreeMap::new(),
             generation: 0,
-            storage: (kind != Kind::View).then(Uuid::new_v4),
+            storage: (!matches!(kind, Kind::View | Kind::Sink)).then(Uuid::new_v4),
             definition: None,
             schedule: None,
             populated: true,
+            sink: None,
         }
     }
 
     pub fn column(&self, id: ColumnId) -> Option<&Column> {
         self.columns.iter().find(|column| column.id == id)
+    }
+
+    /// Delta allows no two columns that differ only by case.
+    pub fn position(&self, name: &str) -> Option<usize> {
+        self.columns.iter().position(|column| same_name(&column.name, name))
+    }
+
+    pub fn property_is(&self, key: &str, value: &str) -> bool {
+        self.properties.iter().any(|(own, set)| own.eq_ignore_ascii_case(key) && set.eq_ignore_ascii_case(value))
     }
 
     /// The ids of its constraints and sequences.

@@ -1,15 +1,29 @@
 //! How far a flow or a materialized view has read its sources.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
-use crate::Id;
+use crate::{DataFile, Id};
 
 /// Commits with the rows that it accounts for. The files that a flow has read are beside it in the store.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cursor {
     /// Raised by every advance, so that the committer can tell that a refresh built on the latest one.
     pub batch: u64,
+    /// Whether a flow has run since it was created or reset.
+    pub begun: bool,
     pub sources: Vec<SourceVersion>,
+    /// By topic, then partition.
+    pub offsets: BTreeMap<String, BTreeMap<i32, Offsets>>,
+    /// The latest event time of each WATERMARK clause, in microseconds.
+    pub event_times: Vec<Option<i64>>,
+    /// The windows that end at or before this time are closed.
+    pub watermark: Option<i64>,
+    /// What a sink goes by in the `txn` actions of its Delta table.
+    pub application: Option<String>,
+    /// Files that a sink has written beside its Delta table, and may not have added to it yet.
+    pub undelivered: Option<Delivery>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -17,10 +31,51 @@ pub struct SourceVersion {
     pub table: Id,
     pub generation: u32,
     pub version: i64,
+    /// The version at which a stream began.
+    pub first: i64,
+    /// Set while a stream has read only some of that version's files.
+    pub part: Option<Part>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Part {
+    /// Whether the files are all that the table had then, and not just those that the version wrote.
+    pub whole_table: bool,
+    pub files_read: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Offsets {
+    pub first: i64,
+    pub next: i64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Delivery {
+    pub location: String,
+    /// The version of the `txn` action, which tells whether the files were added.
+    pub number: u64,
+    /// The table's schema and partition columns, as the files were written for them.
+    pub layout: String,
+    pub files: Vec<DataFile>,
 }
 
 impl Cursor {
     pub fn source(&self, table: Id) -> Option<SourceVersion> {
         self.sources.iter().copied().find(|source| source.table == table)
+    }
+
+    pub fn set_source(&mut self, seen: SourceVersion) {
+        match self.sources.iter_mut().find(|source| source.table == seen.table) {
+            Some(source) => *source = seen,
+            None => self.sources.push(seen),
+        }
+    }
+}
+
+impl SourceVersion {
+    /// No change up to this version is still to be read.
+    pub fn last_whole_version(&self) -> i64 {
+        self.version - i64::from(self.part.is_some_and(|part| !part.whole_table))
     }
 }

@@ -74,6 +74,24 @@ impl Root {
         from.take_while(move |(key, _)| key.0 == parent).filter_map(|(_, id)| self.get(*id))
     }
 
+    /// The flows of a streaming table or a sink, oldest first.
+    pub fn flows(&self, target: Id) -> Vec<&Object> {
+        let mut flows: Vec<_> = self.children(target).filter(|child| child.kind() == Kind::Flow).collect();
+        flows.sort_by_key(|flow| flow.id);
+        flows
+    }
+
+    /// The private tables of a dataset and of its flows.
+    pub fn states(&self, dataset: Id) -> impl Iterator<Item = &Object> {
+        let family = self.children(dataset).flat_map(|child| std::iter::once(child).chain(self.children(child.id)));
+        family.filter(|object| object.kind() == Kind::State)
+    }
+
+    /// The oldest version of a table that a stream or a materialized view will go on from.
+    pub fn oldest_version_needed(&self, table: Id) -> Option<i64> {
+        self.cursors.values().filter_map(|cursor| cursor.source(table)).map(|seen| seen.last_whole_version()).min()
+    }
+
     pub fn dependents(&self, id: Id) -> impl Iterator<Item = &Object> {
         self.dependents.range((id, Id(0))..=(id, Id(u32::MAX))).filter_map(|(_, dependent)| self.get(*dependent))
     }

@@ -15,6 +15,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::activity::Sessions;
+use crate::cloud::Cloud;
 use crate::storage::{FileLists, Layout, Outbox};
 use crate::transaction::{Committer, Locks};
 
@@ -39,6 +40,7 @@ pub(crate) struct Core {
     pub locks: Locks,
     pub sessions: Sessions,
     pub file_lists: FileLists,
+    pub cloud: Cloud,
     pub clock: Arc<dyn Clock>,
     pub runtime: Handle,
     pub last_id: AtomicU32,

@@ -6,7 +6,7 @@
 use std::io::BufRead;
 use std::ops::Range;
 
-use lakewire_values::{Error, Result, bail};
+use lakewire_values::{Error, Result, bail, text};
 
 /// PostgreSQL's limit for a line.
 const MAX_RECORD_BYTES: usize = 1 << 30;
@@ -28,13 +28,23 @@ pub(crate) struct Records<R> {
     /// The line that the current record starts on.
     pub line_number: usize,
     bytes: Vec<u8>,
-    /// Each field's place in `bytes`, and whether it was quoted.
+    /// Whether the fields lie in `line` as they are, and `bytes` is unused.
+    is_verbatim: bool,
+    /// Each field's place in one of those, and whether it was quoted.
     fields: Vec<(Range<usize>, bool)>,
 }
 
 impl<R: BufRead> Records<R> {
     pub fn new(input: R) -> Self {
-        Self { input, line: Vec::new(), lines_read: 0, line_number: 0, bytes: Vec::new(), fields: Vec::new() }
+        Self {
+            input,
+            line: Vec::new(),
+            lines_read: 0,
+            line_number: 0,
+            bytes: Vec::new(),
+            is_verbatim: false,
+            fields: Vec::new(),
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -43,7 +53,50 @@ impl<R: BufRead> Records<R> {
 
     pub fn field(&self, index: usize) -> (&[u8], bool) {
         let (range, quoted) = &self.fields[index];
-        (&self.bytes[range.clone()], *quoted)
+        (&self.contents()[range.clone()], *quoted)
+    }
+
+    fn contents(&self) -> &[u8] {
+        if self.is_verbatim { &self.line } else { &self.bytes }
+    }
+
+    /// The fields as text, each with whether it was quoted.
+    pub fn texts(&self) -> Result<impl Iterator<Item = (&str, bool)>> {
+        let contents = simdutf8::basic::from_utf8(self.contents()).or_else(|_| text::from_utf8(self.contents()))?;
+        if !self.is_verbatim {
+            (0..self.len()).try_for_each(|index| text::from_utf8(self.field(index).0).map(drop))?;
+        }
+        Ok(self.fields.iter().map(move |(range, quoted)| (&contents[range.clone()], *quoted)))
+    }
+
+    /// The record's last line, as it was written.
+    pub fn last_line(&self) -> &[u8] {
+        self.line.trim_ascii_end()
+    }
+
+    pub fn is_one_line(&self) -> bool {
+        self.lines_read <= self.line_number + usize::from(self.line.is_empty())
+    }
+
+    pub fn is_blank(&self) -> bool {
+        (0..self.len())
+            .map(|index| self.field(index))
+            .all(|(bytes, quoted)| bytes.trim_ascii().is_empty() && !(quoted && self.len() == 1))
+    }
+
+    pub fn is_at_end(&mut self) -> Result<bool> {
+        Ok(self.input.fill_buf().map_err(input_failure)?.is_empty())
+    }
+
+    /// Skips lines up to and including the one of this number.
+    pub fn skip_to(&mut self, last: usize) -> Result<()> {
+        while self.lines_read < last && self.read_line()? {}
+        Ok(())
+    }
+
+    pub fn skip_comments(&mut self, mark: u8) -> Result<()> {
+        while self.input.fill_buf().map_err(input_failure)?.first() == Some(&mark) && self.read_line()? {}
+        Ok(())
     }
 
     /// Whether the record is just this text, unquoted.
@@ -71,6 +124,7 @@ impl<R: BufRead> Records<R> {
     fn start(&mut self) -> Result<bool> {
         self.bytes.clear();
         self.fields.clear();
+        self.is_verbatim = false;
         self.line_number = self.lines_read + 1;
         self.read_line()
     }
@@ -79,11 +133,38 @@ impl<R: BufRead> Records<R> {
         self.fields.push((self.fields.last().map_or(0, |(range, _)| range.end)..self.bytes.len(), quoted));
     }
 
+    /// Finds the fields of a line that has no escapes and no stray quotes, as nearly all do.
+    fn split_verbatim(&mut self, Dialect { separator, quote, escape, .. }: Dialect) -> Option<()> {
+        let line = self.line.strip_suffix(b"\n").unwrap_or(&self.line);
+        let (line, mut start) = (line.strip_suffix(b"\r").unwrap_or(line), 0);
+        loop {
+            let end = if line.get(start) == Some(&quote) {
+                let close = start + 1 + memchr::memchr2(quote, escape, &line[start + 1..])?;
+                self.fields.push((start + 1..close, true));
+                (line[close] == quote).then_some(close + 1)?
+            } else {
+                let length = memchr::memchr3(separator, quote, b'\r', &line[start..]);
+                self.fields.push_mut((start..length.map_or(line.len(), |length| start + length), false)).0.end
+            };
+            match line.get(end) {
+                None => return Some(()),
+                Some(byte) if *byte == separator => start = end + 1,
+                Some(_) => return None,
+            }
+        }
+    }
+
     /// Reads a record of CSV, or returns false at the end of the input.
-    pub fn next_csv(&mut self, Dialect { separator, quote, escape, quotes_anywhere }: Dialect) -> Result<bool> {
+    pub fn next_csv(&mut self, dialect: Dialect) -> Result<bool> {
         if !self.start()? {
             return Ok(false);
         }
+        self.is_verbatim = self.split_verbatim(dialect).is_some();
+        if self.is_verbatim {
+            return Ok(true);
+        }
+        self.fields.clear();
+        let Dialect { separator, quote, escape, quotes_anywhere } = dialect;
         let (mut at, mut in_quotes, mut quoted, mut at_start) = (0, false, false, true);
         loop {
             let (byte, next) = (self.line.get(at).copied(), self.line.get(at + 1).copied());

@@ -11,6 +11,7 @@ use rand::distr::{Alphanumeric, SampleString};
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::Semaphore;
 
+use crate::cloud::Cloud;
 use crate::core::{Clock, Core, SystemClock, task_failure};
 use crate::session::{Session, drop_temporary_schemas};
 use crate::storage::{Layout, Outbox};
@@ -29,12 +30,19 @@ pub struct Config {
     pub data_dir: PathBuf,
     /// Used by the first start alone.
     pub admin_password: Option<String>,
+    /// Whether object stores may get credentials from the machine's metadata service.
+    pub instance_credentials: bool,
     pub clock: Arc<dyn Clock>,
 }
 
 impl Config {
     pub fn new(data_dir: impl Into<PathBuf>) -> Self {
-        Self { data_dir: data_dir.into(), admin_password: None, clock: Arc::new(SystemClock) }
+        Self {
+            data_dir: data_dir.into(),
+            admin_password: None,
+            instance_credentials: false,
+            clock: Arc::new(SystemClock),
+        }
     }
 }
 
@@ -112,7 +120,7 @@ impl Engine {
     }
 }
 
-fn recover(Config { data_dir, admin_password, clock }: Config) -> Result<Opened> {
+fn recover(Config { data_dir, admin_password, instance_credentials, clock }: Config) -> Result<Opened> {
     let (layout, ownership) = Layout::open(&data_dir)?;
     let store = Store::open(&layout.catalog())?;
     let (last_id, secret) = store.server()?;
@@ -124,6 +132,7 @@ fn recover(Config { data_dir, admin_password, clock }: Config) -> Result<Opened>
         locks: Default::default(),
         sessions: Default::default(),
         file_lists: Default::default(),
+        cloud: Cloud::new(instance_credentials),
         clock,
         runtime: Handle::current(),
         last_id: AtomicU32::new(last_id.0),

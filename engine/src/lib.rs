@@ -13,16 +13,20 @@
 
 mod activity;
 mod cancel;
+mod cloud;
 mod copy;
 mod core;
 mod delimited;
 mod engine;
 mod execute;
 mod files;
+mod kafka;
+mod notices;
 mod refresh;
 mod rows;
 mod session;
 mod settings;
+mod sinks;
 mod storage;
 mod transaction;
 

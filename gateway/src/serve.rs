@@ -38,6 +38,10 @@ pub struct Options {
     /// Refuse clients that do not use TLS
     #[arg(long, env = "LAKEWIRE_REQUIRE_TLS", value_parser = BoolishValueParser::new())]
     require_tls: bool,
+
+    /// Let S3, GCS and Azure clients get credentials from the machine's metadata service
+    #[arg(long, env = "LAKEWIRE_INSTANCE_CREDENTIALS", value_parser = BoolishValueParser::new())]
+    instance_credentials: bool,
 }
 
 impl Options {
@@ -57,6 +61,7 @@ impl Options {
 pub async fn run(options: Options) -> Result<()> {
     let tls = options.tls()?;
     let mut config = Config::new(options.data_dir);
+    config.instance_credentials = options.instance_credentials;
     config.admin_password = admin_password()?;
     // Caught from here on, so that a signal cannot come between generating a password and showing it.
     let stop = server::stop_signal()?;

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use datafusion::logical_expr::LogicalPlan;
-use lakewire_catalog::{Change, Id, Kind, Namespace, Need, Object, Root};
+use lakewire_catalog::{Change, Expectation, Id, Kind, Namespace, Need, Object, Root};
 use lakewire_values::{Error, Field, Notice, Result, Type};
 
 use crate::kernels::RuntimeSlot;
 use crate::system::SystemTable;
-use crate::{FileRead, Runtime};
+use crate::{Meters, Runtime, StreamSources};
 
 /// A plan that cannot be had without the privilege check.
 pub struct Bound<T> {
@@ -149,6 +149,7 @@ pub enum Step {
         full: bool,
     },
     Vacuum(Vec<Id>),
+    Optimize(Id),
     Notice(Notice),
 }
 
@@ -156,7 +157,7 @@ pub enum Step {
 ///
 /// 1. if `removes`, the file number and row number of a row to remove, or NULLs;
 /// 2. if `adds`, whether there is a row to add, then that row, then whether it passes each of `checks`;
-/// 3. the `returning` columns.
+/// 3. the `returning` columns, or else whether the row meets each of `expectations`.
 pub struct Write {
     pub table: Id,
     pub operation: Operation,
@@ -166,6 +167,7 @@ pub struct Write {
     /// What to report when each check fails.
     pub checks: Vec<Error>,
     pub returning: Vec<Column>,
+    pub expectations: Vec<Expectation>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -216,15 +218,16 @@ pub enum Inspect {
     DescribeSystem(&'static SystemTable),
 }
 
-/// One run of a dataset's query.
+/// One run of a materialized view's query, or of a flow over one batch.
 pub struct Refresh {
-    /// The materialized view itself, or the flow of a streaming table: whose cursor advances.
-    pub progress: Id,
-    /// Newer states of the dataset and its flow, if its files have new columns.
+    /// Objects that are new or changed, as when files have new columns.
     pub evolved: Vec<Object>,
-    pub write: Write,
-    /// Every table that it reads, whole or as a stream.
+    /// In order. Each reads what those before it wrote.
+    pub writes: Vec<Write>,
+    /// The rows for a sink outside the catalog, which follow the writes.
+    pub delivery: Option<Query>,
+    /// The tables that it reads whole.
     pub tables: Vec<Id>,
-    pub table_streams: Vec<Id>,
-    pub file_streams: Vec<(Arc<FileRead>, Vec<Field>)>,
+    pub streams: StreamSources,
+    pub meters: Arc<Meters>,
 }

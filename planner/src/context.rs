@@ -63,8 +63,9 @@ impl Default for Parameters {
 pub trait Host {
     fn new_id(&self) -> Result<Id>;
 
-    /// The columns of the files that are there now, or `None` if there is no file with any.
-    fn infer_columns(&self, files: &FileRead) -> Result<Option<Vec<Field>>>;
+    /// The columns of the files that are there now, or `None` if there is no file with any. A `sample` of large
+    /// files will do where a refresh is about to read them all, and can start again.
+    fn infer_columns(&self, files: &FileRead, sample: bool) -> Result<Option<Vec<Field>>>;
 
     fn setting(&self, name: &str) -> Result<String>;
 }

@@ -1,169 +1,326 @@
 //! The arguments of `read_files`, checked.
 
-use std::collections::BTreeMap;
+use lakewire_values::text::same_name;
+use lakewire_values::{Env, Error, Field, Result, Type, bail, error};
 
-use lakewire_values::{Error, Field, Result, bail, cast, error};
+use crate::BatchLimits;
+use crate::options::{Options, invalid};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct FileRead {
     /// A file, a folder or a glob, as written.
     pub path: String,
-    /// `None` is to be told from the files' names.
+    /// The same for two calls that read the same files in the same way.
+    pub key: String,
+    /// `None` is to be told from each file.
     pub format: Option<FileFormat>,
+    pub selection: FileSelection,
+    pub text: TextOptions,
     pub csv: CsvOptions,
+    pub avro_schema: Option<String>,
     pub schema: Option<Vec<Field>>,
     pub hints: Vec<Field>,
     pub infer_types: bool,
-    /// The same for two calls that read the same files in the same way.
-    pub key: String,
+    /// False infers the columns from the first file alone.
+    pub merge_schemas: bool,
+    /// `None` is every `k=v` folder.
+    pub partition_columns: Option<Vec<String>>,
+    pub evolution: Evolution,
+    pub rescue_column: Option<String>,
+    pub malformed: Malformed,
+    pub ignore_corrupt_files: bool,
+    pub ignore_missing_files: bool,
+    pub include_existing: bool,
+    pub allow_overwrites: bool,
+    pub limits: BatchLimits,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FileFormat {
+    Avro,
+    Binary,
     Csv,
     Json,
     Parquet,
+    Text,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct FileSelection {
+    pub name_pattern: Option<String>,
+    pub modified_after: Option<i64>,
+    pub modified_before: Option<i64>,
+    /// Lets `*` run over several folders, as Auto Loader's does.
+    pub loose_glob: bool,
+    /// Enters only `k=v` folders.
+    pub shallow: bool,
+}
+
+/// What is `None` here and in [`CsvOptions`] is told from each file.
+#[derive(Clone, Debug, PartialEq)]
+pub struct TextOptions {
+    pub encoding: Option<String>,
+    /// In Java's notation.
+    pub date_format: Option<String>,
+    pub timestamp_format: Option<String>,
+    pub prefer_date: bool,
+    pub line_separator: Option<String>,
+    pub whole: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct CsvOptions {
     pub header: bool,
-    pub separator: u8,
+    pub separator: Option<u8>,
     pub quote: u8,
     /// Beside the doubled quote, which always stands for one.
     pub escape: Option<u8>,
+    pub comment: Option<u8>,
+    pub decimal_separator: Option<u8>,
     pub null: String,
+    pub skip_rows: Option<usize>,
+    pub trim_start: bool,
+    pub trim_end: bool,
 }
 
-const OPTIONS: &[&str] = &[
-    "format",
-    "schema",
-    "schemaHints",
-    "inferColumnTypes",
-    "inferSchema",
-    "header",
-    "sep",
-    "delimiter",
-    "quote",
-    "escape",
-    "nullValue",
-    "multiLine",
+/// What a stream does about a column that it has not seen before.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Evolution {
+    Add,
+    AddAndWiden,
+    Rescue,
+    Fail,
+    Ignore,
+}
+
+impl Evolution {
+    pub fn adds_columns(self) -> bool {
+        matches!(self, Self::Add | Self::AddAndWiden)
+    }
+}
+
+/// What becomes of a broken record, and of one with a value that has nowhere to go.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Malformed {
+    Fail,
+    Keep,
+    Drop,
+}
+
+const FORMATS: &[(&str, Option<FileFormat>)] = &[
+    ("json", Some(FileFormat::Json)),
+    ("csv", Some(FileFormat::Csv)),
+    ("parquet", Some(FileFormat::Parquet)),
+    ("avro", Some(FileFormat::Avro)),
+    ("text", Some(FileFormat::Text)),
+    ("binaryFile", Some(FileFormat::Binary)),
+    ("orc", None),
+    ("xml", None),
 ];
 
-/// Databricks has these, and Lakewire does not.
-const UNSUPPORTED_OPTIONS: &[&str] = &[
-    "allowOverwrites",
-    "avroSchema",
-    "comment",
-    "dateFormat",
-    "encoding",
-    "fileNamePattern",
-    "ignoreCorruptFiles",
-    "ignoreMissingFiles",
-    "includeExistingFiles",
-    "lineSep",
-    "maxBytesPerTrigger",
-    "maxFilesPerTrigger",
-    "mergeSchema",
-    "mode",
-    "modifiedAfter",
-    "modifiedBefore",
-    "partitionColumns",
-    "pathGlobFilter",
-    "preferDate",
-    "recursiveFileLookup",
-    "rescuedDataColumn",
-    "schemaEvolutionMode",
-    "schemaLocation",
-    "skipRows",
-    "timestampFormat",
-    "useStrictGlobber",
-    "wholeText",
+const EVOLUTIONS: &[(&str, Evolution)] = &[
+    ("addNewColumns", Evolution::Add),
+    ("addNewColumnsWithTypeWidening", Evolution::AddAndWiden),
+    ("rescue", Evolution::Rescue),
+    ("failOnNewColumns", Evolution::Fail),
+    ("none", Evolution::Ignore),
 ];
+
+const MODES: &[(&str, Malformed)] =
+    &[("FAILFAST", Malformed::Fail), ("PERMISSIVE", Malformed::Keep), ("DROPMALFORMED", Malformed::Drop)];
+
+#[rustfmt::skip]
+const UNSUPPORTED: &[&str] = &[
+    "allowComments", "allowSingleQuotes", "allowUnquotedFieldNames", "backfillInterval", "badRecordsPath",
+    "cleanSource", "columnNameOfCorruptRecord", "emptyValue", "locale", "maxFileAge", "prefersDecimal",
+    "primitivesAsString", "readerCaseSensitive", "rowTag", "singleVariantColumn", "timeZone", "useManagedFileEvents",
+    "useNotifications",
+];
+
+/// The stores that a path may name.
+const SCHEMES: &[&str] = &["file", "s3", "s3a", "gs", "abfs", "abfss", "az"];
+
+pub(crate) fn expect_known_store(path: &str) -> Result<()> {
+    match path.split_once("://").filter(|(scheme, _)| !SCHEMES.contains(scheme)) {
+        Some((scheme, _)) => Err(Error::unsupported(format!("a path on {scheme}://"))
+            .with_hint("Use s3://, gs://, abfss:// or a local path.")),
+        None => Ok(()),
+    }
+}
 
 impl FileRead {
-    pub(crate) fn new(path: String, options: BTreeMap<String, String>) -> Result<Self> {
-        if let Some((scheme, _)) = path.split_once("://").filter(|(scheme, _)| *scheme != "file") {
-            return Err(Error::unsupported(format!("reading files from {scheme}://")));
+    pub const RESCUED: &str = "_rescued_data";
+    pub const CORRUPT: &str = "_corrupt_record";
+    pub const METADATA: &str = "_metadata";
+
+    /// `legacy` is `cloud_files`, which has other defaults.
+    pub(crate) fn new(path: String, mut options: Options, stream: bool, legacy: bool, env: &Env) -> Result<Self> {
+        expect_known_store(&path)?;
+        let key = format!("{}{}", path.trim_end_matches('/'), options.spelled());
+        for (other, name) in [
+            ("delimiter", "sep"),
+            ("inferSchema", "inferColumnTypes"),
+            ("pathGlobFilter", "fileNamePattern"),
+            ("charset", "encoding"),
+        ] {
+            options.alias(other, name)?;
         }
-        let mut read = FileRead {
-            key: format!("{} {options:?}", path.trim_end_matches('/')),
-            path,
-            format: None,
-            csv: CsvOptions { header: true, separator: b',', quote: b'"', escape: None, null: String::new() },
-            schema: None,
-            hints: Vec::new(),
-            infer_types: true,
+        if !stream {
+            let only_streams =
+                |name: &str| error!(InvalidParameterValue, "option {name} is only for STREAM read_files");
+            options.refuse(
+                &["includeExistingFiles", "allowOverwrites", "maxFilesPerTrigger", "maxBytesPerTrigger"],
+                only_streams,
+            )?;
+        }
+        // A record may always span lines, and the catalog keeps the schema.
+        options.flag("multiLine", true)?;
+        options.text("schemaLocation");
+
+        let format = options
+            .choice("format", FORMATS)?
+            .map(|format| format.ok_or_else(|| Error::unsupported("ORC or XML")))
+            .transpose()?;
+        let mut schema = options.parsed("schema", lakewire_syntax::parse_schema)?;
+        let mut declares = |name: &str| {
+            schema.iter_mut().flat_map(|fields| fields.extract_if(.., |field| same_name(&field.name, name))).count() > 0
         };
-        for (name, value) in &options {
-            read.set(name, value).map_err(|error| error.without_position().with_context(format!("option {name}")))?;
-        }
-        if read.schema.is_some() && !read.hints.is_empty() {
-            bail!(InvalidParameterValue, "schemaHints cannot be given with schema");
-        }
-        Ok(read)
+        let rescue_column = options.text("rescuedDataColumn").filter(|name| !name.is_empty());
+        let (declares_rescued, declares_corrupt) =
+            (declares(rescue_column.as_deref().unwrap_or(Self::RESCUED)), declares(Self::CORRUPT));
+        let evolution = options.choice("schemaEvolutionMode", EVOLUTIONS)?;
+        let evolution = evolution.unwrap_or(if schema.is_some() { Evolution::Ignore } else { Evolution::Add });
+        let has_fixed_columns = matches!(format, Some(FileFormat::Text | FileFormat::Binary));
+        let rescues = declares_rescued || evolution != Evolution::Ignore && !has_fixed_columns;
+        let names =
+            |list: String| list.split(',').map(str::trim).filter(|name| !name.is_empty()).map(String::from).collect();
+        let read = Self {
+            path,
+            key,
+            format,
+            selection: FileSelection::new(&mut options, legacy, env)?,
+            text: TextOptions::new(&mut options)?,
+            csv: CsvOptions::new(&mut options)?,
+            avro_schema: options.text("avroSchema"),
+            schema,
+            hints: options.parsed("schemaHints", lakewire_syntax::parse_schema)?.unwrap_or_default(),
+            infer_types: options.flag("inferColumnTypes", !legacy)?,
+            merge_schemas: options.flag("mergeSchema", true)?,
+            partition_columns: options.text("partitionColumns").map(names),
+            evolution,
+            rescue_column: rescue_column.or(rescues.then(|| Self::RESCUED.into())),
+            malformed: options.choice("mode", MODES)?.unwrap_or(if declares_corrupt {
+                Malformed::Keep
+            } else {
+                Malformed::Fail
+            }),
+            ignore_corrupt_files: options.flag("ignoreCorruptFiles", false)?,
+            ignore_missing_files: options.flag("ignoreMissingFiles", false)?,
+            include_existing: options.flag("includeExistingFiles", true)?,
+            allow_overwrites: options.flag("allowOverwrites", false)?,
+            limits: BatchLimits::new(&mut options)?,
+        };
+        options.finish(UNSUPPORTED)?;
+        read.expect_consistent().map(|()| read)
     }
 
-    /// Names are in lower case.
-    fn set(&mut self, name: &str, value: &str) -> Result<()> {
-        match name {
-            "format" => self.format = Some(FileFormat::named(value)?),
-            "schema" => self.schema = Some(lakewire_syntax::parse_schema(value)?),
-            "schemahints" => self.hints = lakewire_syntax::parse_schema(value)?,
-            "infercolumntypes" | "inferschema" => self.infer_types = flag(name, value)?,
-            "header" => self.csv.header = flag(name, value)?,
-            "sep" | "delimiter" => self.csv.separator = byte(name, value)?,
-            "quote" => self.csv.quote = byte(name, value)?,
-            "escape" => self.csv.escape = Some(byte(name, value)?),
-            "nullvalue" => self.csv.null = value.to_owned(),
-            // Records may always span lines.
-            "multiline" => drop(flag(name, value)?),
-            _ => return Err(unknown_option(name)),
+    fn expect_consistent(&self) -> Result<()> {
+        if self.schema.is_some() && !self.hints.is_empty() {
+            bail!(InvalidParameterValue, "schemaHints cannot be given with schema");
+        }
+        if self.schema.is_some() && self.evolution.adds_columns() {
+            return Err(error!(InvalidParameterValue, "new columns cannot be added to a declared schema")
+                .with_hint("Use schemaHints in place of schema."));
+        }
+        if self.format != Some(FileFormat::Text) && self.text.whole {
+            bail!(InvalidParameterValue, "option wholeText is only for the format text");
+        }
+        let is_line_end = |separator: &&str| matches!(*separator, "\n" | "\r\n" | "\r");
+        if self.format != Some(FileFormat::Text)
+            && self.text.line_separator.as_deref().is_some_and(|separator| !is_line_end(&separator))
+        {
+            return Err(Error::unsupported("a lineSep that is no line end, in a format other than text,"));
         }
         Ok(())
     }
+
+    /// The columns that follow those of the files. The last is `_metadata`.
+    pub fn added_columns(&self) -> Vec<Field> {
+        let metadata = [
+            ("file_path", Type::Text),
+            ("file_name", Type::Text),
+            ("file_size", Type::Int8),
+            ("file_modification_time", Type::TIMESTAMPTZ),
+            ("file_block_start", Type::Int8),
+            ("file_block_length", Type::Int8),
+        ];
+        let metadata = Field::new(Self::METADATA, Type::Struct(metadata.map(|(name, ty)| Field::new(name, ty)).into()));
+        self.leftover_columns().map(|name| Field::new(name, Type::Text)).chain([metadata]).collect()
+    }
+
+    /// The columns for what fits no other. A file's own column cannot have one of these names.
+    pub fn leftover_columns(&self) -> impl Iterator<Item = &str> {
+        (self.malformed == Malformed::Keep).then_some(Self::CORRUPT).into_iter().chain(self.rescue_column.as_deref())
+    }
 }
 
-impl FileFormat {
-    fn named(name: &str) -> Result<Self> {
-        match name.to_lowercase().as_str() {
-            "csv" => Ok(Self::Csv),
-            "json" => Ok(Self::Json),
-            "parquet" => Ok(Self::Parquet),
-            "avro" | "orc" | "xml" | "text" | "binaryfile" => {
-                Err(Error::unsupported(format!("the file format {name}")))
-            }
-            _ => {
-                Err(error!(InvalidParameterValue, "unknown file format \"{name}\"")
-                    .with_hint("Use json, csv or parquet."))
-            }
+impl FileSelection {
+    fn new(options: &mut Options, legacy: bool, env: &Env) -> Result<Self> {
+        Ok(Self {
+            name_pattern: options.text("fileNamePattern"),
+            modified_after: options.time("modifiedAfter", env)?,
+            modified_before: options.time("modifiedBefore", env)?,
+            loose_glob: !options.flag("useStrictGlobber", !legacy)?,
+            shallow: !options.flag("recursiveFileLookup", true)?,
+        })
+    }
+}
+
+impl TextOptions {
+    fn new(options: &mut Options) -> Result<Self> {
+        let separator = |value: &str| match value {
+            "" => Err(invalid(value, "a separator")),
+            _ => Ok(value.replace("\\n", "\n").replace("\\r", "\r")),
+        };
+        Ok(Self {
+            encoding: options.text("encoding"),
+            date_format: options.text("dateFormat"),
+            timestamp_format: options.text("timestampFormat"),
+            prefer_date: options.flag("preferDate", true)?,
+            line_separator: options.parsed("lineSep", separator)?,
+            whole: options.flag("wholeText", false)?,
+        })
+    }
+}
+
+impl CsvOptions {
+    fn new(options: &mut Options) -> Result<Self> {
+        // No text has a NUL, so it stands for no character.
+        let optional_byte = |value: &str| if value.is_empty() { Ok(0) } else { byte(value) };
+        let csv = Self {
+            header: options.flag("header", true)?,
+            separator: options.parsed("sep", byte)?,
+            quote: options.parsed("quote", optional_byte)?.unwrap_or(b'"'),
+            escape: options.parsed("escape", optional_byte)?,
+            comment: options.parsed("comment", byte)?,
+            decimal_separator: options.choice("decimalSeparator", &[(".", b'.'), (",", b',')])?,
+            null: options.text("nullValue").unwrap_or_default(),
+            skip_rows: options.number("skipRows", 0)?,
+            trim_start: options.flag("ignoreLeadingWhiteSpace", false)?,
+            trim_end: options.flag("ignoreTrailingWhiteSpace", false)?,
+        };
+        if csv.separator == Some(csv.quote) {
+            bail!(InvalidParameterValue, "options sep and quote must differ");
         }
+        Ok(csv)
     }
 }
 
-fn flag(name: &str, value: &str) -> Result<bool> {
-    use lakewire_values::{Env, Type, Value};
-    match cast::apply(value.into(), &Type::Text, &Type::Bool, cast::Context::Explicit, &Env::default()) {
-        Ok(Value::Bool(flag)) => Ok(flag),
-        _ => Err(error!(InvalidParameterValue, "option {name} must be true or false, not \"{value}\"")),
-    }
-}
-
-fn byte(name: &str, value: &str) -> Result<u8> {
+fn byte(value: &str) -> Result<u8> {
     match value.as_bytes() {
         b"\\t" => Ok(b'\t'),
+        b"\\\\" => Ok(b'\\'),
         [byte] if !matches!(byte, b'\r' | b'\n') => Ok(*byte),
-        _ => Err(error!(InvalidParameterValue, "option {name} must be one ASCII character, not \"{value}\"")),
-    }
-}
-
-fn unknown_option(name: &str) -> Error {
-    if let Some(known) = UNSUPPORTED_OPTIONS.iter().find(|known| known.eq_ignore_ascii_case(name)) {
-        return Error::unsupported(format!("the read_files option {known}"));
-    }
-    let error = error!(InvalidParameterValue, "read_files has no option \"{name}\"");
-    match OPTIONS.iter().min_by_key(|known| strsim::levenshtein(&known.to_lowercase(), name)) {
-        Some(nearest) => error.with_hint(format!("The nearest name is {nearest}.")),
-        None => error,
+        _ => Err(invalid(value, "one ASCII character")),
     }
 }

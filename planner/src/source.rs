@@ -7,10 +7,11 @@ use datafusion::arrow::record_batch::RecordBatch;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableSource};
 use lakewire_catalog::Id;
 use lakewire_values::functions::Set;
-use lakewire_values::{Field, Type};
+use lakewire_values::{Env, Field, Result, Type, bail};
 
-use crate::FileRead;
+use crate::options::Options;
 use crate::system::SystemTable;
+use crate::{FileRead, KafkaRead};
 
 #[derive(Debug)]
 pub struct Source {
@@ -25,11 +26,17 @@ pub enum SourceKind {
         table: Id,
         row_ids: bool,
     },
-    /// The rows appended to a table since the flow last read it.
+    /// The rows appended to a table since the flow last read it. With `changes`, every row that changed, followed by
+    /// the kind of change that its file gives, the kind of the whole file, and the version's number and time.
     TableStream {
         table: Id,
+        changes: bool,
     },
-    /// With `stream`, only those that the flow has not read.
+    Kafka {
+        read: Arc<KafkaRead>,
+        stream: bool,
+    },
+    /// With `stream`, only those that the flow has not read. The read's added columns follow these.
     Files {
         files: Arc<FileRead>,
         columns: Vec<Field>,
@@ -57,6 +64,90 @@ pub enum SourceKind {
 impl Source {
     /// The names of a row's file number and row number. No column can have a NUL in its name.
     pub const ROW_IDS: [&str; 2] = ["\0file", "\0row"];
+    /// The names that Delta gives to what a change feed adds.
+    pub const CHANGE_COLUMNS: [&str; 3] = ["_change_type", "_commit_version", "_commit_timestamp"];
+}
+
+/// What a flow reads as streams.
+#[derive(Clone, Default)]
+pub struct StreamSources {
+    pub tables: Vec<TableStream>,
+    /// With the columns that each is read as.
+    pub files: Vec<(Arc<FileRead>, Vec<Field>)>,
+    pub topics: Vec<Arc<KafkaRead>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct TableStream {
+    pub table: Id,
+    pub start: TableStart,
+    pub skip_change_commits: bool,
+    pub read_change_feed: bool,
+    pub limits: BatchLimits,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum TableStart {
+    /// With all the rows that the table has.
+    Whole,
+    Version(i64),
+    Time(i64),
+    /// After the latest version.
+    Latest,
+}
+
+/// The most that one batch takes from a source. It always takes one file, however large.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct BatchLimits {
+    pub files: usize,
+    pub bytes: u64,
+}
+
+impl BatchLimits {
+    pub(crate) fn new(options: &mut Options) -> Result<Self> {
+        let files = options.number("maxFilesPerTrigger", 1)?.unwrap_or(1000);
+        Ok(Self { files, bytes: options.bytes("maxBytesPerTrigger")?.unwrap_or(256 << 20) })
+    }
+
+    /// How many of the files with these sizes the next batch takes.
+    pub fn count(self, sizes: impl Iterator<Item = u64>) -> usize {
+        let mut taken = 0;
+        sizes
+            .take(self.files)
+            .take_while(|size| {
+                let has_room = taken < self.bytes;
+                taken += size;
+                has_room
+            })
+            .count()
+    }
+}
+
+impl TableStream {
+    pub(crate) fn new(table: Id, mut options: Options, env: &Env) -> Result<Self> {
+        let version = options.parsed("startingVersion", |value| match value.parse() {
+            Ok(version @ 0..) => Ok(TableStart::Version(version)),
+            _ if value.eq_ignore_ascii_case("latest") => Ok(TableStart::Latest),
+            _ => Err(crate::options::invalid(value, "a version's number, or latest")),
+        })?;
+        let start = match (version, options.time("startingTimestamp", env)?) {
+            (Some(_), Some(_)) => {
+                bail!(InvalidParameterValue, "startingVersion and startingTimestamp exclude each other")
+            }
+            (version, time) => version.or(time.map(TableStart::Time)).unwrap_or(TableStart::Whole),
+        };
+        let stream = Self {
+            table,
+            start,
+            skip_change_commits: options.flag("skipChangeCommits", false)?,
+            read_change_feed: options.flag("readChangeFeed", false)?,
+            limits: BatchLimits::new(&mut options)?,
+        };
+        if stream.skip_change_commits && stream.read_change_feed {
+            bail!(InvalidParameterValue, "skipChangeCommits and readChangeFeed exclude each other");
+        }
+        options.finish(&["ignoreChanges", "ignoreDeletes", "withEventTimeOrder"]).map(|()| stream)
+    }
 }
 
 impl TableSource for Source {

@@ -37,14 +37,15 @@ fn what_is_not_built_is_refused_and_never_ignored() {
     db.run("CREATE TABLE t (a int); CREATE MATERIALIZED VIEW m AS SELECT a FROM t");
     for sql in [
         "SELECT * FROM m VERSION AS OF 0",
-        "CREATE TABLE x (a int, b int) PARTITIONED BY (a)",
+        "CREATE TABLE x (a int, b int) CLUSTERED BY (a) INTO 4 BUCKETS",
         "CREATE TABLE x (a int) USING PARQUET",
         "CREATE MATERIALIZED VIEW x TRIGGER ON UPDATE AS SELECT a FROM t",
-        "CREATE STREAMING TABLE x (CONSTRAINT c EXPECT (a > 0)) AS SELECT a FROM STREAM t",
-        "CREATE STREAMING TABLE x AS SELECT a FROM STREAM(t) WITH (skipChangeCommits)",
-        "CREATE FLOW x AS INSERT INTO t BY NAME SELECT a FROM STREAM t",
-        &format!("SELECT * FROM read_files('{folder}', format => 'avro')"),
-        &format!("SELECT * FROM read_files('{folder}', format => 'json', mode => 'DROPMALFORMED')"),
+        "CREATE TABLE x (a int, CONSTRAINT c EXPECT (a > 0))",
+        "CREATE STREAMING TABLE x AS SELECT a FROM STREAM(t) WITH (withEventTimeOrder)",
+        "CREATE STREAMING TABLE x FLOW REPLACE WHERE a > 0 BY NAME SELECT a FROM t",
+        "OPTIMIZE t ZORDER BY (a)",
+        &format!("SELECT * FROM read_files('{folder}', format => 'orc')"),
+        &format!("SELECT * FROM read_files('{folder}', format => 'json', allowComments => true)"),
     ] {
         db.fails(sql, "0A000");
     }
@@ -76,9 +77,9 @@ fn a_broken_file_is_named_with_its_line_and_is_not_skipped() {
         ("json", b"{\"id\": 1}\n{\"id\": }\n{\"id\": 3}\n", "line 2"),
         ("json", b"{\"id\": 1}\n\n{\"id\": 3", "line 3"),
         ("json", b"{\"id\": 1}\n42\n", "line 2"),
-        ("json", b"{\"id\": 1}\n{\"id\": \"\xff\"}\n", "line 2"),
+        ("json", b"{\"id\": 1, \"n\": \"\xc3\xa9\"}\n{\"id\": \"\xff\"}\n", "line 2"),
         ("csv", b"id,name\n1,\"two\nlines\"\n2,b,surplus\n", "line 4"),
-        ("csv", b"id,name\n1,a\n2,\xff\n", "line 3"),
+        ("csv", b"id,name\n1,\xc3\xa9\n2,\xff\n", "line 3"),
         ("csv", b"id,name\n1,\"never closed\n2,b\n", "line"),
     ];
     for (format, contents, line) in cases {

@@ -2,15 +2,10 @@
 
 use std::fs;
 
+use lakewire_tests::Folder;
 use lakewire_tests::tools::Python;
-use lakewire_tests::{Connection, Folder};
 
-use crate::support::{DeltaLog, NO_ROWS, ids, start, stream_files};
-
-#[track_caller]
-fn read_with_deltalake(python: &Python, db: &Connection, table: &str) -> Vec<String> {
-    python.run("read_delta.py", &[&db.detail(table, "Location")])
-}
+use crate::support::{DeltaLog, NO_ROWS, ids, read_with_deltalake, start, stream_files};
 
 /// A type, a value of it, that value's text in PostgreSQL, and its stored form as `read_delta.py` prints it.
 const TYPES: [(&str, &str, &str, &str); 26] = [
@@ -107,7 +102,10 @@ fn deltalake_reads_datasets() {
     db.run("REFRESH TABLE s; REFRESH MATERIALIZED VIEW m");
     assert_eq!(
         read_with_deltalake(&python, &db, "s"),
-        [r#"{"id": 1, "seen": null}"#, r#"{"id": 2, "seen": "2025-03-03 09:00:00"}"#]
+        [
+            r#"{"id": 1, "_rescued_data": null, "seen": null}"#,
+            r#"{"id": 2, "_rescued_data": null, "seen": "2025-03-03 09:00:00"}"#
+        ]
     );
     assert_eq!(read_with_deltalake(&python, &db, "m"), [r#"{"n": 2, "total": 3}"#]);
 }

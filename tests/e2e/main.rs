@@ -2,28 +2,40 @@
 //!
 //! They are one binary, since linking is most of the cost of a build. Plain SQL is tested in `conformance/`.
 
+mod arrangement;
 mod bad_input;
+mod change_capture;
 mod concurrency;
 mod copy;
 mod delta;
 mod dml;
+mod expectations;
+mod file_forms;
+mod file_options;
 mod flights;
+mod flows;
 mod grants;
 mod histories;
+mod kafka;
 mod login;
 mod misfits;
 mod newcomer;
+mod object_stores;
 mod objects;
 mod protocol;
 mod read_files;
 mod recovery;
 mod refresh;
 mod replace;
+mod rescue;
 mod schedules;
 mod server;
+mod sinks;
 mod spellings;
+mod stream_aggregates;
 mod streaming;
 mod support;
+mod table_streams;
 mod tls;
 mod tpch;
 mod transactions;

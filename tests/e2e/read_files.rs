@@ -9,13 +9,21 @@ fn select_all(folder: &Folder, options: &str) -> String {
     format!("SELECT * FROM read_files('{folder}', {options})")
 }
 
-const INFERRED: [&str; 7] =
-    ["n int8", "x float8", "ok bool", "day date", "naive timestamp", "zoned timestamptz", "word text"];
+const INFERRED: [&str; 8] = [
+    "n int8",
+    "x float8",
+    "ok bool",
+    "day date",
+    "naive timestamp",
+    "zoned timestamptz",
+    "word text",
+    "_rescued_data text",
+];
 
 const INFERRED_ROWS: [&str; 3] = [
-    "1|1|t|2025-03-03|2025-03-03 09:30:00|2025-03-03 07:30:00+00|12",
-    "9007199254740993|2.5|f|2025-03-04|2025-03-04 10:00:00.25|2025-03-04 10:00:00+00|twelve",
-    "NULL|NULL|NULL|NULL|NULL|NULL|NULL",
+    "1|1|t|2025-03-03|2025-03-03 09:30:00|2025-03-03 07:30:00+00|12|NULL",
+    "9007199254740993|2.5|f|2025-03-04|2025-03-04 10:00:00.25|2025-03-04 10:00:00+00|twelve|NULL",
+    "NULL|NULL|NULL|NULL|NULL|NULL|none|NULL",
 ];
 
 #[test]
@@ -32,7 +40,7 @@ fn types_are_inferred_from_json() {
         r#"{"word": "twelve", "n": 9007199254740993, "x": 2.5, "ok": false, "day": "2025-03-04",
             "naive": "2025-03-04 10:00:00.25", "zoned": "2025-03-04T10:00:00Z"}"#
             .replace('\n', "")
-            + "\n\n{\"n\": null}\n",
+            + "\n\n{\"n\": null, \"word\": \"none\"}\n",
     );
     let query = select_all(&folder, "format => 'json'");
     assert_eq!(db.columns(&query), INFERRED);
@@ -47,7 +55,7 @@ fn types_are_inferred_from_csv() {
         "n,x,ok,day,naive,zoned,word\n\
          1,1,true,2025-03-03,2025-03-03T09:30:00,2025-03-03T09:30:00+02:00,12\n\
          9007199254740993,2.5,false,2025-03-04,2025-03-04 10:00:00.25,2025-03-04T10:00:00Z,twelve\n\
-         ,,,,,,\n",
+         ,,,,,,none\n",
     );
     let query = select_all(&folder, "format => 'csv'");
     assert_eq!(db.columns(&query), INFERRED);
@@ -79,7 +87,7 @@ fn csv_columns_are_matched_by_name() {
     folder.write("1.csv", "id,qty\n1,50\n");
     folder.write("2.csv", "qty,id\n60,2\n");
     folder.write("3.csv", "id,qty,note\n3,70,x\n");
-    assert_eq!(db.sorted(&select_all(&folder, "format => 'csv'")), ["1|50|NULL", "2|60|NULL", "3|70|x"]);
+    assert_eq!(db.sorted(&select_all(&folder, "format => 'csv'")), ["1|50|NULL|NULL", "2|60|NULL|NULL", "3|70|x|NULL"]);
 }
 
 #[test]
@@ -99,7 +107,7 @@ fn options_change_how_a_file_is_read() {
     assert_eq!(db.sorted(&select_all(&folder, options)), ["007|NULL", "010|2.50"]);
 
     folder.write("a.csv", "code,x\n007,1\n");
-    assert_eq!(db.row(&select_all(&folder, "format => 'csv', schemaHints => 'code STRING'")), "007|1");
+    assert_eq!(db.row(&select_all(&folder, "format => 'csv', schemaHints => 'code STRING'")), "007|1|NULL");
 }
 
 #[test]
@@ -109,13 +117,13 @@ fn parquet_keeps_its_types() {
     python.run("write_parquet.py", &[&folder.to_string()]);
     let query = select_all(&folder, "format => 'parquet'");
     let rows = [
-        "1|one|1.50|2025-03-03|2025-03-03 09:30:00.123456+00|{a,b}",
-        "2|NULL|NULL|NULL|NULL|NULL",
-        "3|three|2.25|2025-03-04|2025-03-04 10:00:00+00|{c}",
+        "1|one|1.50|2025-03-03|2025-03-03 09:30:00.123456+00|{a,b}|NULL",
+        "2|NULL|NULL|NULL|NULL|NULL|NULL",
+        "3|three|2.25|2025-03-04|2025-03-04 10:00:00+00|{c}|NULL",
     ];
     assert_eq!(
         db.columns(&query),
-        ["id int8", "name text", "price numeric", "day date", "at timestamptz", "tags _text"]
+        ["id int8", "name text", "price numeric", "day date", "at timestamptz", "tags _text", "_rescued_data text"]
     );
     assert_eq!(db.sorted(&query), rows);
 

@@ -3,41 +3,11 @@
 use std::fs;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicI64, Ordering};
-use std::thread;
-use std::time::Duration;
 
-use lakewire_tests::tools::{Python, run_all};
-use lakewire_tests::{Connection, Folder, Server, eventually};
+use lakewire_tests::tools::Python;
+use lakewire_tests::{Folder, Server};
 
-use crate::support::{DeltaLog, NO_ROWS, ids, start, stream_files};
-
-fn kills() -> usize {
-    if run_all() { 50 } else { 5 }
-}
-
-/// Repeats `step` on several connections, kills the server while they are at it, and starts it again.
-fn kill_during(
-    server: &mut Server,
-    sessions: usize,
-    step: impl Fn(&Connection) -> Result<(), tokio_postgres::Error> + Sync,
-) {
-    let (steps, connections) = (AtomicI64::new(0), Vec::from_iter((0..sessions).map(|_| server.connect())));
-    thread::scope(|scope| {
-        let work = |db| loop {
-            match step(db) {
-                Ok(()) => _ = steps.fetch_add(1, Ordering::Relaxed),
-                Err(error) => break assert!(error.code().is_none(), "{error:?}"),
-            }
-        };
-        let threads: Vec<_> = connections.iter().map(|db| scope.spawn(move || work(db))).collect();
-        eventually("the work is under way", || {
-            steps.load(Ordering::Relaxed) >= 3 || threads.iter().any(|thread| thread.is_finished())
-        });
-        thread::sleep(Duration::from_millis(rand::random_range(0..100)));
-        server.kill();
-    });
-    server.restart();
-}
+use crate::support::{DeltaLog, NO_ROWS, ids, kill_during, kills, start, stream_files};
 
 #[test]
 fn every_acknowledged_commit_survives_whole() {

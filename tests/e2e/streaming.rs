@@ -176,15 +176,15 @@ fn a_new_column_in_a_later_file_is_added() {
     landing.write("4.csv", "id\n4\n");
     assert_eq!(
         server.connect().sorted("REFRESH TABLE s; SELECT * FROM s"),
-        ["1|50|NULL", "2|60|NULL", "3|70|x", "4|NULL|NULL"]
+        ["1|50|NULL|NULL", "2|60|NULL|NULL", "3|70|NULL|x", "4|NULL|NULL|NULL"]
     );
 }
 
 #[test]
-fn a_value_that_does_not_fit_stops_the_stream_until_it_is_mended() {
+fn a_value_that_cannot_be_rescued_stops_the_stream_until_it_is_mended() {
     let ((_server, db), landing) = (start(), Folder::new());
     landing.write("1.json", ids([1]));
-    db.run(&stream_files("s", &landing, "json"));
+    db.run(&stream_files("s", &landing, "json").replace('*', "id"));
     landing.write("3.json", ids([5]));
     for value in ["\"four\"", "4.5", "99999999999999999999", "[4]"] {
         landing.write("2-bad.json", ids([2, 3]) + &format!("{{\"id\": {value}}}\n"));

@@ -2,9 +2,12 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::thread;
+use std::time::Duration;
 
-use lakewire_tests::tools::Oracle;
-use lakewire_tests::{Connection, Folder, Server};
+use lakewire_tests::tools::{Oracle, Python, run_all};
+use lakewire_tests::{Connection, Folder, Server, eventually};
 use serde_json::Value;
 use tokio_postgres::error::DbError;
 
@@ -86,4 +89,48 @@ impl DeltaLog {
         let actions = commit.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
         actions.filter_map(|line| Some(line[action]["path"].as_str()?.to_owned())).collect()
     }
+}
+
+pub fn kills() -> usize {
+    if run_all() { 50 } else { 5 }
+}
+
+/// Repeats `step` on several connections, kills the server while they are at it, and starts it again.
+pub fn kill_during(
+    server: &mut Server,
+    sessions: usize,
+    step: impl Fn(&Connection) -> Result<(), tokio_postgres::Error> + Sync,
+) {
+    let (steps, connections) = (AtomicI64::new(0), Vec::from_iter((0..sessions).map(|_| server.connect())));
+    thread::scope(|scope| {
+        let work = |db| loop {
+            match step(db) {
+                Ok(()) => _ = steps.fetch_add(1, Ordering::Relaxed),
+                Err(error) => break assert!(error.code().is_none(), "{error:?}"),
+            }
+        };
+        let threads: Vec<_> = connections.iter().map(|db| scope.spawn(move || work(db))).collect();
+        eventually("the work is under way", || {
+            steps.load(Ordering::Relaxed) >= 3 || threads.iter().any(|thread| thread.is_finished())
+        });
+        thread::sleep(Duration::from_millis(rand::random_range(0..100)));
+        server.kill();
+    });
+    server.restart();
+}
+
+/// Checks that one of a statement's notices has all the phrases.
+#[track_caller]
+pub fn assert_notice(db: &Connection, sql: &str, severity: &str, phrases: &[&str]) {
+    let notices = db.notices(sql);
+    let found = notices.iter().find(|notice| notice.severity() == severity && notice.message().contains(phrases[0]));
+    assert_mentions(
+        found.unwrap_or_else(|| panic!("{sql}\nraised no {severity} with {phrases:?}: {notices:#?}")),
+        phrases,
+    );
+}
+
+#[track_caller]
+pub fn read_with_deltalake(python: &Python, db: &Connection, table: &str) -> Vec<String> {
+    python.run("read_delta.py", &[&db.detail(table, "Location")])
 }

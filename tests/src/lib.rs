@@ -8,12 +8,16 @@
 //! | `LAKEWIRE_ORACLE_URL` | A PostgreSQL 15 in which tests may create databases |
 //! | `LAKEWIRE_PYTHON` | A Python that has the packages in `tests/requirements.txt` |
 //! | `LAKEWIRE_PSQL` | PostgreSQL's `psql` |
+//! | `LAKEWIRE_MINIO` | MinIO's server |
+//! | `LAKEWIRE_KAFKA` | Optional: the bootstrap servers of a real broker, to use in place of librdkafka's mock |
 //! | `LAKEWIRE_TEST_ALL` | `1` runs the long suites at their full size |
 //!
 //! A test that lacks one of its tools says so and passes, unless `CI` is set.
 
 mod connection;
 mod folder;
+pub mod kafka;
+pub mod s3;
 mod server;
 pub mod tools;
 pub mod wire;

@@ -13,14 +13,17 @@ pub const ADMIN_PASSWORD: &str = "correct-horse-battery";
 
 const READY: &str = "Lakewire is listening on ";
 
-/// The binary under test, with none of the caller's `LAKEWIRE_*` settings but the log filter.
+/// The binary under test, with none of the caller's `LAKEWIRE_*` settings but the log filter, and none of
+/// their cloud credentials.
 pub fn lakewire() -> Command {
     let binary = env::var_os("LAKEWIRE_BIN").map_or_else(built_binary, PathBuf::from);
     let binary =
         binary.canonicalize().unwrap_or_else(|cause| panic!("no binary at {binary:?} ({cause}): use tests/run"));
     let mut command = Command::new(binary);
     for (name, _) in env::vars_os() {
-        if name.to_string_lossy().starts_with("LAKEWIRE_") && name != "LAKEWIRE_LOG" {
+        let is_setting =
+            ["LAKEWIRE_", "AWS_", "AZURE_", "GOOGLE_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix));
+        if is_setting && name != "LAKEWIRE_LOG" {
             command.env_remove(name);
         }
     }
@@ -46,6 +49,7 @@ pub struct Server {
     process: Process,
     address: SocketAddr,
     flags: Vec<String>,
+    variables: Vec<(String, String)>,
     data: Folder,
 }
 
@@ -56,10 +60,16 @@ impl Server {
 
     /// The flags are added to those of [`serve`], at every start.
     pub fn start_with(flags: &[&str]) -> Self {
+        Self::start_in(&[], flags)
+    }
+
+    /// The same, with more variables in its environment.
+    pub fn start_in(variables: &[(&str, &str)], flags: &[&str]) -> Self {
         let data = Folder::new();
-        let mut process = Process::spawn(serve(data.path()).args(flags));
+        let variables: Vec<_> = variables.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
+        let mut process = Process::spawn(serve(data.path()).args(flags).envs(variables.clone()));
         let address = process.wait_until_listening();
-        Self { process, address, flags: flags.iter().map(ToString::to_string).collect(), data }
+        Self { process, address, flags: flags.iter().map(ToString::to_string).collect(), variables, data }
     }
 
     /// A restart changes the port.
@@ -101,7 +111,7 @@ impl Server {
             let exit = self.terminate();
             assert!(exit.status.success(), "the server did not stop cleanly: {exit:?}");
         }
-        self.process = Process::spawn(serve(self.data.path()).args(&self.flags));
+        self.process = Process::spawn(serve(self.data.path()).args(&self.flags).envs(self.variables.clone()));
         self.address = self.process.wait_until_listening();
     }
 }

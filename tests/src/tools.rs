@@ -18,7 +18,7 @@ pub fn oracle_url() -> Option<String> {
     tool("LAKEWIRE_ORACLE_URL")
 }
 
-fn tool(variable: &str) -> Option<String> {
+pub(crate) fn tool(variable: &str) -> Option<String> {
     let read = |name| env::var(name).ok().filter(|value| !value.is_empty());
     let value = read(variable);
     if value.is_none() {

@@ -1,6 +1,6 @@
 //! Look-ups in the tables that grow. Readers never wait for the writer.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ use lakewire_values::Result;
 use parking_lot::Mutex;
 use rusqlite::{Connection, Params, Row, params};
 
-use super::{DataFile, Json, RefreshRecord, connect, failure};
+use super::{DataFile, Json, RefreshRecord, VersionChanges, VersionSummary, connect, failure};
 use crate::Id;
 
 pub struct Reader {
@@ -24,37 +24,65 @@ impl Reader {
 
     /// The files of one version of a table, oldest first.
     pub fn files_at(&self, table: Id, version: i64) -> Result<Vec<Arc<DataFile>>> {
-        let sql = "SELECT path, bytes, rows, statistics, id FROM data_files INDEXED BY data_files_by_removed
+        let sql = "SELECT path, bytes, rows, statistics, partition, id FROM data_files INDEXED BY data_files_by_removed
                    WHERE object = ?1 AND removed IS NULL AND added <= ?2
                    UNION ALL
-                   SELECT path, bytes, rows, statistics, id FROM data_files INDEXED BY data_files_by_removed
+                   SELECT path, bytes, rows, statistics, partition, id FROM data_files INDEXED BY data_files_by_removed
                    WHERE object = ?1 AND removed > ?2 AND added <= ?2
                    ORDER BY id";
         self.query(sql, params![table.0, version], data_file)
     }
 
-    /// The files added by the versions after `after`, up to and including `until`.
-    pub fn files_added(&self, table: Id, after: i64, until: i64) -> Result<Vec<Arc<DataFile>>> {
-        let sql = "SELECT path, bytes, rows, statistics FROM data_files
-                   WHERE object = ? AND added > ? AND added <= ? ORDER BY added, id";
-        self.query(sql, params![table.0, after, until], data_file)
+    /// What each version did, from the one after `after` up to and including `until`.
+    pub fn changes(&self, table: Id, after: i64, until: i64) -> Result<Vec<VersionChanges>> {
+        let sql = "SELECT summary FROM versions WHERE object = ? AND version > ? AND version <= ? ORDER BY version";
+        let unfilled = |row: &Row| {
+            let (Json(summary), (added, removed, change_files)) = (row.get(0)?, Default::default());
+            Ok(VersionChanges { summary, added, removed, change_files })
+        };
+        let mut versions: Vec<VersionChanges> = self.query(sql, params![table.0, after, until], unfilled)?;
+        let mut fill = |source: &str, column: &str, list: fn(&mut VersionChanges) -> &mut Vec<Arc<DataFile>>| {
+            let sql = format!(
+                "SELECT path, bytes, rows, statistics, partition, {column} FROM {source}
+                 WHERE object = ? AND {column} > ? AND {column} <= ? ORDER BY {column}, id"
+            );
+            self.query::<_, ()>(&sql, params![table.0, after, until], |row| {
+                let number: i64 = row.get(5)?;
+                if let Ok(index) = versions.binary_search_by_key(&number, |version| version.summary.version) {
+                    list(&mut versions[index]).push(data_file(row)?);
+                }
+                Ok(())
+            })
+        };
+        fill("data_files", "added", |version| &mut version.added)?;
+        fill("data_files", "removed", |version| &mut version.removed)?;
+        fill("change_files", "version", |version| &mut version.change_files)?;
+        Ok(versions)
     }
 
-    /// The first of those versions that removed a file.
+    pub fn summaries(&self, table: Id, after: i64) -> Result<Vec<VersionSummary>> {
+        let sql = "SELECT summary FROM versions WHERE object = ? AND version > ? ORDER BY version";
+        self.query(sql, params![table.0, after], |row| Ok(row.get::<_, Json<_>>(0)?.0))
+    }
+
+    /// The first version after `after`, and no later than `until`, that removed a file.
     pub fn first_removal(&self, table: Id, after: i64, until: i64) -> Result<Option<i64>> {
         let sql = "SELECT removed FROM data_files WHERE object = ? AND removed > ? AND removed <= ?
                    ORDER BY removed LIMIT 1";
         self.query::<_, Vec<i64>>(sql, params![table.0, after, until], |row| row.get(0)).map(|mut found| found.pop())
     }
 
-    /// Each file that a version has removed, with that version.
+    /// Each file that a version has removed, and each change file, with that version.
     pub fn files_removed(&self, table: Id) -> Result<Vec<(String, i64)>> {
-        let sql = "SELECT path, removed FROM data_files WHERE object = ? AND removed IS NOT NULL";
+        let sql = "SELECT path, removed FROM data_files WHERE object = ?1 AND removed IS NOT NULL
+                   UNION ALL SELECT path, version FROM change_files WHERE object = ?1";
         self.query(sql, [table.0], |row| Ok((row.get(0)?, row.get(1)?)))
     }
 
-    pub fn files_read(&self, flow: Id) -> Result<HashSet<String>> {
-        self.query("SELECT path FROM files_read WHERE flow = ?", [flow.0], |row| row.get(0))
+    /// The size and the time of change that each file had when the flow read it.
+    pub fn files_read(&self, flow: Id) -> Result<HashMap<String, (i64, i64)>> {
+        let sql = "SELECT path, bytes, modified FROM files_read WHERE flow = ?";
+        self.query(sql, [flow.0], |row| Ok((row.get(0)?, (row.get(1)?, row.get(2)?))))
     }
 
     /// Every refresh with its number, oldest first.
@@ -98,5 +126,7 @@ impl Reader {
 }
 
 fn data_file(row: &Row) -> rusqlite::Result<Arc<DataFile>> {
-    Ok(Arc::new(DataFile { path: row.get(0)?, bytes: row.get(1)?, rows: row.get(2)?, statistics: row.get(3)? }))
+    let (path, bytes, rows, statistics, Json(partition)) =
+        (row.get(0)?, row.get(1)?, row.get(2)?, row.get(3)?, row.get(4)?);
+    Ok(Arc::new(DataFile { path, bytes, rows, statistics, partition }))
 }

@@ -1,12 +1,13 @@
 //! The rows that grow with history, and so stay out of the root.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::{Change, Id};
+use crate::{Change, Id, OnViolation};
 
 /// Everything that one transaction makes durable.
 #[derive(Clone, Debug, Default)]
@@ -21,9 +22,55 @@ pub struct Commit {
 #[derive(Clone, Debug)]
 pub struct TableVersion {
     pub table: Id,
+    pub changes: VersionChanges,
+    pub log: LogEntry,
+}
+
+/// What one version did to a table.
+#[derive(Clone, Debug)]
+pub struct VersionChanges {
+    pub summary: VersionSummary,
     pub added: Vec<Arc<DataFile>>,
     pub removed: Vec<Arc<DataFile>>,
-    pub log: LogEntry,
+    /// If there are any, they hold every row that changed, and only those.
+    pub change_files: Vec<Arc<DataFile>>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct VersionSummary {
+    pub version: i64,
+    /// Microseconds since the Unix epoch.
+    pub time: i64,
+    pub generation: u32,
+    pub effect: Effect,
+    pub features: Features,
+}
+
+/// The Delta table features that a version uses.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Features {
+    pub local_timestamps: bool,
+    pub change_feed: bool,
+}
+
+impl Features {
+    pub fn union(self, other: Self) -> Self {
+        Self {
+            local_timestamps: self.local_timestamps || other.local_timestamps,
+            change_feed: self.change_feed || other.change_feed,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Effect {
+    /// The rows are the same, though their files may not be.
+    #[default]
+    None,
+    Appends,
+    /// Some row was updated or deleted.
+    Changes,
 }
 
 /// One file of a table's `_delta_log`.
@@ -34,7 +81,7 @@ pub struct LogEntry {
     pub actions: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DataFile {
     /// Relative to the table's folder.
     pub path: String,
@@ -42,6 +89,8 @@ pub struct DataFile {
     pub rows: i64,
     /// In Delta's JSON form.
     pub statistics: String,
+    /// Delta's `partitionValues`.
+    pub partition: BTreeMap<String, Option<String>>,
 }
 
 #[derive(Clone, Debug)]
@@ -69,8 +118,41 @@ pub struct RefreshRecord {
     pub technique: Technique,
     pub started: DateTime<Utc>,
     pub duration_micros: i64,
-    pub rows_written: u64,
+    pub counts: Counts,
+    pub warnings: Vec<String>,
     pub failure: Option<Failure>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Counts {
+    pub written: u64,
+    /// By expectations.
+    pub dropped: u64,
+    /// Dropped because their windows had closed.
+    pub late: u64,
+    pub expectations: Vec<Tally>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Tally {
+    pub name: String,
+    pub on_violation: OnViolation,
+    pub passed: u64,
+    pub failed: u64,
+}
+
+impl Counts {
+    pub fn add(&mut self, other: Counts) {
+        self.written += other.written;
+        self.dropped += other.dropped;
+        self.late += other.late;
+        for tally in other.expectations {
+            match self.expectations.iter_mut().find(|own| own.name == tally.name) {
+                Some(own) => (own.passed, own.failed) = (own.passed + tally.passed, own.failed + tally.failed),
+                None => self.expectations.push(tally),
+            }
+        }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -7,7 +7,9 @@ use lakewire_values::{Error, Result};
 use rusqlite::{Connection, Params, Transaction, params};
 use uuid::Uuid;
 
-use super::{Commit, FilesRead, Json, LogEntry, Reader, TableVersion, connect, failure, migrate};
+use super::{
+    Commit, DataFile, FilesRead, Json, LogEntry, Reader, TableVersion, VersionChanges, connect, failure, migrate,
+};
 use crate::{Change, Cursor, Grant, Id, Object, Root};
 
 pub struct Store {
@@ -154,15 +156,21 @@ fn write_change(transaction: &Transaction, change: &Change) -> rusqlite::Result<
 }
 
 fn write_version(transaction: &Transaction, version: &TableVersion) -> rusqlite::Result<()> {
-    let TableVersion { table, added, removed, log } = version;
+    let TableVersion { table, changes: VersionChanges { summary, added, removed, change_files }, log } = version;
     for file in removed {
         let sql = "UPDATE data_files SET removed = ? WHERE object = ? AND path = ?";
         run(transaction, sql, params![log.version, table.0, file.path])?;
     }
-    for file in added {
-        let sql = "INSERT INTO data_files (object, path, bytes, rows, statistics, added) VALUES (?, ?, ?, ?, ?, ?)";
-        run(transaction, sql, params![table.0, file.path, file.bytes, file.rows, file.statistics, log.version])?;
+    let add = "INSERT INTO data_files (object, added, path, bytes, rows, statistics, partition)
+               VALUES (?, ?, ?, ?, ?, ?, ?)";
+    let add_changes = "INSERT INTO change_files (object, version, path, bytes, rows, statistics, partition)
+                       VALUES (?, ?, ?, ?, ?, ?, ?)";
+    for (sql, files) in [(add, added), (add_changes, change_files)] {
+        for DataFile { path, bytes, rows, statistics, partition } in files.iter().map(Arc::as_ref) {
+            run(transaction, sql, params![table.0, log.version, path, bytes, rows, statistics, Json(partition)])?;
+        }
     }
+    run(transaction, "INSERT INTO versions VALUES (?, ?, ?)", params![table.0, log.version, Json(summary)])?;
     run(transaction, "UPDATE objects SET version = ? WHERE id = ?", params![log.version, table.0])?;
     run(transaction, "INSERT INTO outbox VALUES (?, ?, ?)", params![Json(log.storage), log.version, log.actions])
 }
@@ -172,7 +180,7 @@ fn write_files_read(transaction: &Transaction, read: &FilesRead) -> rusqlite::Re
         run(transaction, "DELETE FROM files_read WHERE flow = ?", [read.flow.0])?;
     }
     read.files.iter().try_for_each(|file| {
-        let sql = "INSERT INTO files_read VALUES (?, ?, ?, ?)";
+        let sql = "INSERT OR REPLACE INTO files_read VALUES (?, ?, ?, ?)";
         run(transaction, sql, params![read.flow.0, file.path, file.bytes, file.modified])
     })
 }

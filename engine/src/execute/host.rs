@@ -1,11 +1,13 @@
 //! Answering the binder's questions.
 
+use std::sync::Arc;
+
 use lakewire_catalog::Id;
 use lakewire_planner::{FileRead, Host};
-use lakewire_values::{Field, Result};
+use lakewire_values::{Env, Field, Result};
 
 use crate::cancel::Cancel;
-use crate::files::{self, Location};
+use crate::files::FileSource;
 use crate::settings::Settings;
 use crate::transaction::Snapshot;
 
@@ -20,9 +22,9 @@ impl Host for BindingHost<'_> {
         self.snapshot.core.new_id()
     }
 
-    fn infer_columns(&self, read: &FileRead) -> Result<Option<Vec<Field>>> {
-        let listed = Location::resolve(self.snapshot, &read.path)?.list(self.cancel)?;
-        Ok(Some(files::infer_columns(read, &listed, &[], self.cancel)?).filter(|columns| !columns.is_empty()))
+    fn infer_columns(&self, read: &FileRead, sample: bool) -> Result<Option<Vec<Field>>> {
+        let source = FileSource::new(self.snapshot, Arc::new(read.clone()), &Env::default(), self.cancel)?;
+        Ok(Some(source.infer_columns(source.list_in_order()?, &[], sample)?).filter(|columns| !columns.is_empty()))
     }
 
     fn setting(&self, name: &str) -> Result<String> {

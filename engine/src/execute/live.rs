@@ -29,7 +29,8 @@ impl LiveServer {
         Self { snapshot, user, settings: Mutex::new(settings), changes, cursors, prepared }
     }
 
-    fn refreshes(&self) -> Result<Vec<Record>> {
+    /// Those that the user may see, each with its number and whether they manage its dataset.
+    fn refreshes(&self) -> Result<Vec<(Option<i64>, bool, RefreshRecord)>> {
         let Snapshot { core, staged, .. } = &self.snapshot;
         let grants = core.committer.root();
         let allows = |dataset, right: fn(Id) -> Right| grants.allows(Need { user: self.user, right: right(dataset) });
@@ -37,7 +38,7 @@ impl LiveServer {
         let all = committed
             .map(|(id, record)| (Some(id), record))
             .chain(staged.refreshes.iter().map(|record| (None, record.clone())));
-        Ok(all.map(|(id, record)| refresh_record(id, allows(record.dataset, Right::Manage), record)).collect())
+        Ok(all.map(|(id, record)| (id, allows(record.dataset, Right::Manage), record)).collect())
     }
 }
 
@@ -48,7 +49,12 @@ impl Live for LiveServer {
             "pg_stat_activity" => self.snapshot.core.sessions.records(&self.snapshot.core.committer.root(), self.user),
             "pg_cursors" => self.cursors.values().cloned().collect(),
             "pg_prepared_statements" => self.prepared.values().cloned().collect(),
-            _ => self.refreshes()?,
+            "expectations" => {
+                self.refreshes()?.iter().flat_map(|(id, _, record)| expectation_records(*id, record)).collect()
+            }
+            _ => {
+                self.refreshes()?.into_iter().map(|(id, manages, record)| refresh_record(id, manages, record)).collect()
+            }
         })
     }
 
@@ -76,23 +82,50 @@ impl Live for LiveServer {
     }
 }
 
-/// An error may quote the data of a source, so only those who manage the dataset see its text.
-fn refresh_record(id: Option<i64>, manages: bool, record: RefreshRecord) -> Record {
+/// The columns that say which dataset's refresh a row is about.
+fn naming(record: &RefreshRecord) -> Record {
     let full_name = record.name.iter().map(|part| quote_ident(part)).collect::<Vec<_>>().join(".");
     let part = |index: usize| record.name.get(index).cloned().into();
     vec![
-        ("id", id.into()),
         ("catalog_name", part(0)),
         ("schema_name", part(1)),
         ("dataset_name", part(2)),
         ("dataset", full_name.into()),
+        ("started_at", Value::Timestamp(record.started.timestamp_micros())),
+    ]
+}
+
+/// An error or a warning may quote the data of a source, so only those who manage the dataset see its text.
+fn refresh_record(id: Option<i64>, manages: bool, record: RefreshRecord) -> Record {
+    let warnings = (manages && !record.warnings.is_empty())
+        .then(|| Value::Array(record.warnings.iter().cloned().map(Value::from).collect()));
+    let mut row = naming(&record);
+    row.extend([
+        ("id", id.into()),
         ("trigger", record.trigger.name().into()),
         ("technique", record.technique.name().into()),
         ("status", record.status().into()),
-        ("started_at", Value::Timestamp(record.started.timestamp_micros())),
         ("duration", Interval { micros: record.duration_micros, ..Interval::default() }.into()),
-        ("rows_written", (record.rows_written as i64).into()),
+        ("rows_written", (record.counts.written as i64).into()),
+        ("rows_dropped", (record.counts.dropped as i64).into()),
+        ("rows_late", (record.counts.late as i64).into()),
+        ("warnings", warnings.into()),
         ("sqlstate", record.failure.as_ref().map(|failure| failure.sqlstate.clone()).into()),
         ("error", record.failure.filter(|_| manages).map(|failure| failure.message).into()),
-    ]
+    ]);
+    row
+}
+
+fn expectation_records(id: Option<i64>, record: &RefreshRecord) -> impl Iterator<Item = Record> {
+    record.counts.expectations.iter().map(move |tally| {
+        let mut row = naming(record);
+        row.extend([
+            ("refresh_id", id.into()),
+            ("name", tally.name.clone().into()),
+            ("action", tally.on_violation.name().into()),
+            ("passed_records", (tally.passed as i64).into()),
+            ("failed_records", (tally.failed as i64).into()),
+        ]);
+        row
+    })
 }

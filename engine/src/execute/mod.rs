@@ -1,6 +1,8 @@
 //! Running a bound plan over a snapshot.
 
 mod barrier;
+mod compact;
+mod expectations;
 mod host;
 mod live;
 mod scan;
@@ -8,7 +10,6 @@ mod sources;
 mod write;
 
 use std::collections::HashMap;
-use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, LazyLock, OnceLock, Weak};
 use std::time::Duration;
 
@@ -21,19 +22,21 @@ use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion::prelude::SessionConfig;
 use futures::{StreamExt, TryStreamExt};
-use lakewire_catalog::{ColumnId, Id};
-use lakewire_planner::{IntoSql, Runtime, Source, SourceKind, optimize};
+use lakewire_catalog::{ColumnId, DataFile, Id};
+use lakewire_planner::{IntoSql, KafkaRead, Runtime, Source, SourceKind};
 use lakewire_values::{Env, Error, Result};
 use parking_lot::Mutex;
 
+pub(crate) use compact::compact;
 pub(crate) use host::BindingHost;
 pub(crate) use live::{LiveServer, SettingChanges};
 pub(crate) use write::write;
 
 use crate::cancel::Cancel;
-use crate::files::{InputFile, Reading};
+use crate::files::{Growth, InputFile, Reading};
+use crate::kafka::Span;
 use crate::rows::Batches;
-use crate::storage::Files;
+use crate::storage::ChangeKind;
 use crate::transaction::Snapshot;
 
 /// Below this, spreading a query over the cores costs more than it saves.
@@ -62,10 +65,23 @@ fn session_state(partitions: usize) -> SessionState {
 }
 
 /// What one batch of a refresh reads from its streams.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct StreamInput {
-    pub tables: HashMap<Id, Files>,
+    pub tables: HashMap<Id, Vec<TableFile>>,
     pub files: Vec<InputFile>,
+    pub growth: Arc<Growth>,
+    /// By the read that takes them.
+    pub spans: Vec<(Arc<KafkaRead>, Vec<Span>)>,
+}
+
+/// A file of a table's stream, with the version that it is taken from.
+#[derive(Clone)]
+pub(crate) struct TableFile {
+    pub file: Arc<DataFile>,
+    /// A change file has a kind for each row.
+    pub kind: Option<ChangeKind>,
+    pub version: i64,
+    pub time: i64,
 }
 
 /// One statement's run.
@@ -73,21 +89,19 @@ pub(crate) struct Execution {
     pub snapshot: Snapshot,
     pub cancel: Cancel,
     pub env: Env,
-    pub stream_input: OnceLock<StreamInput>,
-    /// Set when a stream's file has a column that the plan lacks.
-    pub outgrown: Arc<AtomicBool>,
+    pub stream_input: OnceLock<Arc<StreamInput>>,
     pub copy_input: Mutex<Option<Reading>>,
     this: Weak<Execution>,
 }
 
 impl Execution {
     pub fn new(snapshot: Snapshot, cancel: Cancel, env: Env) -> Arc<Self> {
-        let (stream_input, outgrown, copy_input) = Default::default();
-        Arc::new_cyclic(|this| Self { snapshot, cancel, env, stream_input, outgrown, copy_input, this: this.clone() })
+        let (stream_input, copy_input) = Default::default();
+        Arc::new_cyclic(|this| Self { snapshot, cancel, env, stream_input, copy_input, this: this.clone() })
     }
 
     pub fn plan(&self, plan: LogicalPlan) -> Result<(LogicalPlan, Arc<dyn ExecutionPlan>)> {
-        let plan = optimize::optimize(plan, &SERIAL)?;
+        let plan = lakewire_planner::optimize::optimize(plan, &SERIAL)?;
         let state = if plan.exists(|node| Ok(self.is_large(node))).sql()? { &PARALLEL } else { &SERIAL };
         let this = self.this.upgrade().ok_or_else(|| Error::internal("a plan outlived its statement"))?;
         let planner = DefaultPhysicalPlanner::with_extension_planners(vec![this]);

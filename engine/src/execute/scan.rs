@@ -30,26 +30,45 @@ use crate::storage::file_statistics;
 pub(super) struct Scan<'a> {
     pub folder: &'a Path,
     pub files: &'a [Arc<DataFile>],
-    /// The stored columns, followed by the two of a row's id if `row_ids`.
+    /// The stored columns, followed by the added ones.
     pub schema: SchemaRef,
-    pub row_ids: bool,
+    pub added: Added,
     pub projection: Option<Vec<usize>>,
     /// Only to skip files and row groups: the plan applies them again.
     pub filters: &'a [Expr],
 }
 
-impl Scan<'_> {
+pub(super) enum Added {
+    Nothing,
+    /// The two of a row's id.
+    RowIds,
+    /// For each file, values that all its rows have.
+    Constants(Vec<Vec<ScalarValue>>),
+}
+
+impl<'a> Scan<'a> {
+    pub fn whole(folder: &'a Path, files: &'a [Arc<DataFile>], schema: SchemaRef) -> Self {
+        Self { folder, files, schema, added: Added::Nothing, projection: None, filters: &[] }
+    }
+
     pub fn plan(self) -> Result<Arc<dyn ExecutionPlan>> {
-        let Scan { folder, files, schema, row_ids, projection, filters } = self;
+        let Scan { folder, files, schema, added, projection, filters } = self;
         if files.is_empty() {
             return Ok(Arc::new(EmptyExec::new(
                 datafusion::common::project_schema(&schema, projection.as_ref()).sql()?,
             )));
         }
-        let stored = schema.fields().len() - if row_ids { Source::ROW_IDS.len() } else { 0 };
+        let stored = schema.fields().len()
+            - match &added {
+                Added::Nothing => 0,
+                Added::RowIds => Source::ROW_IDS.len(),
+                Added::Constants(values) => values[0].len(),
+            };
         let file_schema = Arc::new(Schema::new(&schema.fields()[..stored]));
         let mut table_schema = TableSchema::builder(file_schema.clone());
-        if row_ids {
+        if let Added::Constants(_) = added {
+            table_schema = table_schema.with_table_partition_cols(&schema.fields()[stored..]);
+        } else if let Added::RowIds = added {
             let row = Field::clone(schema.field(stored + 1)).with_extension_type(RowNumber);
             table_schema = table_schema
                 .with_table_partition_cols(&schema.fields()[stored..=stored])
@@ -77,7 +96,11 @@ impl Scan<'_> {
                 version: None,
             };
             let mut part = PartitionedFile::new_from_meta(meta);
-            part.partition_values.extend(row_ids.then_some(ScalarValue::Int64(Some(number))));
+            part.partition_values = match &added {
+                Added::Nothing => Vec::new(),
+                Added::RowIds => vec![ScalarValue::Int64(Some(number))],
+                Added::Constants(values) => values[number as usize].clone(),
+            };
             group.push(if predicate.is_some() {
                 part.with_statistics(Arc::new(file_statistics(file, &file_schema)))
             } else {

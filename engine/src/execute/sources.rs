@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::Session;
-use datafusion::common::Result as DfResult;
+use datafusion::common::{Result as DfResult, ScalarValue};
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
@@ -22,9 +22,10 @@ use lakewire_values::functions::Args;
 use lakewire_values::{Error, Result, Value};
 use parking_lot::Mutex;
 
-use super::scan::Scan;
-use super::{Execution, SERIAL};
-use crate::files::{Decoding, Location, Reading, batches};
+use super::scan::{Added, Scan};
+use super::{Execution, SERIAL, TableFile};
+use crate::files::{Decoding, FileSource, Reading, batches};
+use crate::kafka;
 
 #[async_trait]
 impl ExtensionPlanner for Execution {
@@ -59,9 +60,9 @@ impl Execution {
             let batches = batches.iter().map(|batch| relabel(batch, schema)).collect::<Result<_>>()?;
             Ok(MemorySourceConfig::try_new_exec(&[batches], schema.clone(), Some(projection.clone())).sql()?)
         };
-        let stored = |table, files: &[_], row_ids| {
+        let stored = |table, files: &[_], added| {
             let (folder, projection) = (&self.snapshot.folder(table)?, Some(projection.clone()));
-            Scan { folder, files, schema: schema.clone(), row_ids, projection, filters: &scan.filters }.plan()
+            Scan { folder, files, schema: schema.clone(), added, projection, filters: &scan.filters }.plan()
         };
         let stream_input =
             || self.stream_input.get().ok_or_else(|| Error::internal("a stream was read outside a refresh"));
@@ -71,14 +72,46 @@ impl Execution {
         };
         match kind {
             SourceKind::Table { table, row_ids } => {
-                let files = stored(*table, &self.snapshot.files(*table)?, *row_ids)?;
+                let files = stored(
+                    *table,
+                    &self.snapshot.files(*table)?,
+                    if *row_ids { Added::RowIds } else { Added::Nothing },
+                )?;
                 match self.snapshot.buffered(*table) {
                     buffered if buffered.is_empty() => Ok(files),
                     buffered => UnionExec::try_new(vec![files, in_memory(buffered)?]).sql(),
                 }
             }
-            SourceKind::TableStream { table } => {
-                stored(*table, stream_input()?.tables.get(table).map_or(&[], Vec::as_slice), false)
+            SourceKind::TableStream { table, changes } => {
+                let taken = stream_input()?.tables.get(table).map_or(&[][..], Vec::as_slice);
+                let constants = |TableFile { kind, version, time, .. }: &TableFile| {
+                    let kind = ScalarValue::Utf8View(kind.map(|kind| kind.name().into()));
+                    vec![
+                        kind,
+                        ScalarValue::Int64(Some(*version)),
+                        ScalarValue::TimestampMicrosecond(Some(*time), Some("UTC".into())),
+                    ]
+                };
+                let added =
+                    if *changes { Added::Constants(taken.iter().map(constants).collect()) } else { Added::Nothing };
+                stored(*table, &taken.iter().map(|taken| taken.file.clone()).collect::<Vec<_>>(), added)
+            }
+            SourceKind::Kafka { read, stream } => {
+                let spans = match stream {
+                    true => stream_input()?
+                        .spans
+                        .iter()
+                        .find(|(own, _)| own == read)
+                        .map(|(_, spans)| spans.clone())
+                        .unwrap_or_default(),
+                    false => kafka::whole_spans(read, &self.cancel, &self.snapshot.notices)?,
+                };
+                let (read, cancel, notices) = (read.clone(), self.cancel.clone(), self.snapshot.notices.clone());
+                self.blocking(projected, move || {
+                    let projection = projection.clone();
+                    let whole = kafka::read(read.clone(), spans.clone(), cancel.clone(), notices.clone())?;
+                    Ok(Box::new(whole.map(move |batch| batch?.project(&projection).sql())))
+                })
             }
             SourceKind::Rows(batch) => in_memory(vec![batch.clone()]),
             SourceKind::System { table, catalog } => {
@@ -86,20 +119,14 @@ impl Execution {
                 Ok(MemorySourceConfig::try_new_exec(&[vec![batch]], projected, None).sql()?)
             }
             SourceKind::Files { files: read, columns, stream } => {
-                let location = Location::resolve(&self.snapshot, &read.path)?;
-                let files = match stream {
-                    true => stream_input()?.files.iter().filter(|file| location.holds(&file.path)).cloned().collect(),
-                    false => location.list(&self.cancel)?,
+                let source = FileSource::new(&self.snapshot, read.clone(), &self.env, &self.cancel)?;
+                let input = stream.then(stream_input).transpose()?;
+                let files = match input {
+                    Some(input) => input.files.iter().filter(|file| source.holds(file)).cloned().collect(),
+                    None => source.list_in_order()?,
                 };
-                let outgrown = (*stream && read.schema.is_none()).then(|| self.outgrown.clone());
-                let decoding = Decoding {
-                    read: read.clone(),
-                    columns: columns.clone(),
-                    projection,
-                    env: self.env.clone(),
-                    outgrown,
-                };
-                let decoding = Arc::new(decoding);
+                let growth = input.map(|input| input.growth.clone());
+                let decoding = Arc::new(Decoding { source, columns: columns.clone(), projection, growth });
                 self.blocking(projected, move || Ok(decoding.clone().read_all(files.clone())))
             }
             SourceKind::Copy { .. } => {

@@ -3,70 +3,82 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, AsArray, BooleanArray, RecordBatch};
-use datafusion::arrow::compute::filter_record_batch;
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
+use datafusion::arrow::compute::{filter_record_batch, not};
 use datafusion::arrow::datatypes::{Int64Type, SchemaRef};
 use futures::StreamExt;
-use lakewire_catalog::{Change, ColumnDefault, DataFile, Id, Relation};
+use lakewire_catalog::{Change, ColumnDefault, Counts, DataFile, Id, Relation};
 use lakewire_planner::{IntoSql, Operation, Write, columns};
 use lakewire_values::{Error, Result, error};
 
 use super::Execution;
+use super::expectations::Judge;
 use super::scan::Scan;
-use crate::storage::TableWriter;
+use crate::storage::{ChangeKind, ChangeWriter, TableWriter, has_change_files};
 use crate::transaction::{BUFFER_BYTES, Transaction};
 
 pub(crate) struct Written {
-    pub rows: u64,
+    pub counts: Counts,
     pub returning: Vec<RecordBatch>,
 }
 
+/// The rows to remove from one file, each with whether another takes its place.
+type Removals = Vec<(i64, bool)>;
+
 /// The plan reads the execution's snapshot. Its rows go into the table as the transaction has it now.
 pub(crate) fn write(transaction: &mut Transaction, execution: &Execution, write: Write) -> Result<Written> {
-    let Write { table, operation, plan, removes, adds, checks, returning } = write;
+    let Write { table, operation, plan, removes, adds, checks, returning, expectations } = write;
     let now = transaction.snapshot()?;
-    let relation = now.root.relation(table)?;
+    let (relation, folder) = (now.root.relation(table)?, now.folder(table)?);
     let schema = columns::stored_schema(&relation.fields());
+    // A partition's value may be refused, and that must be told to the statement that gave it.
+    let may_wait = operation == Operation::Insert && relation.arrangement.partition_columns().is_empty();
     let mut sink = Sink {
-        writer: TableWriter::new(now.folder(table)?),
-        small: Some(Vec::new()).filter(|_| operation == Operation::Insert),
+        writer: TableWriter::new(folder.clone(), &relation.arrangement),
+        changes: (removes && has_change_files(relation)).then(|| ChangeWriter::new(folder, relation)),
+        small: may_wait.then(Vec::new),
         bytes: 0,
     };
-    let mut removed_rows: BTreeMap<i64, Vec<i64>> = BTreeMap::new();
-    let mut written = Written { rows: 0, returning: Vec::new() };
+    let (mut removals, mut judge, mut returned) =
+        (BTreeMap::<i64, Removals>::new(), Judge::new(&expectations), Vec::new());
+    let start = if removes { 2 } else { 0 };
 
     sync_identities(transaction, table)?;
     let mut batches = execution.stream(plan)?;
     while let Some(batch) = execution.cancel.wait(batches.next())?.transpose()? {
-        written.rows += batch.num_rows() as u64;
+        judge.counts.written += batch.num_rows() as u64;
+        let last = batch.num_columns() - returning.len() - expectations.len();
         if removes {
             let [files, rows] = [0, 1].map(|index| batch.column(index).as_primitive::<Int64Type>());
-            for (file, row) in files.iter().zip(rows).filter_map(|(file, row)| file.zip(row)) {
-                removed_rows.entry(file).or_default().push(row);
+            for index in (0..batch.num_rows()).filter(|index| files.is_valid(*index)) {
+                let is_replaced = adds
+                    && batch.column(start).as_boolean().is_valid(index)
+                    && batch.column(start).as_boolean().value(index);
+                removals.entry(files.value(index)).or_default().push((rows.value(index), is_replaced));
             }
         }
         if adds {
-            sink.add(new_rows(&batch, if removes { 2 } else { 0 }, relation, &schema, &checks)?)?;
+            let (present, values) =
+                (batch.column(start).as_boolean(), &batch.columns()[start + 1..][..relation.columns.len()]);
+            let kept = judge.keep(present, &batch.columns()[last..], (relation, values), &execution.env)?;
+            let batch = filter_record_batch(&batch, &kept).sql()?;
+            let rows = new_rows(&batch.columns()[start + 1..], relation, &schema, &checks)?;
+            let kind =
+                |index| if batch.column(0).is_valid(index) { ChangeKind::AfterUpdate } else { ChangeKind::Insert };
+            sink.changes.iter_mut().try_for_each(|changes| changes.write(&rows, (0..rows.num_rows()).map(kind)))?;
+            sink.add(rows)?;
         }
         if !returning.is_empty() {
-            let last: Vec<usize> = (batch.num_columns() - returning.len()..batch.num_columns()).collect();
-            written.returning.push(batch.project(&last).sql()?);
+            returned.push(batch.project(&Vec::from_iter(last..batch.num_columns())).sql()?);
         }
     }
     sync_identities(transaction, table)?;
 
     let mut removed = Vec::new();
-    if !removed_rows.is_empty() {
+    if !removals.is_empty() {
         let files = execution.snapshot.files(table)?;
-        for (number, rows) in removed_rows {
-            keep_other_rows(
-                execution,
-                table,
-                removed.push_mut(files[number as usize].clone()),
-                &schema,
-                rows,
-                &mut sink,
-            )?;
+        for (number, rows) in removals {
+            remove_rows(execution, table, removed.push_mut(files[number as usize].clone()), &schema, rows, &mut sink)?;
         }
     }
     let name = match operation {
@@ -78,17 +90,23 @@ pub(crate) fn write(transaction: &mut Transaction, execution: &Execution, write:
     if operation == Operation::Overwrite {
         transaction.truncate(table, name)?;
     }
+    let counts = Counts { written: judge.counts.written - judge.counts.dropped, ..judge.counts };
     match sink.small {
-        _ if written.rows == 0 => {}
+        _ if counts.written == 0 => {}
         Some(batches) => transaction.buffer(table, batches, sink.bytes)?,
-        None => transaction.replace_files(table, name, &removed, sink.writer.finish()?)?,
+        None => {
+            // Where rows were only added, their own files are the changes.
+            let changes = sink.changes.filter(|_| !removed.is_empty()).map(ChangeWriter::finish).transpose()?;
+            transaction.replace_files(table, name, &removed, sink.writer.finish()?, changes)?
+        }
     }
-    Ok(written)
+    Ok(Written { counts, returning: returned })
 }
 
 /// Holds an insert's rows in memory until there are enough for a file.
 struct Sink {
     writer: TableWriter,
+    changes: Option<ChangeWriter>,
     small: Option<Vec<RecordBatch>>,
     bytes: usize,
 }
@@ -105,16 +123,9 @@ impl Sink {
     }
 }
 
-/// Checks the rows to add, whose part of the batch begins at `start`, and puts them in their stored forms.
-fn new_rows(
-    batch: &RecordBatch,
-    start: usize,
-    relation: &Relation,
-    schema: &SchemaRef,
-    checks: &[Error],
-) -> Result<RecordBatch> {
-    let batch = filter_record_batch(batch, batch.column(start).as_boolean()).sql()?;
-    let (values, verdicts) = batch.columns()[start + 1..].split_at(relation.columns.len());
+/// Checks the rows to add, given their values and then the verdicts, and puts them in their stored forms.
+fn new_rows(columns: &[ArrayRef], relation: &Relation, schema: &SchemaRef, checks: &[Error]) -> Result<RecordBatch> {
+    let (values, verdicts) = columns.split_at(relation.columns.len());
     let first_failure = |verdict: &Arc<dyn Array>| verdict.as_boolean().iter().position(|holds| holds == Some(false));
     if let Some((_, error)) = verdicts
         .iter()
@@ -131,30 +142,36 @@ fn new_rows(
     RecordBatch::try_new(schema.clone(), stored.collect::<Result<_>>()?).sql()
 }
 
-fn keep_other_rows(
+/// Writes a file's other rows anew, and the removed ones as changes.
+fn remove_rows(
     execution: &Execution,
     table: Id,
     file: &Arc<DataFile>,
     schema: &SchemaRef,
-    mut removed: Vec<i64>,
+    mut removals: Removals,
     sink: &mut Sink,
 ) -> Result<()> {
-    removed.sort_unstable();
-    if removed.windows(2).any(|pair| pair[0] == pair[1]) {
+    removals.sort_unstable();
+    if removals.windows(2).any(|pair| pair[0].0 == pair[1].0) {
         return Err(error!(CardinalityViolation, "MERGE command cannot affect row a second time")
             .with_hint("Ensure that not more than one source row matches any one target row."));
     }
-    if removed.len() as i64 == file.rows {
+    if removals.len() as i64 == file.rows && sink.changes.is_none() {
         return Ok(());
     }
     let (folder, files) = (&execution.snapshot.folder(table)?, std::slice::from_ref(file));
-    let mut batches = execution
-        .run(Scan { folder, files, schema: schema.clone(), row_ids: false, projection: None, filters: &[] }.plan()?)?;
-    let (mut removed, mut numbers) = (removed.into_iter().peekable(), 0..);
+    let mut batches = execution.run(Scan::whole(folder, files, schema.clone()).plan()?)?;
+    let (mut rows, mut numbers) = (removals.iter().map(|(row, _)| *row).peekable(), 0..);
+    let mut kinds = removals
+        .iter()
+        .map(|(_, is_replaced)| if *is_replaced { ChangeKind::BeforeUpdate } else { ChangeKind::Delete });
     while let Some(batch) = execution.cancel.wait(batches.next())?.transpose()? {
-        let kept: BooleanArray =
-            numbers.by_ref().take(batch.num_rows()).map(|row| Some(removed.next_if_eq(&row).is_none())).collect();
-        sink.add(filter_record_batch(&batch, &kept).sql()?)?;
+        let gone: BooleanArray =
+            numbers.by_ref().take(batch.num_rows()).map(|row| Some(rows.next_if_eq(&row).is_some())).collect();
+        if let Some(changes) = &mut sink.changes {
+            changes.write(&filter_record_batch(&batch, &gone).sql()?, &mut kinds)?;
+        }
+        sink.add(filter_record_batch(&batch, &not(&gone).sql()?).sql()?)?;
     }
     Ok(())
 }

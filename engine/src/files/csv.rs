@@ -1,60 +1,103 @@
 //! CSV files.
 
-use std::fs::File;
 use std::io::BufReader;
 use std::sync::Arc;
 
-use lakewire_planner::{CsvOptions, FileRead, columns};
-use lakewire_values::{Field, Result, Type, Value, bail, error, text};
+use lakewire_planner::{CsvOptions, Malformed};
+use lakewire_values::text::same_name;
+use lakewire_values::{Error, Result, SqlState, Type, bail, error};
 
-use super::shape::{self, Shape};
-use super::{Decoding, InputFile, Reading, Row, batches, misfit};
-use crate::cancel::Cancel;
+use super::assembler::{Assembler, Route, json_string};
+use super::decoding::{Reader, place};
+use super::dialect::{self, Layout};
+use super::encoding::with_line_feeds;
+use super::input::Input;
+use super::notation::Notation;
+use super::shape::{Doubt, Shape};
+use super::{BATCH_BYTES, BATCH_ROWS, FileSource, InputFile};
 use crate::delimited::{Dialect, Records};
 
 struct Table {
-    file: InputFile,
-    records: Records<BufReader<File>>,
-    options: CsvOptions,
-    names: Vec<String>,
+    source: Arc<FileSource>,
+    records: Records<BufReader<Input>>,
+    dialect: Dialect,
+    /// `None` for a column that the header leaves without one, as a separator at the end of each line does.
+    names: Vec<Option<String>>,
+    notations: Vec<Notation>,
     /// Without a header, the first record has been read to count its fields and is still to be used.
     is_ahead: bool,
 }
 
+enum Next {
+    Row,
+    Broken(Error),
+    End,
+}
+
+fn numbered(index: usize) -> String {
+    format!("_c{index}")
+}
+
 impl Table {
-    fn open(options: &CsvOptions, file: &InputFile) -> Result<Self> {
-        let records = Records::new(file.open_text()?);
+    fn open(source: &Arc<FileSource>, file: &InputFile) -> Result<Self> {
+        let (head, input) = with_line_feeds(source.open_text(file)?, dialect::HEAD_BYTES)?;
+        let Layout { dialect, skipped, title, notations } = dialect::layout(&head, &source.read.csv)?;
+        if let Some(title) = title {
+            let message = format!("line {} is taken as the header, and \"{title}\" above it as a title", skipped + 1);
+            source.remark(file, message, "If that is wrong, give the option skipRows.");
+        }
+        if dialect.separator == b','
+            && source.read.csv.decimal_separator.is_none()
+            && notations.contains(&Notation::Comma)
+        {
+            source.remark(
+                file,
+                "quoted values such as \"1,5\" are read as numbers".into(),
+                "If they are not, give the column a type with schemaHints.",
+            );
+        }
+        let records = Records::new(BufReader::with_capacity(1 << 16, input));
         let mut table =
-            Self { file: file.clone(), records, options: options.clone(), names: Vec::new(), is_ahead: false };
-        table.blamed(Self::read_names)?;
+            Self { source: source.clone(), records, dialect, names: Vec::new(), notations, is_ahead: false };
+        table.blamed(file, |table| table.records.skip_to(skipped).and_then(|()| table.read_names()))?;
+        table.notations.resize(table.names.len(), Notation::default());
         Ok(table)
     }
 
-    fn blamed<T>(&mut self, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        read(self).map_err(|cause| self.file.blame_line(self.records.line_number, cause))
+    fn options(&self) -> &CsvOptions {
+        &self.source.read.csv
     }
 
-    /// Skips empty lines.
+    fn blamed<T>(&mut self, file: &InputFile, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        read(self).map_err(|cause| self.source.blame(file, Some(self.records.line_number), cause))
+    }
+
+    /// Skips empty rows.
     fn next_record(&mut self) -> Result<bool> {
-        let CsvOptions { separator, quote, escape, .. } = self.options;
-        let dialect = Dialect { separator, quote, escape: escape.unwrap_or(quote), quotes_anywhere: false };
-        while self.records.next_csv(dialect)? {
-            if !self.records.is(b"") {
-                return Ok(true);
+        loop {
+            self.source.read.csv.comment.map(|mark| self.records.skip_comments(mark)).transpose()?;
+            let found = self.records.next_csv(self.dialect)?;
+            // DOS ends a file with Ctrl-Z.
+            if !found || !self.records.is_blank() && !self.records.is(b"\x1a") {
+                return Ok(found);
             }
         }
-        Ok(false)
     }
 
     fn read_names(&mut self) -> Result<()> {
         if !self.next_record()? {
             return Ok(());
         }
-        self.is_ahead = !self.options.header;
-        for index in 0..self.records.len() {
-            let name = text::from_utf8(self.records.field(index).0)?.trim();
-            let name = if self.is_ahead || name.is_empty() { format!("_c{index}") } else { name.to_owned() };
-            if self.names.iter().any(|earlier| shape::same_name(earlier, &name)) {
+        self.is_ahead = !self.options().header;
+        for (index, (name, _)) in self.records.texts()?.enumerate() {
+            let name = if self.is_ahead {
+                Some(numbered(index))
+            } else {
+                Some(name.trim().to_owned()).filter(|name| !name.is_empty())
+            };
+            if let Some(name) =
+                name.as_ref().filter(|name| self.names.iter().flatten().any(|earlier| same_name(earlier, name)))
+            {
                 bail!(DuplicateColumn, "the header has the column \"{name}\" twice");
             }
             self.names.push(name);
@@ -62,78 +105,189 @@ impl Table {
         Ok(())
     }
 
-    fn next_row(&mut self) -> Result<bool> {
-        let found = std::mem::take(&mut self.is_ahead) || self.next_record()?;
-        if found && self.records.len() != self.names.len() {
-            let counts = format!("{} fields, where the first line has {}", self.records.len(), self.names.len());
-            return Err(error!(BadCopyFileFormat, "the record has {counts}")
-                .with_hint("Mend or remove the file, or check the option sep."));
+    fn next_row(&mut self) -> Result<Next> {
+        match if std::mem::take(&mut self.is_ahead) { Ok(true) } else { self.next_record() } {
+            Ok(false) => return Ok(Next::End),
+            Ok(true) => {}
+            // A quote that is never closed has swallowed the records after it, and a failure to read has lost them.
+            Err(cause)
+                if cause.state() == SqlState::BadCopyFileFormat
+                    && self.records.is_one_line()
+                    && self.records.is_at_end().is_ok() =>
+            {
+                return Ok(Next::Broken(cause));
+            }
+            Err(cause) => return Err(cause),
         }
-        Ok(found)
-    }
-
-    /// `None` is NULL. In a column of text, quotes keep a field from being that.
-    fn field(&self, index: usize, is_text: bool) -> Result<Option<&str>> {
-        let (bytes, quoted) = self.records.field(index);
-        let is_null = (bytes.is_empty() || bytes == self.options.null.as_bytes()) && !(quoted && is_text);
-        (!is_null).then(|| text::from_utf8(bytes)).transpose()
+        let (found, wanted) = (self.records.len(), self.names.len());
+        let is_spare = |index: usize| self.records.field(index).0.is_empty();
+        if found != wanted && !((wanted..found).all(is_spare) && self.names.iter().skip(found).all(Option::is_none)) {
+            let cause = error!(BadCopyFileFormat, "the record has {found} fields, where the first line has {wanted}");
+            return Ok(Next::Broken(
+                cause.with_hint("Mend or remove the file, or check the options sep, skipRows and mode."),
+            ));
+        }
+        Ok(Next::Row)
     }
 }
 
-pub(super) fn infer(read: &FileRead, file: &InputFile, cancel: &Cancel) -> Result<Shape> {
-    let mut table = Table::open(&read.csv, file)?;
+/// `None` is NULL. In a column of text, quotes or spaces keep a field from being that.
+#[inline]
+fn cell<'t>(options: &CsvOptions, (mut text, quoted): (&'t str, bool), is_text: bool) -> Option<&'t str> {
+    if !is_text || options.trim_start && !quoted {
+        text = text.trim_ascii_start();
+    }
+    if !is_text || options.trim_end && !quoted {
+        text = text.trim_ascii_end();
+    }
+    (quoted && is_text || !text.is_empty() && text != options.null).then_some(text)
+}
+
+fn unreadable(cause: Error) -> Error {
+    cause.with_hint("Mend the file, or give the option encoding.")
+}
+
+pub(super) fn infer(source: &Arc<FileSource>, file: &InputFile, sample: usize) -> Result<Shape> {
+    let (mut table, read) = (Table::open(source, file)?, &source.read);
     let text = Shape::Scalar(Type::Text);
-    let mut shapes = vec![if read.infer_types { Shape::Unknown } else { text.clone() }; table.names.len()];
-    while read.infer_types && table.blamed(Table::next_row)? {
-        cancel.check()?;
-        for (index, shape) in shapes.iter_mut().enumerate().filter(|(_, shape)| **shape != text) {
-            let ty = table.blamed(|table| Ok(table.field(index, false)?.map(shape_of)))?;
-            shape.merge(ty.unwrap_or_default());
+    let unread = |name: &Option<String>| if read.infer_types || name.is_none() { Shape::Unknown } else { text.clone() };
+    let mut shapes: Vec<_> = table.names.iter().map(unread).collect();
+    table.blamed(file, |table| {
+        for row in 0.. {
+            if shapes.iter().all(|shape| *shape == text) || row >= sample && !shapes.contains(&Shape::Unknown) {
+                break;
+            }
+            source.cancel.check()?;
+            let fields = match table.next_row()? {
+                Next::End => break,
+                Next::Broken(cause) => Err(cause),
+                Next::Row => table.records.texts().map_err(unreadable),
+            };
+            let fields = match fields {
+                Err(_) if read.malformed != Malformed::Fail => continue,
+                // The rows before it will be read, so they must have their columns.
+                Err(cause) if read.ignore_corrupt_files => {
+                    return source.excuse(file, source.blame(file, Some(table.records.line_number), cause));
+                }
+                fields => fields?,
+            };
+            for ((shape, notation), field) in
+                shapes.iter_mut().zip(&table.notations).zip(fields).filter(|((shape, _), _)| **shape != text)
+            {
+                shape.merge(match cell(&read.csv, field, false).map(|value| (value, notation.read(value))) {
+                    None => continue,
+                    Some(_) if !read.infer_types => text.clone(),
+                    Some((_, Some(plain))) => source.scalars.shape_of(&plain),
+                    Some((value, None)) => Shape::Doubtful(Doubt::Number, value.to_owned()),
+                });
+            }
+        }
+        Ok(())
+    })?;
+    let column = |(index, (name, shape)): (usize, (Option<String>, Shape))| {
+        Some((name.or_else(|| (shape != Shape::Unknown).then(|| numbered(index)))?, shape))
+    };
+    Ok(Shape::Struct(table.names.into_iter().zip(shapes).enumerate().filter_map(column).collect()))
+}
+
+/// What is done with one of a record's fields.
+struct Slot {
+    name: String,
+    /// Not settled for a column without a name until it has a value.
+    route: Option<Route>,
+    is_text: bool,
+    is_number: bool,
+    notation: Notation,
+    takes_plain: bool,
+}
+
+impl Slot {
+    fn new(assembler: &Assembler, name: String, route: Option<Route>, notation: Notation) -> Self {
+        let ty = if let Some(Route::Column(column)) = route { &assembler.column(column).ty } else { &Type::Text };
+        let is_number = ty.is_integer() || ty.is_float() || matches!(ty, Type::Numeric(_));
+        let takes_plain = if is_number {
+            notation.takes_plain() || ty.is_integer()
+        } else {
+            ty.is_string() || !assembler.source().scalars.has_formats()
+        };
+        Self { name, route, is_text: ty.is_string(), is_number, notation, takes_plain }
+    }
+
+    #[inline]
+    fn put(&mut self, assembler: &mut Assembler, text: &str) -> Result<()> {
+        let column = match self.route {
+            Some(Route::Column(column)) => column,
+            Some(Route::Skip) => return Ok(()),
+            Some(Route::Rescue) => {
+                assembler.rescue(&self.name, &json_string(text));
+                return Ok(());
+            }
+            None => {
+                *self = Self::new(assembler, self.name.clone(), Some(assembler.route(&self.name)?), self.notation);
+                return self.put(assembler, text);
+            }
+        };
+        if self.takes_plain && assembler.put_plain(column, text) {
+            return Ok(());
+        }
+        let plain = if self.is_number { self.notation.read(text) } else { Some(text.into()) };
+        let doubt = || {
+            error!(
+                InvalidTextRepresentation,
+                "the decimal mark of \"{text}\" is not certain without the option decimalSeparator"
+            )
+        };
+        match plain.ok_or_else(doubt).and_then(|plain| assembler.parse(column, &plain)) {
+            Ok(value) => assembler.put(column, value),
+            Err(cause) => assembler.misfit(column, &json_string(text), cause),
         }
     }
-    Ok(Shape::Struct(table.names.into_iter().zip(shapes).collect()))
 }
 
-fn shape_of(text: &str) -> Shape {
-    let is_flag = text.eq_ignore_ascii_case("true") || text.eq_ignore_ascii_case("false");
-    shape::number_shape(text).unwrap_or_else(|| {
-        Shape::Scalar(if is_flag { Type::Bool } else { shape::time_type(text).unwrap_or(Type::Text) })
-    })
-}
-
-pub(super) fn read(decoding: Arc<Decoding>, file: InputFile) -> Result<Reading> {
-    let mut table = Table::open(&decoding.read.csv, &file)?;
-    let sources = table.blamed(|table| sources(&decoding, table))?;
-    let fields = decoding.projected();
-    let schema = columns::schema(&fields);
-    let row = move |table: &mut Table| -> Result<Option<Row>> {
-        if !table.next_row()? {
-            return Ok(None);
+pub(super) fn read(assembler: Assembler) -> Result<Reader> {
+    let (source, file) = (assembler.source().clone(), assembler.file.clone());
+    let mut table = Table::open(&source, &file)?;
+    let mut slots = table.blamed(&file, |table| slots(&assembler, table))?;
+    let mut fill = move |table: &mut Table, assembler: &mut Assembler| {
+        let mut bytes = 0;
+        while assembler.row < BATCH_ROWS && bytes < BATCH_BYTES {
+            let fields = match table.next_row()? {
+                Next::End => break,
+                Next::Broken(cause) => Err(cause),
+                Next::Row => table.records.texts().map_err(unreadable),
+            };
+            match fields {
+                Ok(fields) => {
+                    for (slot, field) in slots.iter_mut().zip(fields) {
+                        bytes += field.0.len();
+                        cell(&source.read.csv, field, slot.is_text)
+                            .map(|text| slot.put(assembler, text))
+                            .transpose()?;
+                    }
+                    assembler.end_row(table.records.last_line());
+                }
+                Err(cause) => assembler.broken(table.records.line_number, table.records.last_line(), cause)?,
+            }
         }
-        let value = |(source, column): (&Option<usize>, &Field)| {
-            let text = source.map(|index| table.field(index, column.ty.is_string())).transpose()?.flatten();
-            text.map_or(Ok(Value::Null), |text| {
-                shape::parse(text, &column.ty, decoding.is_inferred(column), &decoding.env)
-            })
-            .map_err(|cause| misfit(column, cause))
-        };
-        sources.iter().zip(&fields).map(value).collect::<Result<_>>().map(Some)
+        Ok(())
     };
-    Ok(batches(std::iter::from_fn(move || table.blamed(&row).transpose()), schema))
+    Ok(assembler.into_reader(move |assembler| table.blamed(&file, |table| fill(table, assembler))))
 }
 
 /// A declared schema applies by position to a file that has no header.
-fn sources(decoding: &Decoding, table: &Table) -> Result<Vec<Option<usize>>> {
-    let is_known = |name: &String| decoding.columns.iter().any(|column| shape::same_name(&column.name, name));
-    if table.options.header && !table.names.is_empty() && !table.names.iter().any(is_known) {
+fn slots(assembler: &Assembler, table: &Table) -> Result<Vec<Slot>> {
+    let (columns, header) = (&assembler.decoding.columns, table.options().header);
+    if header && !table.names.is_empty() && table.names.iter().flatten().all(|name| place(columns, name).is_none()) {
         return Err(error!(BadCopyFileFormat, "the first line names none of the columns")
             .with_hint("Give the file its header. If no file has one, use header => false."));
     }
-    let Some(declared) = decoding.read.schema.as_ref().filter(|_| !table.options.header && !table.names.is_empty())
-    else {
-        return decoding.sources(table.names.iter().map(String::as_str));
-    };
-    if declared.len() != table.names.len() {
+    let partitions = table.source.partitions(&assembler.file);
+    let own =
+        (0..columns.len()).filter(|column| partitions.iter().all(|(name, _)| !same_name(name, &columns[*column].name)));
+    let by_position: Option<Vec<usize>> = (!header && table.source.read.schema.is_some()).then(|| own.collect());
+    if let Some(declared) =
+        by_position.as_ref().filter(|declared| !table.names.is_empty() && declared.len() != table.names.len())
+    {
         bail!(
             BadCopyFileFormat,
             "the record has {} fields, where the schema has {}",
@@ -141,5 +295,12 @@ fn sources(decoding: &Decoding, table: &Table) -> Result<Vec<Option<usize>>> {
             declared.len()
         );
     }
-    Ok(decoding.projection.iter().copied().map(Some).collect())
+    let slot = |(index, (name, notation)): (usize, (&Option<String>, &Notation))| {
+        let route = match &by_position {
+            Some(declared) => Some(assembler.route_to(declared[index])),
+            None => name.as_ref().map(|name| assembler.route(name)).transpose()?,
+        };
+        Ok(Slot::new(assembler, name.clone().unwrap_or_else(|| numbered(index)), route, *notation))
+    };
+    table.names.iter().zip(&table.notations).enumerate().map(slot).collect()
 }

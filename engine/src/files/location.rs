@@ -1,106 +1,136 @@
 //! From the path given to `read_files` to the files that it means.
 
-use std::io::{self, ErrorKind};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
-use glob::{MatchOptions, Pattern};
+use globset::{GlobBuilder, GlobMatcher};
 use lakewire_catalog::{Body, Id, Namespace, Root, Volume};
+use lakewire_planner::{FileRead, FileSelection};
 use lakewire_values::{Error, Result, bail, error};
-use walkdir::WalkDir;
+use object_store::ObjectStore;
 
-use crate::cancel::Cancel;
+use super::InputFile;
+use crate::cloud::split_url;
 use crate::transaction::Snapshot;
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct InputFile {
-    pub path: PathBuf,
-    pub bytes: u64,
-    /// Microseconds since the Unix epoch.
-    pub modified: i64,
-}
+/// What Hive and Spark call the folder of a NULL.
+const NULL_PARTITION: &str = "__HIVE_DEFAULT_PARTITION__";
 
-pub(crate) struct Location {
-    /// A file or a folder, with links resolved so that each file has one name.
-    base: PathBuf,
+pub(super) struct Location {
+    /// A file or a folder, without a slash at its end. Links are resolved, so that each file has one name.
+    pub base: String,
+    /// The same under `/Volumes`, if it was written so.
+    base_in_volume: Option<String>,
+    /// `None` is the local disk.
+    pub store: Option<Arc<dyn ObjectStore>>,
     /// What a file or one of its folders must match, below the base.
-    pattern: Option<Pattern>,
+    pattern: Option<GlobMatcher>,
+    name_pattern: Option<GlobMatcher>,
+    selection: FileSelection,
 }
 
-fn is_hidden(name: &std::ffi::OsStr) -> bool {
-    matches!(name.as_encoded_bytes().first(), Some(b'_' | b'.'))
+/// The URL or the local path that a written one stands for, as a place that holds no glob, and the rest.
+pub(crate) fn real_location<'w>(snapshot: &Snapshot, written: &'w str) -> Result<(String, &'w str)> {
+    let local = written.strip_prefix("file://").unwrap_or(written);
+    Ok(match (split_url(written), local.strip_prefix("/Volumes/")) {
+        (Some((bucket, key)), _) => (bucket.to_owned(), key),
+        (None, Some(within)) => {
+            let (volume, rest) = volume(&snapshot.root, within)?;
+            let folder = snapshot.core.layout.volume(volume);
+            (folder.to_string_lossy().trim_end_matches('/').to_owned(), rest)
+        }
+        (None, None) if local.is_empty() => bail!(InvalidParameterValue, "the path is empty"),
+        (None, None) => (if local.starts_with('/') { "" } else { "." }.to_owned(), local),
+    })
+}
+
+fn matcher(pattern: &str, loose: bool) -> Result<GlobMatcher> {
+    let glob = GlobBuilder::new(pattern).literal_separator(!loose).empty_alternates(true).build();
+    Ok(glob
+        .map_err(|cause| error!(InvalidParameterValue, "invalid pattern \"{pattern}\": {}", cause.kind()))?
+        .compile_matcher())
 }
 
 impl Location {
-    pub fn resolve(snapshot: &Snapshot, written: &str) -> Result<Self> {
-        let local = written.strip_prefix("file://").unwrap_or(written);
-        let (mut base, rest) = match local.strip_prefix("/Volumes/") {
-            Some(within) => {
-                let (volume, rest) = volume(&snapshot.root, within)?;
-                (snapshot.core.layout.volume(volume), rest.trim_start_matches('/'))
-            }
-            None if local.is_empty() => bail!(InvalidParameterValue, "the path of read_files is empty"),
-            None => (PathBuf::from("."), local),
-        };
-        let mut parts = Path::new(rest).components().peekable();
-        let is_literal = |base: &Path, part: &Component| {
-            !part.as_os_str().to_string_lossy().contains(['*', '?', '[', '{']) || base.join(part).exists()
+    pub fn resolve(snapshot: &Snapshot, read: &FileRead) -> Result<Self> {
+        let (mut base, rest) = real_location(snapshot, &read.path)?;
+        let store = split_url(&base).map(|(bucket, _)| snapshot.core.cloud.store(bucket)).transpose()?;
+        let mut parts = rest.split('/').filter(|part| !part.is_empty()).peekable();
+        let mut written = read.path[..read.path.len() - rest.len()].trim_end_matches('/').to_owned();
+        let is_literal = |base: &str, part: &str| {
+            !part.contains(['*', '?', '[', '{']) || store.is_none() && Path::new(&format!("{base}/{part}")).exists()
         };
         while let Some(part) = parts.next_if(|part| is_literal(&base, part)) {
-            base.push(part);
+            [&mut base, &mut written].into_iter().for_each(|path| path.extend(["/", part]));
         }
-        let glob = parts.collect::<PathBuf>().to_string_lossy().replace("[^", "[!");
-        if glob.contains('{') {
-            return Err(Error::unsupported("{…} in a path"));
+        if store.is_none() {
+            let real = PathBuf::from(if base.is_empty() { "/" } else { &base }).canonicalize();
+            let real = real.map_err(|cause| Error::io(format_args!("read \"{}\"", read.path), &cause))?;
+            base = real.to_string_lossy().trim_end_matches('/').to_owned();
         }
-        let pattern = (!glob.is_empty()).then(|| Pattern::new(&glob)).transpose();
-        let pattern = pattern
-            .map_err(|cause| error!(InvalidParameterValue, "invalid pattern in \"{written}\": {}", cause.msg))?;
-        let base = base.canonicalize().map_err(|cause| Error::io(format_args!("read \"{written}\""), &cause))?;
-        Ok(Self { base, pattern })
+        let (glob, selection) = (parts.collect::<Vec<_>>().join("/"), read.selection.clone());
+        Ok(Self {
+            base,
+            base_in_volume: written.starts_with("/Volumes/").then_some(written),
+            store,
+            pattern: (!glob.is_empty()).then(|| matcher(&glob, selection.loose_glob)).transpose()?,
+            name_pattern: selection.name_pattern.as_deref().map(|pattern| matcher(pattern, false)).transpose()?,
+            selection,
+        })
     }
 
-    pub fn holds(&self, file: &Path) -> bool {
-        let Ok(below) = file.strip_prefix(&self.base) else { return false };
-        let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
-        let matches = |pattern: &Pattern| {
-            below.ancestors().any(|path| path != Path::new("") && pattern.matches_path_with(path, options))
+    /// Empty for the base itself.
+    fn below<'p>(&self, path: &'p str) -> Option<&'p str> {
+        path.strip_prefix(&self.base).and_then(|rest| if rest.is_empty() { Some(rest) } else { rest.strip_prefix('/') })
+    }
+
+    pub fn shown(&self, path: &str) -> String {
+        let in_volume = self.base_in_volume.as_ref().zip(path.strip_prefix(&self.base));
+        in_volume.map_or_else(|| path.to_owned(), |(base, rest)| format!("{base}{rest}"))
+    }
+
+    /// A name such as `_day=1` is a partition's, and is not hidden.
+    pub fn enters(&self, folder: &str) -> bool {
+        !folder.starts_with('.') && (folder.contains('=') || !folder.starts_with('_') && !self.selection.shallow)
+    }
+
+    pub fn holds(&self, file: &InputFile) -> bool {
+        let FileSelection { modified_after, modified_before, .. } = self.selection;
+        self.holds_path(&file.path)
+            && modified_after.is_none_or(|after| file.modified > after)
+            && modified_before.is_none_or(|before| file.modified < before)
+    }
+
+    pub fn holds_path(&self, path: &str) -> bool {
+        let Some(below) = self.below(path) else { return false };
+        let (folders, name) = below.rsplit_once('/').unwrap_or(("", below));
+        let matches = |pattern: &GlobMatcher| {
+            pattern.is_match(below) || below.match_indices('/').any(|(end, _)| pattern.is_match(&below[..end]))
         };
-        !below.iter().any(is_hidden) && self.pattern.as_ref().is_none_or(matches)
+        !name.starts_with(['_', '.'])
+            && (folders.is_empty() || folders.split('/').all(|folder| self.enters(folder)))
+            && self.pattern.as_ref().is_none_or(matches)
+            && self.name_pattern.as_ref().is_none_or(|pattern| pattern.is_match(file_name(path)))
     }
 
-    /// In the order of their paths.
-    pub fn list(&self, cancel: &Cancel) -> Result<Vec<InputFile>> {
-        let (mut files, mut has_links) = (Vec::new(), false);
-        let walk = WalkDir::new(&self.base).follow_links(true).sort_by_file_name();
-        for entry in walk.into_iter().filter_entry(|entry| entry.depth() == 0 || !is_hidden(entry.file_name())) {
-            cancel.check()?;
-            has_links |= entry.as_ref().is_ok_and(|entry| entry.path_is_symlink());
-            let (metadata, path) = match entry.and_then(|entry| Ok((entry.metadata()?, entry.into_path()))) {
-                Ok(found) => found,
-                // It was renamed or removed during the walk.
-                Err(cause)
-                    if cause.depth() > 0
-                        && cause.io_error().is_some_and(|cause| cause.kind() == ErrorKind::NotFound) =>
-                {
-                    continue;
-                }
-                Err(cause) => {
-                    return Err(Error::io(format_args!("list \"{}\"", self.base.display()), &io::Error::from(cause)));
-                }
-            };
-            // A link such as latest.json is another name for a file that is listed anyway.
-            let is_alias = || path.canonicalize().is_ok_and(|real| real != path && self.holds(&real));
-            if metadata.is_file() && self.holds(&path) && !(has_links && is_alias()) {
-                if path.to_str().is_none() {
-                    bail!(CharacterNotInRepertoire, "the name of the file \"{}\" is not UTF-8", path.display());
-                }
-                let modified = metadata.mtime().saturating_mul(1_000_000).saturating_add(metadata.mtime_nsec() / 1000);
-                files.push(InputFile { path, bytes: metadata.len(), modified });
-            }
-        }
-        Ok(files)
+    /// The names and values of the `k=v` folders between the base and a file.
+    pub fn partitions(&self, file: &InputFile) -> Vec<(String, Option<String>)> {
+        let folders =
+            self.below(&file.path).and_then(|below| below.rsplit_once('/')).map_or("", |(folders, _)| folders);
+        let pairs = folders.split('/').filter_map(|folder| folder.split_once('=')).filter(|(name, _)| !name.is_empty());
+        let decoded = |(name, value): (&str, &str)| {
+            (unescaped(name), (!matches!(value, "" | NULL_PARTITION)).then(|| unescaped(value)))
+        };
+        pairs.map(decoded).collect()
     }
+}
+
+pub(super) fn file_name(path: &str) -> &str {
+    path.rsplit_once('/').map_or(path, |(_, name)| name)
+}
+
+fn unescaped(text: &str) -> String {
+    percent_encoding::percent_decode_str(text).decode_utf8().map_or_else(|_| text.to_owned(), String::from)
 }
 
 /// The volume that `catalog/schema/volume/rest` is in, and the rest.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use lakewire_catalog::{Id, Kind, Trigger};
+use lakewire_catalog::{Id, Trigger};
 use lakewire_planner::LockMode;
 use lakewire_values::Result;
 use tokio::task::JoinHandle;
@@ -24,7 +24,7 @@ pub(crate) fn refresh_in_background(core: &Arc<Core>, dataset: Id, full: bool, t
 
 fn run(core: &Arc<Core>, request: Request) -> Result<()> {
     let (mut transaction, cancel) = (Transaction::begin(core.clone()), Cancel::new(&core.stopping, None));
-    let resets = request.full && core.committer.root().object(request.dataset)?.kind() == Kind::StreamingTable;
+    let resets = request.full && core.committer.root().object(request.dataset)?.kind().takes_flows();
     // The lock comes first, so that one dataset's wait takes no slot from the others.
     transaction.lock_object(request.dataset, if resets { LockMode::Exclusive } else { LockMode::Write }, &cancel)?;
     let _slot = cancel.wait(core.refresh_slots.acquire())?;
@@ -36,6 +36,10 @@ fn run(core: &Arc<Core>, request: Request) -> Result<()> {
         return Ok(());
     }
     transaction.started = core.clock.now().timestamp_micros();
-    refresh(&mut transaction, &cancel, request)?;
+    let outcome = refresh(&mut transaction, &cancel, request);
+    for warning in transaction.notices.warnings_after(0) {
+        tracing::warn!(dataset = root.full_name(request.dataset), "{warning}");
+    }
+    outcome?;
     transaction.commit()
 }

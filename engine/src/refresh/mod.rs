@@ -1,26 +1,27 @@
 //! The one refresh function, which a statement, a schedule and ASYNC all run.
 //!
-//! A refresh stages its rows together with its progress, and its caller commits them.
+//! A refresh stages its rows together with its progress, and its caller commits them. A materialized view is one plan.
+//! A streaming table or a sink runs its `flows`: each finds its `backlog` once, and then takes it a `batch` at a time.
 
 mod background;
+mod backlog;
+mod batch;
+mod binding;
+mod flows;
+mod reset;
 mod scheduler;
-mod stream;
 
 use std::sync::Arc;
 use std::time::Instant;
 
-use lakewire_catalog::{Change, Cursor, Failure, Id, Kind, RefreshRecord, SourceVersion, Technique, Trigger};
-use lakewire_planner::system::Catalog;
-use lakewire_planner::{Caller, Context, FileColumns, Refresh, bind_refresh};
-use lakewire_values::datetime::TimeZone;
-use lakewire_values::{Env, Result};
+use lakewire_catalog::{Change, Counts, Cursor, Failure, Id, RefreshRecord, SourceVersion, Technique, Trigger};
+use lakewire_planner::bind_recompute;
+use lakewire_values::Result;
 
 pub(crate) use background::refresh_in_background;
 pub(crate) use scheduler::{next_run, start_scheduler};
 
 use crate::cancel::Cancel;
-use crate::execute::{self, BindingHost, Execution, LiveServer};
-use crate::settings::Settings;
 use crate::transaction::{Snapshot, Transaction};
 
 #[derive(Clone, Copy)]
@@ -37,20 +38,36 @@ struct Run<'a> {
     cancel: &'a Cancel,
     request: Request,
     technique: Technique,
-    rows: u64,
-    rows_committed: u64,
+    /// What the open transaction holds, and what earlier ones of this refresh have committed.
+    staged: Counts,
+    committed: Counts,
+    /// Whether the columns of its files were inferred from a sample, and whether a file has proved that wrong.
+    is_provisional: bool,
+    is_outgrown: bool,
 }
 
 /// The transaction holds the dataset's lock. Returns the count of rows written.
 pub(crate) fn refresh(transaction: &mut Transaction, cancel: &Cancel, request: Request) -> Result<u64> {
-    let Snapshot { core, root, .. } = transaction.snapshot()?;
-    let (started, timer) = (core.clock.now(), Instant::now());
-    let is_stream = root.object(request.dataset)?.kind() == Kind::StreamingTable;
-    let goes_on = is_stream && !request.full && root.version(request.dataset).is_some();
-    let technique = if goes_on { Technique::Incremental } else { Technique::Full };
-    let mut run = Run { transaction, cancel, request, technique, rows: 0, rows_committed: 0 };
-    let outcome = if is_stream { run.take_new_input() } else { run.recompute() };
+    let Snapshot { core, root, notices, .. } = transaction.snapshot()?;
+    let (started, timer, earlier_notices) = (core.clock.now(), Instant::now(), notices.count());
+    let (staged, committed) = Default::default();
+    let mut run = Run {
+        transaction,
+        cancel,
+        request,
+        technique: Technique::Full,
+        staged,
+        committed,
+        is_provisional: false,
+        is_outgrown: false,
+    };
+    let outcome = if root.object(request.dataset)?.kind().takes_flows() { run.run_flows() } else { run.recompute() };
+    let mut counts = run.committed;
+    if outcome.is_ok() {
+        counts.add(run.staged);
+    }
 
+    let rows = counts.written;
     let record = RefreshRecord {
         dataset: request.dataset,
         name: root.name_parts(request.dataset),
@@ -58,13 +75,13 @@ pub(crate) fn refresh(transaction: &mut Transaction, cancel: &Cancel, request: R
         technique: run.technique,
         started,
         duration_micros: timer.elapsed().as_micros() as i64,
-        rows_written: if outcome.is_ok() { run.rows } else { run.rows_committed },
+        counts,
+        warnings: notices.warnings_after(earlier_notices),
         failure: outcome
             .as_ref()
             .err()
             .map(|error| Failure { sqlstate: error.state().code().into(), message: error.message().into() }),
     };
-    let rows = run.rows;
     // A run that the server's stop cut short is still due.
     let scheduled_run =
         (request.trigger == Trigger::Schedule && !core.stopping.is_cancelled()).then_some((request.dataset, started));
@@ -81,86 +98,34 @@ pub(crate) fn refresh(transaction: &mut Transaction, cancel: &Cancel, request: R
 }
 
 impl Run<'_> {
-    /// Binds the dataset's query as its owner, over what the transaction sees now.
-    fn bind(&mut self, files: FileColumns) -> Result<(Refresh, Arc<Execution>)> {
-        let snapshot = self.transaction.snapshot()?;
-        let root = snapshot.root.clone();
-        let dataset = root.object(self.request.dataset)?;
-        let schema = root.object(dataset.parent)?;
-        let definition =
-            std::iter::once(dataset).chain(root.children(dataset.id)).find_map(|object| object.definition());
-        let zone = definition.map_or("UTC", |definition| &definition.time_zone);
-        let statement_time = snapshot.core.clock.now().timestamp_micros();
-        let env = Env {
-            time_zone: TimeZone::parse(zone)?,
-            transaction_time: self.transaction.started,
-            statement_time,
-            ..Env::default()
-        };
-        let mut caller = Caller {
-            session_user: dataset.owner,
-            user: dataset.owner,
-            catalog: schema.parent,
-            search_path: vec![schema.name.clone()],
-            process_id: 0,
-            env,
-        };
-        let owner = &root.object(dataset.owner)?.name;
-        let settings = Settings::new(
-            schema.parent,
-            owner,
-            root.is_superuser(dataset.owner),
-            vec![("TimeZone".into(), zone.into())],
-        )?;
-        Catalog::attach(
-            &mut caller,
-            root.clone(),
-            Arc::new(LiveServer::new(snapshot.clone(), dataset.owner, settings.clone())),
-        );
-        let host = BindingHost { snapshot: &snapshot, settings: &settings, cancel: self.cancel };
-        let bound = bind_refresh(Context { root: &root, caller: &caller, host: &host }, dataset.id, files)?;
-        let execution = Execution::new(snapshot, self.cancel.clone(), caller.env);
-        Ok((bound.authorize(&*self.transaction.grants()?, execution.clone())?, execution))
-    }
-
-    /// Makes the transaction's own writes to the sources real versions, which the cursor can name.
-    fn seal_sources(&mut self, plan: &Refresh) -> Result<()> {
-        plan.tables.iter().chain(&plan.table_streams).try_for_each(|table| self.transaction.seal(*table, self.cancel))
-    }
-
     fn recompute(&mut self) -> Result<()> {
-        let (plan, _) = self.bind(FileColumns::AsDefined)?;
-        self.seal_sources(&plan)?;
-        let (plan, execution) = self.bind(FileColumns::AsDefined)?;
-        let (progress, sources) = (plan.progress, versions(&execution.snapshot, &plan.tables)?);
-        self.write(plan, &execution)?;
-        self.advance(progress, sources)
-    }
-
-    fn write(&mut self, plan: Refresh, execution: &Execution) -> Result<()> {
-        if !plan.evolved.is_empty() {
-            self.transaction.flush(self.request.dataset)?;
-            self.transaction.change(plan.evolved.into_iter().map(Change::put));
+        let view = self.request.dataset;
+        let mut bound = self.bind(view, |context| bind_recompute(context, view))?;
+        let mut cursor = Cursor::default();
+        for &table in &bound.plan.tables {
+            let (generation, version) =
+                (bound.snapshot.root.relation(table)?.generation, bound.snapshot.version(table));
+            cursor.set_source(SourceVersion { table, generation, version, first: version, part: None });
         }
-        self.rows += execute::write(self.transaction, execution, plan.write)?.rows;
+        let counts = self.write(&mut bound, &Arc::default())?;
+        self.staged.add(counts);
+        self.advance(view, cursor)
+    }
+
+    fn cursor(&mut self, progress: Id) -> Result<Cursor> {
+        Ok(Cursor::clone(&self.transaction.snapshot()?.root.cursor(progress)))
+    }
+
+    fn advance(&mut self, progress: Id, cursor: Cursor) -> Result<()> {
+        let batch = self.cursor(progress)?.batch + 1;
+        self.transaction.change([Change::Advance(progress, Arc::new(Cursor { batch, ..cursor }))]);
         Ok(())
     }
 
-    fn advance(&mut self, progress: Id, sources: Vec<SourceVersion>) -> Result<()> {
-        let batch = self.transaction.snapshot()?.root.cursor(progress).batch + 1;
-        self.transaction.change([Change::Advance(progress, Arc::new(Cursor { batch, sources }))]);
+    /// Commits what is staged, and goes on.
+    fn commit(&mut self) -> Result<()> {
+        self.transaction.commit_and_continue()?;
+        self.committed.add(std::mem::take(&mut self.staged));
         Ok(())
     }
-}
-
-fn versions(snapshot: &Snapshot, tables: &[Id]) -> Result<Vec<SourceVersion>> {
-    let distinct: std::collections::BTreeSet<Id> = tables.iter().copied().collect();
-    let version = |table| {
-        Ok(SourceVersion {
-            table,
-            generation: snapshot.root.relation(table)?.generation,
-            version: snapshot.version(table),
-        })
-    };
-    distinct.into_iter().map(version).collect()
 }

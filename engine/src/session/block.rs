@@ -31,7 +31,8 @@ impl State {
     /// Begins an implicit transaction if there is none.
     pub fn block(&mut self) -> &mut Block {
         self.block.get_or_insert_with(|| {
-            let transaction = Transaction::begin(self.core.clone());
+            let mut transaction = Transaction::begin(self.core.clone());
+            transaction.notices = self.notices.clone();
             let savepoints = vec![Mark {
                 name: String::new(),
                 savepoint: transaction.savepoint(),
@@ -110,8 +111,7 @@ impl State {
     }
 
     fn end(&mut self) {
-        self.notices
-            .extend(self.block.take().into_iter().flat_map(|mut block| std::mem::take(&mut block.transaction.notices)));
+        self.block = None;
         self.settings.end_transaction();
         self.cursors.keep_held();
         self.transactions_ended += 1;

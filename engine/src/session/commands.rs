@@ -39,7 +39,7 @@ impl State {
                 });
                 let written = execute::write(self.transaction(), &execution, write)?;
                 match columns.is_empty() {
-                    true => Outcome::Done(tag.complete(written.rows)),
+                    true => Outcome::Done(tag.complete(written.counts.written)),
                     false => Outcome::Rows(self.rows(
                         columns,
                         stream::iter(written.returning).map(Ok).boxed(),
@@ -53,7 +53,7 @@ impl State {
                 let (feed, input) = copy_in(table, format, columns, execution.env.clone());
                 *execution.copy_input.lock() = Some(input);
                 let write = move |state: &mut State| {
-                    Ok(format!("COPY {}", execute::write(state.transaction(), &execution, write)?.rows))
+                    Ok(format!("COPY {}", execute::write(state.transaction(), &execution, write)?.counts.written))
                 };
                 return Ok(Started::CopyIn(feed, Box::new(write)));
             }

@@ -133,7 +133,7 @@ impl State {
         }
         let record = vec![
             ("name", name.name.clone().into()),
-            ("statement", statement.text.to_string().into()),
+            ("statement", lakewire_syntax::hide_secrets(&statement.text).into_owned().into()),
             ("is_holdable", hold.into()),
             ("is_binary", false.into()),
             ("is_scrollable", false.into()),

@@ -2,8 +2,11 @@
 
 use chrono::{DateTime, Utc};
 use glob::{MatchOptions, Pattern};
-use lakewire_catalog::{Body, Id, Kind, Namespace, Need, Object, Relation, Right, Volume};
+use lakewire_catalog::{
+    Arrangement, Body, Expectation, Flow, Id, Kind, Namespace, Need, Object, OnViolation, Relation, Right, Sink, Volume,
+};
 use lakewire_planner::{Caller, Inspect};
+use lakewire_syntax::{HIDDEN, hide_secrets, is_secret};
 use lakewire_values::{Result, Type, Value, text};
 
 use crate::execute::Execution;
@@ -18,6 +21,14 @@ fn row<const N: usize>(cells: [&str; N]) -> Row {
 pub(super) fn rows(execution: &Execution, user: Id, process_id: i32, what: Inspect) -> Result<Vec<Row>> {
     let root = &execution.snapshot.root;
     match what {
+        Inspect::List { parent, kinds, pattern } if kinds == [Kind::Flow] => {
+            let targets =
+                root.children(parent).filter(|target| root.allows(Need { user, right: Right::See(target.id) }));
+            let flows = targets
+                .flat_map(|target| root.flows(target.id))
+                .filter(|flow| pattern.as_ref().is_none_or(|pattern| matches(pattern, &flow.name)));
+            Ok(flows.map(|flow| flow_row(&execution.snapshot, parent, flow)).collect())
+        }
         Inspect::List { parent, kinds, pattern } => {
             let temporary = root.child(Id::SERVER, Namespace::Schemas, &Caller::temporary_schema_of(process_id));
             let temporary =
@@ -60,11 +71,77 @@ fn name_of(snapshot: &Snapshot, id: Id) -> &str {
 fn list_row(snapshot: &Snapshot, object: &Object) -> Row {
     let temporary = snapshot.root.is_temporary(object.id);
     let schema = if temporary { "" } else { name_of(snapshot, object.parent) };
+    if let Some(sink) = object.relation().and_then(|relation| relation.sink.as_ref()) {
+        let (format, target) = destination(sink);
+        return row([schema, &object.name, format, &target]);
+    }
     match object.kind().namespace() {
         Namespace::Relations => [row([schema, &object.name]), vec![temporary.into()]].concat(),
         Namespace::Volumes => row([schema, &object.name]),
         _ => row([&object.name]),
     }
+}
+
+fn flow_row(snapshot: &Snapshot, schema: Id, flow: &Object) -> Row {
+    let kind = match flow.flow().filter(|_| flow.definition().is_some()) {
+        None => "NO QUERY",
+        Some(Flow { captures_changes: true, once: true, .. }) => "AUTO CDC ONCE",
+        Some(Flow { captures_changes: true, .. }) => "AUTO CDC",
+        Some(Flow { once: true, .. }) => "INSERT ONCE",
+        Some(Flow { keeps_totals: true, .. }) => "TOTALS",
+        Some(_) => "INSERT",
+    };
+    [
+        row([name_of(snapshot, schema), &flow.name, name_of(snapshot, flow.parent), kind]),
+        vec![flow.comment.clone().into()],
+    ]
+    .concat()
+}
+
+/// A sink's format, and where it writes.
+fn destination(sink: &Sink) -> (&'static str, String) {
+    match sink {
+        Sink::Path(path) => ("delta", path.clone()),
+        Sink::Table(name) => ("delta", name.iter().map(|part| text::quote_ident(part)).collect::<Vec<_>>().join(".")),
+        Sink::Kafka { topic, .. } => ("kafka", topic.clone().unwrap_or_default()),
+    }
+}
+
+/// How the relation is fed, checked, arranged and sent on.
+fn workings(snapshot: &Snapshot, object: &Object, relation: &Relation) -> Vec<(String, String)> {
+    let mut rows = Vec::new();
+    if let Some(sink) = &relation.sink {
+        let (format, target) = destination(sink);
+        rows.extend([("Provider".into(), format.into()), ("Target".into(), target)]);
+    }
+    if let Some(Sink::Kafka { client, .. }) = &relation.sink {
+        let settings = client.iter().map(|(name, value)| (format!("kafka.{name}"), value));
+        rows.extend(
+            settings.map(|(name, value)| (name.clone(), if is_secret(&name) { HIDDEN.into() } else { value.clone() })),
+        );
+    }
+    match &relation.arrangement {
+        Arrangement::AsWritten => {}
+        Arrangement::Partitioned(columns) => rows.push(("Partitioned By".into(), columns.join(", "))),
+        Arrangement::Clustered(columns) => rows.push(("Clustered By".into(), columns.join(", "))),
+    }
+    for defined in std::iter::once(object).chain(snapshot.root.flows(object.id)) {
+        let label = if defined.flow().is_none_or(|flow| flow.inline) {
+            "View Text".into()
+        } else {
+            format!("Flow {}", defined.name)
+        };
+        rows.extend(defined.definition().map(|definition| (label, hide_secrets(&definition.text).into_owned())));
+    }
+    for Expectation { name, predicate, on_violation } in &relation.expectations {
+        let action = if *on_violation == OnViolation::Keep {
+            String::new()
+        } else {
+            format!(" ON VIOLATION {}", on_violation.name())
+        };
+        rows.push((format!("Expectation {name}"), format!("EXPECT ({predicate}){action}")));
+    }
+    rows
 }
 
 fn column_row(name: &str, ty: &Type, comment: Option<&String>) -> Row {
@@ -122,11 +199,7 @@ fn describe(execution: &Execution, object: &Object, extended: bool) -> Result<Ve
         add("Location", &snapshot.folder(object.id)?.to_string_lossy());
         add("Provider", "delta");
     }
-    if let Some(definition) =
-        std::iter::once(object).chain(snapshot.root.children(object.id)).find_map(Object::definition)
-    {
-        add("View Text", &definition.text);
-    }
+    workings(snapshot, object, relation).iter().for_each(|(name, value)| add(name, value));
     let properties: Vec<_> = relation.properties.iter().map(|(key, value)| format!("{key}={value}")).collect();
     add("Table Properties", &format!("[{}]", properties.join(",")));
     if relation.kind.is_dataset() {

@@ -134,7 +134,12 @@ impl State {
             }
             let record = vec![
                 ("name", name.clone().into()),
-                ("statement", statement.as_ref().map_or("", |statement| &statement.text).to_owned().into()),
+                (
+                    "statement",
+                    lakewire_syntax::hide_secrets(statement.as_ref().map_or("", |statement| &statement.text))
+                        .into_owned()
+                        .into(),
+                ),
                 ("prepare_time", Value::Timestamp(self.core.clock.now().timestamp_micros())),
                 ("parameter_types", Value::Array(parameters.iter().map(|ty| ty.oid().into()).collect())),
                 ("from_sql", from_sql.into()),

@@ -1,11 +1,13 @@
 //! A session's state, and the way of a statement from its tree to its authorized plan.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use lakewire_catalog::{Change, Id, Namespace, Root};
 use lakewire_planner::system::Catalog;
 use lakewire_planner::{Bound, Caller, Column, Command, Context, Parameters, bind};
 use lakewire_syntax::ast;
+use lakewire_syntax::hide_secrets;
 use lakewire_values::text::quote_ident;
 use lakewire_values::{Env, Notice, Result, Type, Value, bail, error};
 
@@ -20,6 +22,7 @@ use crate::copy::Feed;
 use crate::core::Core;
 use crate::execute::{BindingHost, Execution, LiveServer, SettingChanges};
 use crate::files::Row;
+use crate::notices::Notices;
 use crate::settings::{Settings, spelling};
 use crate::transaction::{Snapshot, Transaction};
 
@@ -31,7 +34,7 @@ pub(super) struct State {
     pub canceller: Canceller,
     pub block: Option<Block>,
     pub transactions_ended: u64,
-    pub notices: Vec<Notice>,
+    pub notices: Notices,
     pub prepared: PreparedStatements,
     pub cursors: Cursors,
     setting_changes: SettingChanges,
@@ -140,7 +143,7 @@ impl State {
                         || !statement.is_some_and(|statement| statement.alone)
                             && text.to_lowercase().contains("password");
                 (activity.query, activity.query_start) =
-                    (if may_hold_password { "<hidden>".into() } else { text.clone() }, Some(now));
+                    (if may_hold_password { "<hidden>".into() } else { without_secrets(text) }, Some(now));
             }
         });
     }
@@ -150,8 +153,7 @@ impl State {
     }
 
     pub fn take_notices(&mut self) -> Vec<Notice> {
-        self.notices.extend(self.block.iter_mut().flat_map(|block| block.transaction.notices.drain(..)));
-        self.notices.drain(..).filter(|notice| self.settings.shows(notice.severity)).collect()
+        self.notices.take().into_iter().filter(|notice| self.settings.shows(notice.severity)).collect()
     }
 
     pub fn execute(&mut self, statement: &Statement, parameters: Parameters) -> Result<Started> {
@@ -297,5 +299,12 @@ impl State {
     pub fn close(&mut self) -> Result<()> {
         self.block = None;
         self.drop_temporary_objects()
+    }
+}
+
+fn without_secrets(text: &Arc<str>) -> Arc<str> {
+    match hide_secrets(text) {
+        Cow::Borrowed(shown) if shown.len() == text.len() => text.clone(),
+        shown => shown.into(),
     }
 }

@@ -1,6 +1,6 @@
 //! The steps of DDL, grants and refreshes.
 
-use lakewire_catalog::{Body, Change, Trigger, Volume};
+use lakewire_catalog::{Body, Change, Kind, Trigger, Volume};
 use lakewire_planner::Step;
 use lakewire_values::{Error, Notice, Result, bail};
 
@@ -24,8 +24,18 @@ impl State {
                     notices.extend(prepare_for(&change, execution)?);
                     transaction.change([change]);
                 }
-                Step::Write(write) => rows += execute::write(transaction, execution, *write)?.rows,
+                Step::Write(write) => rows += execute::write(transaction, execution, *write)?.counts.written,
                 Step::Truncate(table) => transaction.truncate(table, "TRUNCATE")?,
+                Step::Refresh { dataset, creating, .. }
+                    if in_block && transaction.snapshot()?.root.object(dataset)?.kind() == Kind::Sink =>
+                {
+                    if !creating {
+                        bail!(ActiveSqlTransaction, "REFRESH SINK cannot run inside a transaction block");
+                    }
+                    notices.push(Notice::new(
+                        "a sink delivers nothing inside a transaction block; its first refresh will",
+                    ));
+                }
                 Step::Refresh { dataset, full, creating } => {
                     let trigger = if creating { Trigger::Create } else { Trigger::Manual };
                     rows += refresh(
@@ -49,12 +59,20 @@ impl State {
                         execution.cancel.check().and_then(|()| vacuum(core, table, storage))
                     })?;
                 }
+                // A version that only moves rows must do nothing else, or readers would pass over its changes.
+                Step::Optimize(table) => {
+                    transaction.seal(table, &execution.cancel)?;
+                    execute::compact(transaction, execution, table)?;
+                    if !alone {
+                        transaction.seal(table, &execution.cancel)?;
+                    }
+                }
                 Step::Notice(notice) => notices.push(notice),
             }
         }
         // The statement itself must fail if its changes do not fit together.
         transaction.snapshot()?;
-        self.notices.extend(notices);
+        notices.into_iter().for_each(|notice| self.notices.push(notice));
         Ok(rows)
     }
 }
@@ -77,7 +95,7 @@ fn prepare_for(change: &Change, execution: &Execution) -> Result<Option<Notice>>
                             "streaming tables will take every file at the volume's new location as new",
                         )));
                     }
-                    Volume::External(_) if folder.is_dir() => {}
+                    Volume::External(location) if folder.is_dir() || location.contains("://") => {}
                     Volume::External(_) => {
                         return Ok(Some(Notice::new(format!("there is no folder \"{}\" yet", folder.display()))));
                     }

@@ -37,6 +37,11 @@ impl Layout {
         self.root.join("tables").join(storage.to_string())
     }
 
+    /// Whether a path is in the data directory, and not in one of its volumes.
+    pub fn is_managed(&self, path: &Path) -> bool {
+        path.starts_with(&self.root) && !path.starts_with(self.root.join("volumes"))
+    }
+
     pub fn log_file(&self, storage: Uuid, version: i64) -> PathBuf {
         self.table(storage).join("_delta_log").join(format!("{version:020}.json"))
     }

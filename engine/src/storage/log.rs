@@ -1,36 +1,26 @@
 //! The text of a Delta commit.
 
 use datafusion::arrow::datatypes::DataType;
-use lakewire_catalog::{DataFile, Object, Relation};
+use lakewire_catalog::{DataFile, Effect, Features, Object, Relation, VersionChanges};
 use lakewire_planner::columns::stored_type;
 use lakewire_values::Type;
 use serde_json::{Value as Json, json};
-
-use crate::transaction::FileChanges;
 
 /// Whether two states of a table have the same Delta metadata.
 pub(crate) fn describes_alike(old: &Object, new: &Object) -> bool {
     old == new || metadata(old) == metadata(new)
 }
 
-/// `old` is the table as of the version before, if there is one.
-pub(crate) fn log_entry(old: Option<&Object>, new: &Object, changes: &FileChanges, millis: i64) -> String {
-    let operation = if old.is_none() { "CREATE TABLE" } else { changes.operation.unwrap_or("ALTER TABLE") };
-    let engine = concat!("Lakewire/", env!("CARGO_PKG_VERSION"));
-    let mut actions = vec![
-        json!({"commitInfo": {"timestamp": millis, "operation": operation, "operationParameters": {}, "engineInfo": engine}}),
-    ];
-    // A protocol is never lowered again.
-    match (old.map(has_local_timestamps), has_local_timestamps(new)) {
-        (None, false) => actions.push(json!({"protocol": {"minReaderVersion": 1, "minWriterVersion": 2}})),
-        (None | Some(false), true) => actions.push(json!({"protocol": {
-            "minReaderVersion": 3,
-            "minWriterVersion": 7,
-            "readerFeatures": ["timestampNtz"],
-            "writerFeatures": ["appendOnly", "invariants", "timestampNtz"],
-        }})),
-        _ => {}
-    }
+/// `old` is the table as of the version before, if there is one. `protocol` is given where it is new or has grown.
+pub(crate) fn log_entry(
+    old: Option<&Object>,
+    new: &Object,
+    operation: &str,
+    protocol: Option<Features>,
+    changes: &VersionChanges,
+) -> String {
+    let (millis, data_change) = (changes.summary.time / 1000, changes.summary.effect != Effect::None);
+    let mut actions = Vec::from_iter(protocol.map(protocol_action));
     if old.is_none_or(|old| !describes_alike(old, new)) {
         actions.push(json!({"metaData": metadata(new)}));
     }
@@ -38,21 +28,48 @@ pub(crate) fn log_entry(old: Option<&Object>, new: &Object, changes: &FileChange
         json!({"remove": {
             "path": file.path,
             "deletionTimestamp": millis,
-            "dataChange": true,
+            "dataChange": data_change,
             "extendedFileMetadata": true,
-            "partitionValues": {},
+            "partitionValues": file.partition,
             "size": file.bytes,
         }})
     }));
-    actions.extend(changes.added.iter().map(|file| {
-        let DataFile { path, bytes, statistics, .. } = file.as_ref();
-        json!({"add": {"path": path, "partitionValues": {}, "size": bytes, "modificationTime": millis, "dataChange": true, "stats": statistics}})
+    actions.extend(changes.added.iter().map(|file| add_action(file, millis, data_change)));
+    actions.extend(changes.change_files.iter().filter(|_| changes.summary.features.change_feed).map(|file| {
+        json!({"cdc": {"path": file.path, "partitionValues": file.partition, "size": file.bytes, "dataChange": false}})
     }));
-    actions.iter().map(|action| format!("{action}\n")).collect()
+    commit_text(operation, millis, actions)
+}
+
+pub(crate) fn commit_text(operation: &str, millis: i64, actions: impl IntoIterator<Item = Json>) -> String {
+    let engine = concat!("Lakewire/", env!("CARGO_PKG_VERSION"));
+    let info = json!({"commitInfo": {"timestamp": millis, "operation": operation, "operationParameters": {}, "engineInfo": engine}});
+    std::iter::once(info).chain(actions).map(|action| format!("{action}\n")).collect()
+}
+
+pub(crate) fn add_action(file: &DataFile, millis: i64, data_change: bool) -> Json {
+    let DataFile { path, bytes, statistics, partition, rows: _ } = file;
+    json!({"add": {"path": path, "partitionValues": partition, "size": bytes, "modificationTime": millis, "dataChange": data_change, "stats": statistics}})
+}
+
+pub(crate) fn features(table: &Object) -> Features {
+    let change_feed =
+        table.relation().is_some_and(|relation| relation.property_is("delta.enableChangeDataFeed", "true"));
+    Features { local_timestamps: has_local_timestamps(table), change_feed }
+}
+
+fn protocol_action(Features { local_timestamps, change_feed }: Features) -> Json {
+    if !local_timestamps {
+        return json!({"protocol": {"minReaderVersion": 1, "minWriterVersion": if change_feed { 4 } else { 2 }}});
+    }
+    let of_version_4 = ["changeDataFeed", "checkConstraints", "generatedColumns"].into_iter().filter(|_| change_feed);
+    let writer_features: Vec<_> =
+        ["appendOnly", "invariants", "timestampNtz"].into_iter().chain(of_version_4).collect();
+    json!({"protocol": {"minReaderVersion": 3, "minWriterVersion": 7, "readerFeatures": ["timestampNtz"], "writerFeatures": writer_features}})
 }
 
 fn metadata(table: &Object) -> Option<Json> {
-    let Relation { columns, properties, storage, .. } = table.relation()?;
+    let Relation { columns, properties, storage, arrangement, .. } = table.relation()?;
     let fields = columns.iter().map(|column| {
         let mut metadata = json!({"lakewire.type": column.ty.to_string()});
         if let Some(comment) = &column.comment {
@@ -65,7 +82,7 @@ fn metadata(table: &Object) -> Option<Json> {
         "description": table.comment,
         "format": {"provider": "parquet", "options": {}},
         "schemaString": json!({"type": "struct", "fields": fields.collect::<Json>()}).to_string(),
-        "partitionColumns": [],
+        "partitionColumns": arrangement.partition_columns(),
         "configuration": properties,
     }))
 }

@@ -1,8 +1,10 @@
 //! Managed Delta tables on the local disk. Nothing refers to a file until the file and its folder are synced.
 
+mod changes;
 mod layout;
 mod log;
 mod outbox;
+mod partitions;
 mod statistics;
 mod vacuum;
 mod writer;
@@ -14,12 +16,13 @@ use lakewire_catalog::{DataFile, Id, Reader};
 use lakewire_values::Result;
 use parking_lot::Mutex;
 
+pub(crate) use changes::{ChangeKind, ChangeWriter, has_change_files};
 pub(crate) use layout::{Layout, create_folder};
-pub(crate) use log::{describes_alike, log_entry};
-pub(crate) use outbox::Outbox;
+pub(crate) use log::{add_action, commit_text, describes_alike, features, log_entry};
+pub(crate) use outbox::{CHECKPOINT_INTERVAL, Outbox, put_if_absent};
 pub(crate) use statistics::file_statistics;
 pub(crate) use vacuum::vacuum;
-pub(crate) use writer::TableWriter;
+pub(crate) use writer::{FILE_BYTES, TableWriter};
 
 pub(crate) type Files = Vec<Arc<DataFile>>;
 

@@ -20,7 +20,7 @@ use crate::core::Core;
 const MAX_BACKLOG: usize = 1000;
 
 /// Delta's own default.
-const CHECKPOINT_INTERVAL: i64 = 100;
+pub(crate) const CHECKPOINT_INTERVAL: i64 = 100;
 
 #[derive(Default)]
 struct Backlog {
@@ -104,7 +104,7 @@ impl Outbox {
 }
 
 /// An empty log file would read as a valid commit, so the name appears only once the contents are on disk.
-fn put_if_absent(path: &Path, contents: &str) -> io::Result<()> {
+pub(crate) fn put_if_absent(path: &Path, contents: &str) -> io::Result<()> {
     let folder = path.parent().ok_or(ErrorKind::InvalidInput)?;
     create_folder(folder)?;
     let draft = folder.join(format!(".{}.tmp", Uuid::new_v4()));

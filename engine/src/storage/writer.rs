@@ -9,38 +9,83 @@ use datafusion::parquet::arrow::ArrowWriter;
 use datafusion::parquet::arrow::arrow_writer::ArrowWriterOptions;
 use datafusion::parquet::basic::Compression;
 use datafusion::parquet::file::properties::WriterProperties;
-use lakewire_catalog::DataFile;
+use lakewire_catalog::{Arrangement, DataFile};
 use lakewire_planner::IntoSql;
 use lakewire_values::{Error, Result};
 use uuid::Uuid;
 
 use super::Files;
 use super::layout::{create_folder, sync};
+use super::partitions::{Partition, arrange};
 use super::statistics::Collector;
 
-const FILE_BYTES: usize = 128 << 20;
+pub(crate) const FILE_BYTES: usize = 128 << 20;
 const ROW_GROUP_ROWS: usize = 128 << 10;
 /// A row group of wide rows is cut short, since it is held in memory until it is whole.
 const ROW_GROUP_BYTES: usize = 64 << 20;
+/// How much is held in memory to be partitioned or clustered at once.
+const ARRANGED_BYTES: usize = 128 << 20;
 
 /// Dropped before it is finished, it removes what it wrote.
 pub(crate) struct TableWriter {
     folder: PathBuf,
+    /// What each file's path begins with, within the folder.
+    prefix: &'static str,
+    arrangement: Arrangement,
+    unarranged: Vec<RecordBatch>,
+    unarranged_bytes: usize,
     open: Option<(ArrowWriter<File>, Collector)>,
+    /// That of the open file.
+    partition: Partition,
     names: Vec<String>,
     files: Files,
 }
 
 impl TableWriter {
-    pub fn new(folder: PathBuf) -> Self {
-        Self { folder, open: None, names: Vec::new(), files: Vec::new() }
+    pub fn new(folder: PathBuf, arrangement: &Arrangement) -> Self {
+        Self::with_prefix(folder, arrangement, "part")
+    }
+
+    pub(super) fn with_prefix(folder: PathBuf, arrangement: &Arrangement, prefix: &'static str) -> Self {
+        let (unarranged, partition, names, files) = Default::default();
+        Self {
+            folder,
+            prefix,
+            arrangement: arrangement.clone(),
+            unarranged,
+            unarranged_bytes: 0,
+            open: None,
+            partition,
+            names,
+            files,
+        }
     }
 
     /// The batch's columns are in their stored forms.
     pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {
-        if batch.num_rows() == 0 {
-            return Ok(());
+        match self.arrangement {
+            _ if batch.num_rows() == 0 => Ok(()),
+            Arrangement::AsWritten => self.append(batch),
+            _ => {
+                self.unarranged_bytes += self.unarranged.push_mut(batch.clone()).get_array_memory_size();
+                if self.unarranged_bytes >= ARRANGED_BYTES { self.write_arranged() } else { Ok(()) }
+            }
         }
+    }
+
+    fn write_arranged(&mut self) -> Result<()> {
+        let (batches, arrangement) = (std::mem::take(&mut self.unarranged), self.arrangement.clone());
+        self.unarranged_bytes = 0;
+        arrange(&batches, &arrangement, |partition, batch| {
+            if *partition != self.partition {
+                self.close()?;
+                self.partition = partition.clone();
+            }
+            self.append(&batch)
+        })
+    }
+
+    fn append(&mut self, batch: &RecordBatch) -> Result<()> {
         let (mut writer, mut collector) = self.open.take().map_or_else(|| self.create(batch), Ok)?;
         writer.write(batch).sql()?;
         collector.add(batch)?;
@@ -53,18 +98,20 @@ impl TableWriter {
     }
 
     pub fn finish(mut self) -> Result<Files> {
+        self.write_arranged()?;
         self.close()?;
-        if !self.files.is_empty() {
-            sync(&self.folder).map_err(|cause| self.failure(&cause))?;
+        if let Some(name) = self.names.first() {
+            sync(self.folder.join(name).parent().unwrap_or(&self.folder)).map_err(|cause| self.failure(&cause))?;
         }
         self.names.clear();
         Ok(std::mem::take(&mut self.files))
     }
 
     fn create(&mut self, first: &RecordBatch) -> Result<(ArrowWriter<File>, Collector)> {
-        let path = self.folder.join(self.names.push_mut(format!("part-{}.snappy.parquet", Uuid::new_v4())));
-        let file =
-            create_folder(&self.folder).and_then(|()| File::create_new(path)).map_err(|cause| self.failure(&cause))?;
+        let path = self.folder.join(self.names.push_mut(format!("{}-{}.snappy.parquet", self.prefix, Uuid::new_v4())));
+        let file = create_folder(path.parent().unwrap_or(&self.folder))
+            .and_then(|()| File::create_new(&path))
+            .map_err(|cause| self.failure(&cause))?;
         let properties = WriterProperties::builder()
             .set_compression(Compression::SNAPPY)
             .set_max_row_group_row_count(Some(ROW_GROUP_ROWS));
@@ -78,7 +125,13 @@ impl TableWriter {
         let file = writer.into_inner().sql()?;
         let bytes = file.sync_all().and_then(|()| file.metadata()).map_err(|cause| self.failure(&cause))?.len() as i64;
         let (path, rows) = (self.names[self.files.len()].clone(), collector.rows as i64);
-        self.files.push(Arc::new(DataFile { path, bytes, rows, statistics: collector.finish()? }));
+        self.files.push(Arc::new(DataFile {
+            path,
+            bytes,
+            rows,
+            statistics: collector.finish()?,
+            partition: self.partition.clone(),
+        }));
         Ok(())
     }
 

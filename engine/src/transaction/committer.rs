@@ -11,7 +11,7 @@ use uuid::Uuid;
 
 use super::Staged;
 use crate::core::Core;
-use crate::storage::{describes_alike, log_entry};
+use crate::storage::{describes_alike, features, log_entry};
 
 /// The tables that now have versions to publish.
 type Reply = mpsc::Sender<Result<Vec<Uuid>>>;
@@ -155,16 +155,33 @@ fn table_versions(core: &Core, before: &Root, after: &Root, table: Id, staged: &
             after.full_name(table)
         );
     }
-    let (mut old, mut versions) = (before.get(table), Vec::new());
+    let (mut old, mut versions) = (before.get(table).filter(|_| committed >= 0), Vec::<TableVersion>::new());
     let sealed = writes.sealed.iter().map(|(object, changes)| (object, changes));
-    for (version, (new, changes)) in (committed + 1..).zip(sealed.chain([(last, &writes.open)])) {
-        if changes.is_empty() && old.is_some_and(|old| describes_alike(old, new)) {
+    for (version, (new, files)) in (committed + 1..).zip(sealed.chain([(last, &writes.open)])) {
+        // Delta has no table without columns, so a streaming table is one only once its first flow has given it some.
+        let has_columns = new.relation().is_some_and(|relation| !relation.columns.is_empty());
+        if !has_columns || files.is_empty() && old.is_some_and(|old| describes_alike(old, new)) {
             continue;
         }
         core.outbox.admit(core, &after.full_name(table), storage, version)?;
-        let log =
-            LogEntry { storage, version, actions: log_entry(old, new, changes, core.clock.now().timestamp_millis()) };
-        versions.push(TableVersion { table, added: changes.added.clone(), removed: changes.removed.clone(), log });
+        let changes = files.as_version(new, version, core.clock.now().timestamp_micros());
+        let used = changes.summary.features;
+        // A protocol is never lowered, so it has every feature that any version has used.
+        let protocol = match old.map(features) {
+            Some(earlier) if earlier.union(used) == earlier => None,
+            Some(_) => {
+                let history = core
+                    .reader
+                    .summaries(table, -1)?
+                    .into_iter()
+                    .chain(versions.iter().map(|version| version.changes.summary));
+                Some(history.fold(used, |all, summary| all.union(summary.features)))
+            }
+            None => Some(used),
+        };
+        let operation = if old.is_none() { "CREATE TABLE" } else { files.operation.unwrap_or("ALTER TABLE") };
+        let log = LogEntry { storage, version, actions: log_entry(old, new, operation, protocol, &changes) };
+        versions.push(TableVersion { table, changes, log });
         old = Some(new);
     }
     Ok(versions)

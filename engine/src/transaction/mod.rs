@@ -7,7 +7,7 @@ mod staged;
 
 use std::collections::HashSet;
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -23,7 +23,8 @@ pub(crate) use staged::{FileChanges, Staged};
 
 use crate::cancel::Cancel;
 use crate::core::Core;
-use crate::storage::{Files, TableWriter};
+use crate::notices::Notices;
+use crate::storage::{ChangeKind, ChangeWriter, Files, TableWriter, has_change_files};
 
 /// The most that one table's small inserts hold in memory before they become a file.
 pub(crate) const BUFFER_BYTES: usize = 16 << 20;
@@ -36,7 +37,7 @@ pub(crate) struct Transaction {
     pub started: i64,
     pinned: Option<Arc<Root>>,
     pub staged: Staged,
-    pub notices: Vec<Notice>,
+    pub notices: Notices,
     held: Vec<Lock>,
     /// Every file that it wrote, to remove those that do not commit.
     written: Vec<PathBuf>,
@@ -74,13 +75,17 @@ impl Transaction {
     }
 
     pub fn snapshot(&mut self) -> Result<Snapshot> {
-        let base = self.base();
+        self.snapshot_on(self.base())
+    }
+
+    /// Its changes so far, over a root that it took earlier.
+    pub fn snapshot_on(&mut self, base: Arc<Root>) -> Result<Snapshot> {
         let known = self.replayed.take().filter(|known| Arc::ptr_eq(&known.base, &base));
         let (root, applied) = known.map_or((base.clone(), 0), |known| (known.root, known.changes));
         let changes = &self.staged.changes;
         let root = if applied == changes.len() { root } else { Arc::new(root.apply(&changes.skip(applied))?) };
         self.replayed = Some(Replayed { base, changes: changes.len(), root: root.clone() });
-        Ok(Snapshot { core: self.core.clone(), root, staged: self.staged.clone() })
+        Ok(Snapshot { core: self.core.clone(), root, staged: self.staged.clone(), notices: self.notices.clone() })
     }
 
     /// The latest grants, which hold whatever the isolation level.
@@ -127,21 +132,29 @@ impl Transaction {
         self.staged.changes.extend(changes);
     }
 
-    /// Takes over the files of a finished writer, and removes others from the table.
+    /// Takes over the files of a finished writer, and removes others from the table. Without `change_files`, every row of
+    /// those came or went.
     pub fn replace_files(
         &mut self,
         table: Id,
         operation: &'static str,
         removed: &[Arc<DataFile>],
         added: Files,
+        change_files: Option<Files>,
     ) -> Result<()> {
         let snapshot = self.snapshot()?;
         let folder = snapshot.folder(table)?;
-        self.written.extend(added.iter().map(|file| folder.join(&file.path)));
+        self.written.extend(added.iter().chain(change_files.iter().flatten()).map(|file| folder.join(&file.path)));
         let writes = self.staged.tables.entry(table).or_default();
         if !removed.is_empty() {
             writes.removed_from = writes.removed_from.or(snapshot.root.version(table));
         }
+        let whole =
+            |files: &[Arc<DataFile>], kind| files.iter().map(|file| (file.clone(), Some(kind))).collect::<Vec<_>>();
+        writes.open.rows.extend(match change_files {
+            Some(files) => files.into_iter().map(|file| (file, None)).collect(),
+            None => [whole(removed, ChangeKind::Delete), whole(&added, ChangeKind::Insert)].concat(),
+        });
         writes.open.remove(removed);
         writes.open.added.extend(added);
         writes.open.operation =
@@ -152,7 +165,14 @@ impl Transaction {
     pub fn truncate(&mut self, table: Id, operation: &'static str) -> Result<()> {
         self.take_buffer(table);
         let files = self.snapshot()?.files(table)?;
-        self.replace_files(table, operation, &files, Vec::new())
+        self.replace_files(table, operation, &files, Vec::new(), None)
+    }
+
+    /// Swaps files for others with the same rows. The transaction has no other unsealed write to the table.
+    pub fn rearrange_files(&mut self, table: Id, removed: &[Arc<DataFile>], added: Files) -> Result<()> {
+        self.replace_files(table, "OPTIMIZE", removed, added, Some(Vec::new()))?;
+        self.staged.tables.entry(table).or_default().open.rearranges = true;
+        Ok(())
     }
 
     pub fn buffer(&mut self, table: Id, batches: Vec<RecordBatch>, bytes: usize) -> Result<()> {
@@ -174,22 +194,46 @@ impl Transaction {
         if batches.is_empty() {
             return Ok(());
         }
-        let mut writer = TableWriter::new(self.snapshot()?.folder(table)?);
+        let snapshot = self.snapshot()?;
+        let mut writer = TableWriter::new(snapshot.folder(table)?, &snapshot.root.relation(table)?.arrangement);
         batches.iter().try_for_each(|batch| writer.write(batch))?;
-        self.replace_files(table, "WRITE", &[], writer.finish()?)
+        self.replace_files(table, "WRITE", &[], writer.finish()?, None)
     }
 
-    /// Makes its writes to a table so far a version of their own, whose number no other commit can now take.
-    pub fn seal(&mut self, table: Id, cancel: &Cancel) -> Result<()> {
+    /// Readies a table's writes to be a version. Delta's readers take its change files, if it has any, for all of its
+    /// changes, so they must be complete or absent.
+    fn complete(&mut self, table: Id) -> Result<()> {
+        self.flush(table)?;
+        let (snapshot, base) = (self.snapshot()?, self.base());
+        let (relation, writes) = (snapshot.root.relation(table)?, self.staged.tables.entry(table).or_default());
+        let before =
+            writes.sealed.last().map(|(object, _)| object).or(base.get(table)).and_then(|object| object.relation());
+        let is_needed = writes.open.change_files().next().is_some()
+            && !writes.open.removed.is_empty()
+            && has_change_files(relation)
+            && before.is_some_and(|before| before.generation == relation.generation);
+        let folder = snapshot.folder(table)?;
+        for (file, kind) in std::mem::take(&mut writes.open.rows).into_iter().filter(|_| is_needed) {
+            let files = kind
+                .map_or_else(|| Ok(vec![file.clone()]), |kind| ChangeWriter::of_file(&folder, relation, &file, kind))?;
+            self.written.extend(files.iter().filter(|_| kind.is_some()).map(|file| folder.join(&file.path)));
+            writes.open.rows.extend(files.into_iter().map(|file| (file, None)));
+        }
+        Ok(())
+    }
+
+    /// Makes its writes to a table so far a version of their own, whose number no other commit can now take. Says
+    /// whether there were any.
+    pub fn seal(&mut self, table: Id, cancel: &Cancel) -> Result<bool> {
         if !self.staged.tables.get(&table).is_some_and(|writes| writes.has_unsealed_rows()) {
-            return Ok(());
+            return Ok(false);
         }
         self.lock_object(table, LockMode::Exclusive, cancel)?;
-        self.flush(table)?;
+        self.complete(table)?;
         let object = self.snapshot()?.root.object(table)?.clone();
         let writes = self.staged.tables.entry(table).or_default();
         writes.sealed.push((object, std::mem::take(&mut writes.open)));
-        Ok(())
+        Ok(true)
     }
 
     pub fn savepoint(&self) -> Savepoint {
@@ -218,11 +262,14 @@ impl Transaction {
         }
         let root = self.snapshot()?.root;
         let tables: Vec<Id> = self.staged.tables.keys().copied().filter(|table| root.get(*table).is_some()).collect();
-        tables.iter().try_for_each(|table| self.flush(*table))?;
+        tables.iter().try_for_each(|table| self.complete(*table))?;
         let (staged, core) = (std::mem::take(&mut self.staged), self.core.clone());
         self.replayed = None;
-        let added = tables.iter().flat_map(|table| staged.tables[table].versions()).flat_map(|changes| &changes.added);
-        let kept: HashSet<&std::ffi::OsStr> = added.map(|file| file.path.as_ref()).collect();
+        let added = tables
+            .iter()
+            .flat_map(|table| staged.tables[table].versions())
+            .flat_map(|changes| changes.added.iter().chain(changes.change_files()));
+        let kept: HashSet<&std::ffi::OsStr> = added.filter_map(|file| Path::new(&file.path).file_name()).collect();
         // Until the outcome is known, even to a panic, none of these may be removed.
         let committing: Vec<_> =
             self.written.extract_if(.., |path| path.file_name().is_some_and(|name| kept.contains(name))).collect();

@@ -4,11 +4,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
-use lakewire_catalog::{Id, RefreshRecord, Root};
+use lakewire_catalog::{Id, RefreshRecord, Root, VersionChanges};
 use lakewire_values::{Error, Result};
 
 use super::Staged;
 use crate::core::Core;
+use crate::notices::Notices;
 use crate::storage::Files;
 
 /// The version of a table that has none yet.
@@ -20,6 +21,7 @@ pub(crate) struct Snapshot {
     /// With the transaction's own changes. Its table versions are the committed ones.
     pub root: Arc<Root>,
     pub staged: Staged,
+    pub notices: Notices,
 }
 
 impl Snapshot {
@@ -51,21 +53,18 @@ impl Snapshot {
         self.root.version(table).unwrap_or(BEFORE_CREATION)
     }
 
-    /// The files appended after a version, or `None` if any was removed since.
-    pub fn appended(&self, table: Id, after: i64) -> Result<Option<Files>> {
-        let (reader, committed) = (&self.core.reader, self.committed_version(table));
-        if reader.first_removal(table, after, committed)?.is_some() {
-            return Ok(None);
-        }
-        let mut files = reader.files_added(table, after, committed)?;
-        let sealed = self.staged.tables.get(&table).into_iter().flat_map(|writes| &writes.sealed);
-        for (_, changes) in sealed.skip((after - committed).max(0) as usize) {
-            if !changes.removed.is_empty() {
-                return Ok(None);
-            }
-            files.extend_from_slice(&changes.added);
-        }
-        Ok(Some(files))
+    /// What each version after this one did, the sealed ones included.
+    pub fn changes(&self, table: Id, after: i64) -> Result<Vec<VersionChanges>> {
+        let (committed, now) = (self.committed_version(table), self.core.clock.now().timestamp_micros());
+        let mut versions = self.core.reader.changes(table, after, committed)?;
+        let sealed =
+            (committed + 1..).zip(self.staged.tables.get(&table).into_iter().flat_map(|writes| &writes.sealed));
+        versions.extend(
+            sealed
+                .filter(|(version, _)| *version > after)
+                .map(|(version, (object, files))| files.as_version(object, version, now)),
+        );
+        Ok(versions)
     }
 
     /// The latest refresh of a dataset, or the latest that succeeded.

@@ -6,9 +6,11 @@ use std::sync::Arc;
 use chrono::{DateTime, Utc};
 use datafusion::arrow::array::RecordBatch;
 use imbl::{OrdMap, Vector};
-use lakewire_catalog::{Change, DataFile, FilesRead, Id, Object, RefreshRecord};
+use lakewire_catalog::{
+    Change, DataFile, Effect, FilesRead, Id, Object, RefreshRecord, VersionChanges, VersionSummary,
+};
 
-use crate::storage::Files;
+use crate::storage::{ChangeKind, Files, features};
 
 #[derive(Clone, Default)]
 pub(crate) struct Staged {
@@ -45,6 +47,10 @@ pub(crate) struct FileChanges {
     pub added: Files,
     pub removed: Files,
     pub operation: Option<&'static str>,
+    /// Change files, and with their kind the data files whose rows all came or went.
+    pub rows: Vec<(Arc<DataFile>, Option<ChangeKind>)>,
+    /// Whether the rows were only moved to other files.
+    pub rearranges: bool,
 }
 
 fn paths(files: &[Arc<DataFile>]) -> HashSet<&str> {
@@ -62,6 +68,28 @@ impl FileChanges {
         self.removed.extend(files.iter().filter(|file| !own.contains(file.path.as_str())).cloned());
         let gone = paths(files);
         self.added.retain(|file| !gone.contains(file.path.as_str()));
+    }
+
+    /// Without any, the added and the removed files are the changes.
+    pub fn change_files(&self) -> impl Iterator<Item = &Arc<DataFile>> {
+        self.rows.iter().filter(|(_, kind)| kind.is_none()).map(|(file, _)| file)
+    }
+
+    pub fn as_version(&self, table: &Object, version: i64, time: i64) -> VersionChanges {
+        let effect = match (self.removed.is_empty(), self.added.is_empty()) {
+            _ if self.rearranges => Effect::None,
+            (true, true) => Effect::None,
+            (true, false) => Effect::Appends,
+            (false, _) => Effect::Changes,
+        };
+        let generation = table.relation().map_or(0, |relation| relation.generation);
+        let summary = VersionSummary { version, time, generation, effect, features: features(table) };
+        VersionChanges {
+            summary,
+            added: self.added.clone(),
+            removed: self.removed.clone(),
+            change_files: self.change_files().cloned().collect(),
+        }
     }
 
     pub fn apply_to(&self, files: &mut Files) {

@@ -27,6 +27,8 @@ impl Binder<'_> {
             Kind::User => (vec![kind], &["name"]),
             Kind::Schema => (vec![kind], &["databaseName"]),
             Kind::Volume => (vec![kind], &["database", "volume_name"]),
+            Kind::Sink => (vec![kind], &["database", "sinkName", "format", "target"]),
+            Kind::Flow => (vec![kind], &["database", "flowName", "target", "type", "comment"]),
             Kind::View => (vec![kind, Kind::MaterializedView], &["namespace", "viewName", "isTemporary"]),
             Kind::Table => (
                 vec![kind, Kind::View, Kind::MaterializedView, Kind::StreamingTable],

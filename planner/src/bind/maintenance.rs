@@ -1,11 +1,12 @@
-//! ANALYZE and VACUUM.
+//! ANALYZE, OPTIMIZE and VACUUM.
 
-use lakewire_catalog::{Need, Object, Right};
+use lakewire_catalog::{Kind, Need, Object, Privilege, Right};
 use lakewire_syntax::ast::Name;
 use lakewire_values::Result;
 
 use super::Binder;
-use crate::{Command, Step};
+use super::names::wrong_kind;
+use crate::{Command, LockMode, Step};
 
 impl Binder<'_> {
     /// Every write keeps its table's statistics, so there is nothing to gather.
@@ -14,6 +15,17 @@ impl Binder<'_> {
             self.need(Right::See(self.relation(name)?.id));
         }
         Ok(Command::Steps { tag: "ANALYZE".into(), steps: Vec::new() })
+    }
+
+    pub(super) fn optimize(&mut self, name: &Name) -> Result<Command> {
+        let table = self.relation(name)?;
+        self.need(match table.kind() {
+            Kind::Table | Kind::StreamingTable => Right::Privilege(table.id, Privilege::Modify),
+            Kind::MaterializedView => Right::Manage(table.id),
+            _ => return Err(wrong_kind(table, "table").at(name.position())),
+        });
+        self.lock(table.id, LockMode::Write);
+        Ok(Command::Steps { tag: "OPTIMIZE".into(), steps: vec![Step::Optimize(table.id)] })
     }
 
     /// No tables is all those of the current catalog that the user manages.
@@ -27,7 +39,9 @@ impl Binder<'_> {
         }
         Ok(Command::Steps {
             tag: "VACUUM".into(),
-            steps: vec![Step::Vacuum(tables.iter().map(|table| table.id).collect())],
+            steps: vec![Step::Vacuum(
+                tables.iter().flat_map(|table| root.states(table.id).chain([*table])).map(|table| table.id).collect(),
+            )],
         })
     }
 }

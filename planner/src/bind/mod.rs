@@ -7,6 +7,7 @@ mod copy;
 mod ddl;
 mod dml;
 mod expr;
+mod flow;
 mod inspect;
 mod maintenance;
 mod names;
@@ -16,7 +17,6 @@ mod refresh;
 mod scope;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use datafusion::logical_expr::LogicalPlan;
 use lakewire_catalog::{Definition, Id, Need, Right, Root};
@@ -24,11 +24,11 @@ use lakewire_syntax::ast::{Expr, Statement};
 use lakewire_values::{Env, Error, Field, Result, Type, bail};
 
 pub(crate) use expr::native_aggregate;
-pub use refresh::{FileColumns, bind_refresh};
+pub use refresh::{FileColumns, bind_flow, bind_recompute};
 use scope::Frame;
 
 use crate::kernels::RuntimeSlot;
-use crate::{Bound, Column, Command, Context, FileRead, Lock, LockMode, LockTarget, Parameters};
+use crate::{Bound, Column, Command, Context, Lock, LockMode, LockTarget, Parameters, StreamSources};
 
 /// Views within views, which each cost the stack as much as a whole statement.
 const MAX_VIEW_DEPTH: usize = 100;
@@ -79,8 +79,9 @@ struct Binder<'a> {
     /// Whether the query is bound only to be stored or checked, and will not run.
     defining: bool,
     tables_read: Vec<Id>,
-    table_streams: Vec<Id>,
-    file_streams: Vec<(Arc<FileRead>, Vec<Field>)>,
+    streams: StreamSources,
+    /// Set while a flow's query is bound.
+    flowing: Option<flow::Flowing>,
     text: Text,
 }
 
@@ -97,6 +98,8 @@ struct Text {
     earlier_file_schemas: BTreeMap<String, Vec<Field>>,
     /// Whether files' columns are inferred even where they are known, as for a full refresh.
     infers_again: bool,
+    /// Whether they may be inferred from a sample.
+    samples: bool,
     streams: Streams,
     /// One for each query that encloses the expression being bound, outermost first.
     frames: Vec<Frame>,
@@ -126,6 +129,7 @@ impl Text {
             recorded,
             earlier_file_schemas,
             infers_again: false,
+            samples: false,
             streams,
             frames: Vec::new(),
             expansion_arguments: None,
@@ -148,8 +152,8 @@ impl<'a> Binder<'a> {
             volatile_calls: 0,
             defining: false,
             tables_read: Vec::new(),
-            table_streams: Vec::new(),
-            file_streams: Vec::new(),
+            streams: StreamSources::default(),
+            flowing: None,
             text: Text::new(context.caller.user, context.caller.env.clone()),
         }
     }
@@ -191,6 +195,10 @@ impl<'a> Binder<'a> {
             }
             Statement::CreateRelation(create) => self.create_relation(create)?,
             Statement::CreateIndex(create) => self.create_index(create)?,
+            Statement::CreateFlow(create) => self.create_flow(create)?,
+            Statement::CreateSink(create) => self.create_sink(create)?,
+            Statement::DropFlow { name, target, if_exists } => self.drop_flow(name, target.as_ref(), *if_exists)?,
+            Statement::Optimize { table } => self.optimize(table)?,
             Statement::CreateUser { name, password, superuser, can_login } => {
                 self.create_user(name, password, *superuser, *can_login)?
             }

@@ -18,6 +18,8 @@ pub(super) fn kind_of(kind: ObjectKind) -> Kind {
         ObjectKind::StreamingTable => Kind::StreamingTable,
         ObjectKind::Index => Kind::Index,
         ObjectKind::User => Kind::User,
+        ObjectKind::Sink => Kind::Sink,
+        ObjectKind::Flow => Kind::Flow,
     }
 }
 
@@ -143,7 +145,7 @@ impl<'a> Binder<'a> {
         let error = match kind {
             Kind::Catalog => error!(InvalidCatalogName, "catalog \"{name}\" does not exist"),
             Kind::Schema => error!(InvalidSchemaName, "schema \"{name}\" does not exist"),
-            Kind::User | Kind::Volume | Kind::Flow | Kind::Index => {
+            Kind::User | Kind::Volume | Kind::Flow | Kind::Index | Kind::Sink => {
                 error!(UndefinedObject, "{kind} \"{name}\" does not exist")
             }
             _ => error!(UndefinedTable, "relation \"{name}\" does not exist"),

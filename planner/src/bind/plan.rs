@@ -115,6 +115,23 @@ pub(crate) fn join(left: LogicalPlan, right: LogicalPlan, kind: JoinType, on: Op
     Join::try_new(left, right, Vec::new(), on, kind, JoinConstraint::On, nulls, false).map(LogicalPlan::Join).sql()
 }
 
+/// An equijoin in which NULL matches NULL.
+pub(crate) fn join_on_keys(
+    left: LogicalPlan,
+    right: LogicalPlan,
+    kind: JoinType,
+    keys: Vec<(Expr, Expr)>,
+) -> Result<LogicalPlan> {
+    let (left, right, nulls) = (Arc::new(left), Arc::new(right), NullEquality::NullEqualsNull);
+    Join::try_new(left, right, keys, None, kind, JoinConstraint::On, nulls, false).map(LogicalPlan::Join).sql()
+}
+
+/// A filter that sees exactly the input's rows. No other predicate crosses a LIMIT, and this one is never reached.
+pub(crate) fn isolated_filter(input: LogicalPlan, predicate: Expr) -> Result<LogicalPlan> {
+    let fence = |plan| limit(plan, None, Some(lit(i64::MAX)));
+    filter(fence(input), predicate).map(fence)
+}
+
 pub(crate) fn aggregate(input: LogicalPlan, keys: Vec<Expr>, aggregates: Vec<Expr>) -> Result<LogicalPlan> {
     if keys.is_empty() && aggregates.is_empty() {
         return Ok(one_row());

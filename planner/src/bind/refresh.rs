@@ -2,40 +2,59 @@
 
 use std::collections::BTreeMap;
 
-use lakewire_catalog::{Body, Change, Id, Kind, Object, Privilege, Relation, Right};
+use lakewire_catalog::{Change, Definition, Flow, Id, Kind, Object, Privilege, Relation, Right};
 use lakewire_syntax::ast;
 use lakewire_values::datetime::TimeZone;
 use lakewire_values::{Env, Error, Field, Result, bail, error};
 
-use super::ddl::{feed_columns, only_adds_fields};
+use super::ddl::{Typing, only_adds_fields};
+use super::flow::{Feeding, FlowQuery};
 use super::names::{kind_of, wrong_kind};
-use super::{Binder, Streams, Text};
+use super::{Binder, Text};
 use crate::{Bound, Command, Context, LockMode, Operation, Parameters, Refresh, Step};
 
-/// What to do about the columns of the files that a streaming table reads.
+/// What to do about the columns of the files that a flow reads.
+#[derive(Clone)]
 pub enum FileColumns {
     AsDefined,
-    InferAgain,
-    /// By the key of each read whose files now have more.
+    /// For an emptied table. Its first flow also sets the types of its columns anew.
+    InferAgain {
+        sample: bool,
+    },
+    /// By the key of each read whose files now have more, or wider ones.
     Widened(BTreeMap<String, Vec<Field>>),
 }
 
-/// The caller must be the dataset's owner.
-pub fn bind_refresh(context: Context<'_>, dataset: Id, files: FileColumns) -> Result<Bound<Refresh>> {
+/// The caller must be the view's owner.
+pub fn bind_recompute(context: Context<'_>, view: Id) -> Result<Bound<Refresh>> {
     let mut binder = Binder::new(context, Parameters::default());
-    let object = context.root.object(dataset)?;
-    let (progress, evolved, write) = match object.kind() {
-        Kind::MaterializedView => binder.recompute(object)?,
-        _ => binder.run_flow(object, files)?,
-    };
-    let (tables, table_streams, file_streams) =
-        (binder.tables_read.clone(), binder.table_streams.clone(), binder.file_streams.clone());
-    Ok(binder.finish(Refresh { progress, evolved, write, tables, table_streams, file_streams }))
+    let refresh = binder.recompute(context.root.object(view)?)?;
+    Ok(binder.finish(refresh))
 }
 
-type Run = (Id, Vec<Object>, crate::Write);
+/// The caller must be the owner of the flow's target.
+pub fn bind_flow(context: Context<'_>, flow: Id, files: FileColumns) -> Result<Bound<Refresh>> {
+    let mut binder = Binder::new(context, Parameters::default());
+    let flow = context.root.object(flow)?;
+    let target = context.root.object(flow.parent)?;
+    let retypes = matches!(files, FileColumns::InferAgain { .. });
+    let Feeding { target: fed, recorded, others, writes, delivery, meters, .. } = binder.run_flow(flow, files)?;
+    if fed != *target
+        && (retypes
+            || writes.first().is_some_and(|write| write.table == fed.id && write.operation == Operation::Overwrite))
+    {
+        binder.expect_dependents_intact(&fed)?;
+    }
+    let old = flow.flow().cloned().unwrap_or_default();
+    let definition = Definition { file_schemas: recorded.file_schemas, ..old.definition };
+    let objects = [fed, flow.with_flow(Flow { definition, ..old })].into_iter().chain(others);
+    let evolved = objects.filter(|object| context.root.get(object.id) != Some(object)).collect();
+    let tables = binder.tables_read.iter().copied().filter(|table| *table != target.id).collect();
+    let streams = binder.streams.clone();
+    Ok(binder.finish(Refresh { evolved, writes, delivery, tables, streams, meters }))
+}
 
-impl<'a> Binder<'a> {
+impl Binder<'_> {
     pub(super) fn refresh(&mut self, refresh: &ast::Refresh) -> Result<Command> {
         let ast::Refresh { kind, name, full, asynchronous, concurrently, no_data } = refresh;
         let (object, kind) = (self.relation(name)?, kind_of(*kind));
@@ -46,13 +65,8 @@ impl<'a> Binder<'a> {
         }
         self.need(Right::Privilege(object.id, Privilege::Refresh));
         let (dataset, full, relation) = (object.id, *full, self.root.relation(object.id)?);
-        let resets = full && object.kind() == Kind::StreamingTable;
-        if resets
-            && relation
-                .properties
-                .get("pipelines.reset.allowed")
-                .is_some_and(|allowed| allowed.eq_ignore_ascii_case("false"))
-        {
+        let resets = full && object.kind().takes_flows();
+        if resets && relation.property_is("pipelines.reset.allowed", "false") {
             return Err(error!(ObjectNotInPrerequisiteState, "\"{}\" may not be refreshed in full", object.name)
                 .with_detail("Its property pipelines.reset.allowed is false."));
         }
@@ -80,21 +94,10 @@ impl<'a> Binder<'a> {
     pub(super) fn running_text(&self, defined: &Object) -> Result<Text> {
         let definition = defined.definition().ok_or_else(|| Error::internal("a refresh has no query"))?;
         let env = Env { time_zone: TimeZone::parse(&definition.time_zone)?, ..self.text.env.clone() };
-        let mut text = self.stored_text(defined, definition, env);
-        if defined.kind() == Kind::Flow {
-            let table = self.root.relation(defined.parent)?;
-            let declared = table.columns.iter().filter(|column| definition.declared.contains(&column.id));
-            let query = lakewire_syntax::parse_query(&definition.text)?;
-            text.streams = Streams::Allowed(super::ddl::file_hints(declared, &query));
-        }
-        Ok(text)
+        Ok(self.stored_text(defined, definition, env))
     }
 
-    pub(super) fn flow_of(&self, table: Id) -> Option<&'a Object> {
-        self.root.children(table).find(|child| child.kind() == Kind::Flow)
-    }
-
-    fn recompute(&mut self, view: &Object) -> Result<Run> {
+    fn recompute(&mut self, view: &Object) -> Result<Refresh> {
         let (rel, _) = self.stored_query(self.running_text(view)?)?;
         let mut relation = Relation { populated: true, ..self.root.relation(view.id)?.clone() };
         let mut values = Vec::new();
@@ -105,42 +108,38 @@ impl<'a> Binder<'a> {
             values.push(Some(self.assign(result.typed(), &column.name, &column.ty)?));
         }
         let updated = view.with_relation(relation);
-        let write = self.write_rows(&updated, Operation::Overwrite, rel.plan, values)?;
-        Ok((view.id, Vec::from_iter((updated != *view).then_some(updated)), write))
+        Ok(Refresh {
+            writes: vec![self.write_expected_rows(&updated, Operation::Overwrite, rel.plan, values)?],
+            evolved: Vec::from_iter((updated != *view).then_some(updated)),
+            delivery: None,
+            tables: self.tables_read.clone(),
+            streams: Default::default(),
+            meters: Default::default(),
+        })
     }
 
-    fn run_flow(&mut self, table: &Object, files: FileColumns) -> Result<Run> {
-        let flow = self.flow_of(table.id).filter(|flow| flow.definition().is_some()).ok_or_else(|| {
-            error!(
-                ObjectNotInPrerequisiteState,
-                "streaming table \"{}\" has no query, since its source was dropped", table.name
-            )
-            .with_hint("Give it one with CREATE OR REFRESH STREAMING TABLE.")
-        })?;
-        let mut text = self.running_text(flow)?;
-        let retypes = matches!(files, FileColumns::InferAgain);
-        text.infers_again = retypes;
-        let mut definition = text.frozen.clone().unwrap_or_default();
-        if let FileColumns::Widened(schemas) = files {
-            definition.file_schemas.extend(schemas);
-            text.frozen = Some(definition.clone());
+    pub(super) fn run_flow(&mut self, flow: &Object, files: FileColumns) -> Result<Feeding> {
+        let (mut text, target) = (self.running_text(flow)?, self.root.object(flow.parent)?);
+        let sql = flow.definition().map_or("", |definition| &definition.text);
+        let (query, changes) = match flow.flow().is_some_and(|flow| flow.captures_changes) {
+            true => lakewire_syntax::parse_changes(sql).map(|(query, rules)| (query, Some(rules))),
+            false => lakewire_syntax::parse_query(sql).map(|query| (query, None)),
         }
-        let (rel, recorded) = self.stored_query(text)?;
-        definition.file_schemas = recorded.file_schemas;
-
-        let mut relation = self.root.relation(table.id)?.clone();
-        let fed = feed_columns(&mut relation, &rel.columns, &definition.declared, retypes)?;
-        let mut values = vec![None; relation.columns.len()];
-        for (index, result) in fed.into_iter().zip(&rel.columns) {
-            values[index] = Some(self.given(&relation.columns[index], result.typed(), false)?);
+        .map_err(Error::without_position)?;
+        let mut typing = Typing::Kept;
+        match files {
+            FileColumns::AsDefined => {}
+            FileColumns::InferAgain { sample } => {
+                (text.infers_again, text.samples) = (true, sample);
+                let first = self.root.flows(target.id).into_iter().find(|flow| flow.definition().is_some());
+                typing = if first.is_some_and(|first| first.id == flow.id) { Typing::Anew } else { Typing::Kept };
+            }
+            FileColumns::Widened(schemas) => {
+                text.frozen.get_or_insert_default().file_schemas.extend(schemas);
+                typing = Typing::Widened;
+            }
         }
-        let (updated, redefined) =
-            (table.with_relation(relation), Object { body: Body::Flow(definition), ..flow.clone() });
-        if retypes {
-            self.expect_dependents_intact(&updated)?;
-        }
-        let write = self.write_rows(&updated, Operation::Insert, rel.plan, values)?;
-        let evolved = [(updated, table), (redefined, flow)].into_iter().filter(|(new, old)| new != *old);
-        Ok((flow.id, evolved.map(|(new, _)| new).collect(), write))
+        self.feed(target, flow, FlowQuery { query: &query, changes: changes.as_ref(), text, typing })
+            .map_err(Error::without_position)
     }
 }

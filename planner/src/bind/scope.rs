@@ -75,15 +75,26 @@ pub(super) struct Range {
     /// An alias, or a catalog, a schema and a name.
     pub name: Vec<String>,
     pub columns: Vec<Col>,
+    /// Reached by name alone.
+    pub hidden: Vec<Col>,
     /// For a function of one value, the name alone means that value and not a row.
     pub scalar: bool,
 }
 
 impl Scope {
     pub fn of(name: Vec<String>, columns: Vec<Col>) -> Self {
-        let tables =
-            if name.is_empty() { vec![] } else { vec![Range { name, columns: columns.clone(), scalar: false }] };
+        let tables = if name.is_empty() {
+            vec![]
+        } else {
+            vec![Range { name, columns: columns.clone(), hidden: Vec::new(), scalar: false }]
+        };
         Self { columns, tables, hidden: Vec::new() }
+    }
+
+    /// Gives a scope of one item a column that `*` leaves out.
+    pub fn add_hidden(&mut self, column: Col) {
+        self.tables.iter_mut().for_each(|table| table.hidden.push(column.clone()));
+        self.hidden.push(column);
     }
 
     pub fn and(mut self, other: Scope) -> Result<Self> {

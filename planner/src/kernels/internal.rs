@@ -24,6 +24,12 @@ static INTERNAL: LazyLock<Table> = LazyLock::new(|| {
         _ => Err(error!(NumericValueOutOfRange, "a numeric column cannot hold a value without rounding it")
             .with_detail("The column has the scale of the query that made it.")),
     });
+    table.scalar("exact_float(int8) float8", |args| match args.int(0) {
+        number if number as f64 as i128 == i128::from(number) => Ok((number as f64).into()),
+        number => {
+            bail!(NumericValueOutOfRange, "widening a column to double precision would change its value {number}")
+        }
+    });
     table.scalar("long_literal(any) numeric", |args| convert(args, Context::Explicit));
     table.scalar("opaque(any) any", |args| Ok(args.values[0].clone())).volatile();
     table.scalar("try_cast(any) any", |args| Ok(convert(args, Context::Explicit).unwrap_or_default()));
@@ -82,6 +88,7 @@ static INTERNAL: LazyLock<Table> = LazyLock::new(|| {
 
     table.scalar("window(any, interval, interval) any", |args| Ok(windows(args, 1, 2)?.pop().unwrap_or_default()));
     table.scalar("windows(any, interval, interval, interval) any", |args| windows(args, 2, 3).map(Value::Array));
+    super::changes::register(&mut table);
     super::spark_internal::register(&mut table);
     table
 });

@@ -1,9 +1,11 @@
 //! The functions that plans call. Each carries its SQL types, so DataFusion never has to infer or coerce one.
 
 mod call;
+mod changes;
 mod fold;
 mod host;
 mod internal;
+mod meter;
 mod shift;
 mod spark;
 mod spark_internal;
@@ -21,9 +23,12 @@ use lakewire_values::functions::Function;
 use lakewire_values::{Error, Result};
 
 pub(crate) use call::Call;
+pub(crate) use changes::{Action, EVENT_FIELDS};
 pub(crate) use fold::{Fold, FoldKey};
 pub(crate) use host::HostCall;
 pub(crate) use internal::internal;
+pub(crate) use meter::Meter;
+pub use meter::Meters;
 pub(crate) use shift::Shift;
 pub(crate) use spark::spark_call;
 pub(crate) use subquery::{Subquery, SubqueryKind, outer_references};

@@ -1,7 +1,7 @@
 //! What Spark's functions need that PostgreSQL's lack.
 
 use lakewire_values::functions::{Args, Table};
-use lakewire_values::{Error, Result, Value, bail, error, json};
+use lakewire_values::{Error, Result, Value, bail, error, json, text};
 
 /// Java's pattern letters, and PostgreSQL's for the same text.
 #[rustfmt::skip]
@@ -34,6 +34,17 @@ pub(super) fn register(table: &mut Table) {
         })
     });
     table.scalar("from_json(text) any", |args| json::read_value(args.text(0), args.result, args.env));
+    table.scalar("try_from_json(text) any", |args| {
+        Ok(json::read_value(args.text(0), args.result, args.env).unwrap_or_default())
+    });
+    table.scalar("utf8_bytes(text) bytea", |args| Ok(args.text(0).as_bytes().to_vec().into()));
+    table.scalar("utf8_text(bytea) text", utf8_text);
+    table.scalar("try_utf8_text(bytea) text", |args| Ok(utf8_text(args).unwrap_or_default()));
+}
+
+fn utf8_text<'a>(args: &Args<'a>) -> Result<Value<'a>> {
+    let Value::Bytes(bytes) = &args.values[0] else { return Ok(Value::Null) };
+    Ok(text::from_utf8(bytes)?.to_owned().into())
 }
 
 /// An array's elements, or one side of each of a map's entries.

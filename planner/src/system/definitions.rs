@@ -12,7 +12,7 @@ fn column_list<'c>(columns: impl IntoIterator<Item = (i64, &'c Column)>) -> Stri
 }
 
 pub(super) fn view_definition(class: &Class) -> Option<String> {
-    Some(format!(" {};", class.relation?.definition.as_ref()?.text))
+    Some(format!(" {};", lakewire_syntax::hide_secrets(&class.relation?.definition.as_ref()?.text)))
 }
 
 pub(super) fn check_expression(key: &TableConstraint) -> Option<String> {

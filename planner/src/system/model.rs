@@ -192,6 +192,7 @@ impl Catalog {
                 let kind = match relation.kind {
                     Kind::View => "v",
                     Kind::MaterializedView => "m",
+                    Kind::Sink | Kind::State => return None,
                     _ => "r",
                 };
                 self.can_see(object).then(|| Class { relation: Some(relation), ..class(kind) })

@@ -11,11 +11,13 @@ pub mod ast;
 mod keywords;
 mod lexer;
 mod parser;
+mod secrets;
 
 use lakewire_values::{Field, Result, Type};
 
 pub use keywords::keywords;
 use parser::Parser;
+pub use secrets::{HIDDEN, hide_secrets, is_secret};
 
 /// How deeply expressions, queries, joins and types may nest, in all. Beyond it is error 54001.
 pub const MAX_DEPTH: usize = 1000;
@@ -28,6 +30,11 @@ pub fn parse(sql: &str) -> Result<Vec<ast::Parsed>> {
 /// Parses the stored text of a view.
 pub fn parse_query(sql: &str) -> Result<ast::Query> {
     Parser::run(sql, |parser| parser.query().map(|query| *query))
+}
+
+/// Parses the stored text of an AUTO CDC flow.
+pub fn parse_changes(sql: &str) -> Result<(ast::Query, ast::ChangeRules)> {
+    Parser::run(sql, |parser| parser.changes())
 }
 
 /// Parses the stored text of a default, a check or a generated column.

@@ -80,7 +80,8 @@ impl Binder<'_> {
             self.need(Right::Superuser("give an object to a role that one is not a member of"));
         }
         let indexes = self.root.dependents(object.id).filter(|dependent| dependent.kind() == Kind::Index);
-        let parts = std::iter::once(object).chain(self.flow_of(object.id)).chain(indexes);
+        let parts =
+            std::iter::once(object).chain(self.root.flows(object.id)).chain(self.root.states(object.id)).chain(indexes);
         steps(format!("ALTER {}", kind.keyword()), parts.map(|part| put(Object { owner, ..part.clone() })).collect())
     }
 
@@ -94,7 +95,11 @@ impl Binder<'_> {
                 self.expect_kind(object, kind_of(*kind))?;
             }
             match all_tables {
-                true => targets.extend(self.root.children(object.id).filter(|child| child.relation().is_some())),
+                true => targets.extend(
+                    self.root
+                        .children(object.id)
+                        .filter(|child| child.relation().is_some() && child.kind() != Kind::Sink),
+                ),
                 false => targets.push(object),
             }
         }

@@ -1,11 +1,12 @@
 //! ALTER. Column mapping is off, so dropping, renaming or retyping a column writes the table anew.
 
-use lakewire_catalog::{ColumnDefault, Kind, Namespace, Object, Relation};
+use lakewire_catalog::{Arrangement, ColumnDefault, Kind, Namespace, Object, Relation};
 use lakewire_syntax::ast::{self, AlterAction, ColumnDef, Ident, Name, ObjectKind};
 use lakewire_values::cast::{self, Context};
 use lakewire_values::{Error, Result, Type, bail, error};
 
 use super::columns::{add_column, column_type, expect_flat_generation, expect_name_free};
+use super::details::arrange;
 use super::relation::set_properties;
 use super::{notice, put, steps};
 use crate::bind::Binder;
@@ -89,6 +90,9 @@ impl Binder<'_> {
         };
         actions.iter().try_for_each(|action| self.alter_relation(&mut table, action))?;
         expect_flat_generation(&table.relation)?;
+        self.settle_details(&mut table.relation)?;
+        // The files of earlier versions no longer fit the columns, so nothing can read on from them.
+        table.relation.generation += u32::from(table.work == Work::Rewrite && rows.is_some());
 
         let altered = table.current();
         if table.work == Work::Rewrite && table.cascade {
@@ -161,17 +165,36 @@ impl Binder<'_> {
                 table.relation.schedule = Some(self.scheduled(schedule)?)
             }
             AlterAction::DropSchedule => table.relation.schedule = None,
-            AlterAction::RenameColumn { .. } | AlterAction::DropColumn { .. } if kind == Kind::StreamingTable => {
-                return Err(Error::unsupported("renaming or dropping a column of a streaming table")
+            AlterAction::RenameColumn { .. } | AlterAction::DropColumn { .. } if kind.takes_flows() => {
+                return Err(Error::unsupported(format!("renaming or dropping a column of a {kind}"))
                     .with_detail("Its query fills its columns by name."));
             }
             AlterAction::RenameColumn { from, to } => {
                 let index = table.index(from)?;
                 let mut column = table.relation.columns.remove(index);
                 expect_name_free(&table.relation, &to.name)?;
+                if let Arrangement::Partitioned(names) | Arrangement::Clustered(names) = &mut table.relation.arrangement
+                {
+                    names.iter_mut().filter(|name| **name == column.name).for_each(|name| name.clone_from(&to.name));
+                }
                 column.name = to.name.clone();
                 table.relation.columns.insert(index, column);
                 table.needs(Work::Rewrite);
+            }
+            AlterAction::Arrange(_) if table.relation.storage.is_none() => {
+                return Err(wrong_kind(&table.current(), "table"));
+            }
+            AlterAction::Arrange(_) if !table.relation.arrangement.partition_columns().is_empty() => {
+                return Err(Error::unsupported("CLUSTER BY on a partitioned table"));
+            }
+            AlterAction::Arrange(arrangement) => table.steps.extend(arrange(&mut table.relation, arrangement)),
+            AlterAction::AddConstraint(constraint @ ast::Constraint { kind: ast::ConstraintKind::Expect(..), .. }) => {
+                self.add_constraint(&table.object, &mut table.relation, constraint)?;
+            }
+            AlterAction::DropConstraint { name, .. }
+                if table.relation.expectations.iter().any(|other| other.name == name.name) =>
+            {
+                table.relation.expectations.retain(|other| other.name != name.name);
             }
             _ if !matches!(kind, Kind::Table | Kind::StreamingTable) => {
                 return Err(wrong_kind(&table.current(), "table"));

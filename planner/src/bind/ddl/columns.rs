@@ -49,7 +49,7 @@ pub(super) fn expect_name_free(relation: &Relation, name: &str) -> Result<()> {
 }
 
 /// The type in which a relation of this kind keeps a value.
-pub(super) fn column_type(kind: Kind, name: &str, ty: Type) -> Result<Type> {
+pub(in crate::bind) fn column_type(kind: Kind, name: &str, ty: Type) -> Result<Type> {
     let inner = |ty| column_type(kind, name, ty);
     Ok(match ty {
         Type::Record(_) | Type::Void | Type::Unknown => {

@@ -4,6 +4,7 @@ use lakewire_catalog::{Body, ColumnId, Constraint, ConstraintKind, Index, Kind, 
 use lakewire_syntax::ast::{self, CreateMode, Ident};
 use lakewire_values::{Error, Result, Type, bail, error};
 
+use super::details::add_expectation;
 use super::{Slot, notice, put, skip, steps};
 use crate::bind::Binder;
 use crate::bind::dml::column_index;
@@ -30,7 +31,7 @@ impl Binder<'_> {
         relation: &mut Relation,
         constraint: &ast::Constraint,
     ) -> Result<Option<Step>> {
-        if relation.kind == Kind::View {
+        if relation.kind == Kind::View && !matches!(constraint.kind, ast::ConstraintKind::Expect(..)) {
             return Err(Error::unsupported("a constraint on a view"));
         }
         let current = table.with_relation(relation.clone());
@@ -43,6 +44,9 @@ impl Binder<'_> {
                 self.coerce(holds, &Type::Bool)?;
                 let only = stored.columns.iter().map(|(_, id)| *id).filter(|_| stored.columns.len() == 1).collect();
                 (ConstraintKind::Check(stored), only, "check")
+            }
+            ast::ConstraintKind::Expect(predicate, action) => {
+                return add_expectation(relation, constraint.name.as_ref(), &predicate.text, *action).map(|()| None);
             }
             ast::ConstraintKind::PrimaryKey(names) => {
                 if relation.constraints.iter().any(|other| matches!(other.kind, ConstraintKind::PrimaryKey(_))) {

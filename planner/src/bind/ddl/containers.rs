@@ -8,6 +8,7 @@ use lakewire_values::{Error, Result, bail, error};
 
 use super::{Slot, put, skip, steps};
 use crate::bind::Binder;
+use crate::files::expect_known_store;
 use crate::{Command, system};
 
 fn mode(if_not_exists: bool) -> CreateMode {
@@ -70,7 +71,7 @@ impl Binder<'_> {
         let volume = match location {
             Some(location) => {
                 self.need(Right::Superuser("name a location"));
-                Volume::External(local_folder(location)?)
+                Volume::External(absolute_location(location)?)
             }
             None => Volume::managed(),
         };
@@ -88,13 +89,11 @@ impl Binder<'_> {
     }
 }
 
-fn local_folder(location: &str) -> Result<String> {
+pub(super) fn absolute_location(location: &str) -> Result<String> {
     let path = location.strip_prefix("file://").unwrap_or(location);
-    if let Some((scheme, _)) = path.split_once("://") {
-        return Err(Error::unsupported(format!("a volume on {scheme}://")));
-    }
-    if !Path::new(path).is_absolute() {
-        bail!(InvalidParameterValue, "the location of a volume must be an absolute path, not \"{location}\"");
+    expect_known_store(path)?;
+    if !path.contains("://") && !Path::new(path).is_absolute() {
+        bail!(InvalidParameterValue, "a location must be a URL or an absolute path, not \"{location}\"");
     }
     Ok(path.to_owned())
 }

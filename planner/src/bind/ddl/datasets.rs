@@ -2,18 +2,18 @@
 
 use chrono::DateTime;
 use lakewire_catalog::schedule::Schedule;
-use lakewire_catalog::{Body, Column, ColumnDefault, ColumnId, Definition, Object, Relation, Scheduled};
-use lakewire_syntax::ast::{self, CreateRelation, ExprKind, FromItem, QueryBody, SelectItem, Stored};
-use lakewire_values::cast::{self, Context};
-use lakewire_values::{Error, Field, Result, Type, bail, error};
+use lakewire_catalog::{Column, Definition, Object, Scheduled};
+use lakewire_syntax::ast::{self, CreateRelation, Stored};
+use lakewire_values::text::same_name;
+use lakewire_values::{Error, Result, bail};
 
-use super::columns::{add_column, column_type, only_adds_fields};
+use super::columns::only_adds_fields;
+use super::fed_columns::changed_type;
+use super::notice;
 use super::relation::Draft;
-use super::{notice, put};
 use crate::Step;
-use crate::bind::expr::column_name;
-use crate::bind::scope::{Col, Rel};
-use crate::bind::{Binder, Streams, Text};
+use crate::bind::Binder;
+use crate::bind::scope::Col;
 
 impl Binder<'_> {
     pub(super) fn scheduled(&self, schedule: &ast::Schedule) -> Result<Scheduled> {
@@ -49,12 +49,11 @@ impl Binder<'_> {
         Ok(())
     }
 
-    fn define_dataset(&mut self, draft: &Draft, query: &Stored<ast::Query>, text: Text) -> Result<(Rel, Definition)> {
-        let (rel, definition) = self.define(query, text)?;
-        if self.reads_temporary(&definition) {
-            return Err(Error::unsupported(format!("a {} that reads a temporary table or view", draft.relation.kind)));
+    pub(super) fn expect_lasting_sources(&self, dataset: &Object, definition: &Definition) -> Result<()> {
+        if self.reads_temporary(definition) {
+            return Err(Error::unsupported(format!("a {} that reads a temporary table or view", dataset.kind())));
         }
-        Ok((rel, definition))
+        Ok(())
     }
 
     /// Says whether the statement reports a count of rows.
@@ -64,7 +63,8 @@ impl Binder<'_> {
         create: &CreateRelation,
         query: &Stored<ast::Query>,
     ) -> Result<bool> {
-        let (rel, definition) = self.define_dataset(draft, query, self.new_text())?;
+        let (rel, definition) = self.define(query, self.new_text())?;
+        self.expect_lasting_sources(&draft.finished(), &definition)?;
         draft.relation.populated = !create.no_data;
         self.view_steps(draft, create, &rel, definition)?;
         let dataset = draft.object.id;
@@ -76,53 +76,23 @@ impl Binder<'_> {
         Ok(!create.no_data)
     }
 
-    pub(super) fn streaming_table_steps(
-        &mut self,
-        draft: &mut Draft,
-        create: &CreateRelation,
-        query: &Stored<ast::Query>,
-    ) -> Result<()> {
+    pub(super) fn streaming_table_steps(&mut self, draft: &mut Draft, create: &CreateRelation) -> Result<()> {
         draft.add_declared(&create.columns)?;
         for (index, def) in create.columns.iter().enumerate() {
             self.describe_column(&mut draft.relation, index, def)?;
         }
-        let declared: Vec<ColumnId> = draft.relation.columns.iter().map(|column| column.id).collect();
-        let old_flow = self.flow_of(draft.object.id);
-        let mut text = self.new_text();
-        text.streams = Streams::Allowed(file_hints(draft.relation.columns.iter(), &query.tree));
-        text.earlier_file_schemas =
-            old_flow.and_then(Object::definition).map(|old| old.file_schemas.clone()).unwrap_or_default();
-        let (rel, definition) = self.define_dataset(draft, query, text)?;
-        if !rel.streaming {
-            return Err(error!(
-                InvalidObjectDefinition,
-                "the query of streaming table \"{}\" reads no stream", draft.object.name
-            )
-            .with_hint("Put STREAM before its source, or create a materialized view."));
-        }
-        let is_known = |name: &str| {
-            draft
-                .relation
-                .columns
-                .iter()
-                .chain(draft.old.iter().flat_map(|old| &old.columns))
-                .any(|column| same_name(&column.name, name))
-        };
-        if let Some(extra) = rel.columns.iter().find(|result| !declared.is_empty() && !is_known(&result.name)) {
-            return Err(error!(
-                UndefinedColumn,
-                "the query has a column \"{}\" that the table does not declare", extra.name
-            )
-            .with_hint("Declare it, or select the other columns by name."));
-        }
+        draft.relation.declared = draft.relation.columns.iter().map(|column| column.id).collect();
         keep_old_columns(draft)?;
-        let fed = feed_columns(&mut draft.relation, &rel.columns, &declared, false)?;
-        for (index, result) in fed.into_iter().zip(&rel.columns) {
-            self.given(&draft.relation.columns[index], result.typed(), false)?;
-        }
+        let flow_steps = self.inline_flow(draft, create.flow.as_ref())?;
         let table = self.store_draft(draft, create)?;
-        self.expect_acyclic(&table, Some(&definition))?;
-        if draft.old.is_some()
+        if draft.old.is_some_and(|old| {
+            !old.columns.is_empty()
+                && old.arrangement.partition_columns() != draft.relation.arrangement.partition_columns()
+        }) {
+            return Err(Error::unsupported("changing how a streaming table is partitioned")
+                .with_hint("State PARTITIONED BY as it was, or drop the table and create it again."));
+        }
+        if draft.old.is_some_and(|old| !old.columns.is_empty())
             && (!draft.relation.constraints.is_empty() || draft.relation.columns.iter().any(|column| column.not_null))
         {
             let (rows, _) = self.stored(self.root.object(table.id)?, false)?;
@@ -133,18 +103,9 @@ impl Binder<'_> {
             let values = draft.relation.columns.iter().map(value).collect();
             draft.steps.push(Step::Write(self.validate_rows(&table, rows.plan, values)?.into()));
         }
-        let body = Body::Flow(Definition { declared, ..definition });
-        draft.steps.push(put(match old_flow {
-            Some(old) => Object { body, ..old.clone() },
-            None => Object { owner: table.owner, ..self.new_object(table.id, &table.name, &None, body)? },
-        }));
-        draft.steps.push(Step::Refresh { dataset: table.id, full: false, creating: true });
+        draft.steps.extend(flow_steps);
         Ok(())
     }
-}
-
-fn same_name(left: &str, right: &str) -> bool {
-    left.to_lowercase() == right.to_lowercase()
 }
 
 /// The rows that are already stored keep their columns, in their order.
@@ -165,62 +126,4 @@ fn keep_old_columns(draft: &mut Draft) -> Result<()> {
     }
     draft.relation.columns.extend(declared);
     Ok(())
-}
-
-fn changed_type(column: &Column, new: &Type) -> Error {
-    error!(DatatypeMismatch, "column \"{}\" holds values of type {}, and would now get {new}", column.name, column.ty)
-        .with_hint("Cast it in the query, or first change it with ALTER STREAMING TABLE … ALTER COLUMN … TYPE.")
-}
-
-/// Finds or adds the column that each result of a flow goes into. With `retype`, the table is about to be emptied.
-pub(in crate::bind) fn feed_columns(
-    table: &mut Relation,
-    results: &[Col],
-    declared: &[ColumnId],
-    retype: bool,
-) -> Result<Vec<usize>> {
-    let mut fed = Vec::new();
-    for result in results {
-        let index = table.columns.iter().position(|column| same_name(&column.name, &result.name));
-        let Some(index) = index.filter(|index| !fed.contains(index)) else {
-            add_column(table, &[], &result.name, result.ty.clone())?;
-            fed.push(table.columns.len() - 1);
-            continue;
-        };
-        let (ty, column) = (column_type(table.kind, &result.name, result.ty.clone())?, &mut table.columns[index]);
-        if !declared.contains(&column.id) {
-            if retype || only_adds_fields(&column.ty, &ty) {
-                column.ty = ty;
-            } else if !cast::is_allowed(&ty, &column.ty, Context::Implicit) && column.ty != Type::Text {
-                return Err(changed_type(column, &ty));
-            }
-        }
-        fed.push(index);
-    }
-    Ok(fed)
-}
-
-/// The declared columns that a query passes straight on from its files, which are then read as their declared types.
-pub(in crate::bind) fn file_hints<'c>(declared: impl Iterator<Item = &'c Column>, query: &ast::Query) -> Vec<Field> {
-    let QueryBody::Select(select) = &query.body else { return Vec::new() };
-    if !matches!(select.from[..], [FromItem::Function { .. }]) {
-        return Vec::new();
-    }
-    let passes = |column: &&Column| {
-        let named = select.items.iter().find_map(|item| match item {
-            SelectItem::Expr { expr, alias } => {
-                let name = alias.as_ref().map_or_else(|| column_name(expr), |alias| alias.name.clone());
-                same_name(&name, &column.name).then(
-                    || matches!(&expr.kind, ExprKind::Column(read) if read.0.len() == 1 && read.last().name == name),
-                )
-            }
-            _ => None,
-        });
-        let computed = matches!(
-            column.default,
-            Some(ColumnDefault::Generated(_) | ColumnDefault::Identity { .. } | ColumnDefault::Expr(_))
-        );
-        named.unwrap_or_else(|| !computed && select.items.iter().any(|item| matches!(item, SelectItem::Star { .. })))
-    };
-    declared.filter(passes).map(|column| Field::new(&column.name, column.ty.clone())).collect()
 }

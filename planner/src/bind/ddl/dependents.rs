@@ -6,8 +6,7 @@ use lakewire_catalog::{Body, Change, Definition, Id, Kind, Object};
 use lakewire_values::{Error, Result, bail, error};
 
 use super::columns::only_adds_fields;
-use super::feed_columns;
-use crate::bind::Binder;
+use crate::bind::{Binder, FileColumns};
 use crate::{Context, Parameters, Step};
 
 impl<'a> Binder<'a> {
@@ -24,16 +23,10 @@ impl<'a> Binder<'a> {
     }
 
     fn expect_same_results(&mut self, dependent: &Object) -> Result<()> {
-        let (rel, _) = self.stored_query(self.running_text(dependent)?)?;
-        if let Body::Flow(definition) = &dependent.body {
-            return feed_columns(
-                &mut self.root.relation(dependent.parent)?.clone(),
-                &rel.columns,
-                &definition.declared,
-                false,
-            )
-            .map(drop);
+        if dependent.kind() == Kind::Flow {
+            return self.run_flow(dependent, FileColumns::AsDefined).map(drop);
         }
+        let (rel, _) = self.stored_query(self.running_text(dependent)?)?;
         let columns = &self.root.relation(dependent.id)?.columns;
         match columns.iter().zip(&rel.columns).find(|(column, result)| !only_adds_fields(&column.ty, &result.ty)) {
             Some((column, result)) => {
@@ -55,10 +48,16 @@ impl<'a> Binder<'a> {
         .with_hint("Drop or replace the dependent first."))
     }
 
-    /// A flow goes by its table's name.
+    /// An inline flow goes by its target's name.
     pub(super) fn label(&self, object: &Object) -> String {
         match object.kind() {
-            Kind::Flow => format!("the query of streaming table {}", self.root.full_name(object.parent)),
+            Kind::Flow => {
+                let target = self.root.get(object.parent).map(|target| self.label(target)).unwrap_or_default();
+                match object.flow().is_some_and(|flow| flow.inline) {
+                    true => format!("the query of {target}"),
+                    false => format!("flow {} of {target}", object.name),
+                }
+            }
             kind => format!("{kind} {}", self.root.full_name(object.id)),
         }
     }
@@ -78,7 +77,11 @@ impl<'a> Binder<'a> {
             }
             if seen.insert(id) {
                 pending.extend(
-                    self.root.get(id).into_iter().chain(self.flow_of(id)).flat_map(|object| reads(object.definition())),
+                    self.root
+                        .get(id)
+                        .into_iter()
+                        .chain(self.root.flows(id))
+                        .flat_map(|object| reads(object.definition())),
                 );
             }
         }

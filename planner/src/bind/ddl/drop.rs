@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use lakewire_catalog::{Body, Change, ConstraintKind, Definition, Id, Kind, Object};
+use lakewire_catalog::{Change, ConstraintKind, Id, Kind, Object};
 use lakewire_syntax::ast::{Name, ObjectKind};
 use lakewire_values::{Result, bail, error};
 
+use super::flows::detached;
 use super::{notice, put, steps};
 use crate::bind::Binder;
 use crate::bind::names::kind_of;
@@ -98,13 +99,11 @@ impl<'a> Binder<'a> {
         for object in doomed {
             // A refresh locks a flow by its table.
             self.lock(if object.kind() == Kind::Flow { object.parent } else { object.id }, LockMode::Exclusive);
-            steps.push(match &object.body {
-                // Its progress stays, or its next query would load again all that it has read.
-                Body::Flow(old) if !ids.contains(&object.parent) => put(Object {
-                    body: Body::Flow(Definition { text: String::new(), references: Vec::new(), ..old.clone() }),
-                    ..object.clone()
-                }),
-                _ => Step::Change(Change::Remove(object.id)),
+            let flow = self.root.lineage(object.id).find(|part| part.kind() == Kind::Flow);
+            steps.extend(match flow.filter(|flow| !ids.contains(&flow.parent)) {
+                // A flow whose target stays keeps its progress and its state.
+                Some(flow) => (flow.id == object.id).then(|| put(detached(flow))),
+                None => Some(Step::Change(Change::Remove(object.id))),
             });
         }
         Ok(steps)
@@ -113,7 +112,7 @@ impl<'a> Binder<'a> {
     /// Whether dropping `owner` takes `part` along even without CASCADE.
     fn goes_with(&self, part: &Object, owner: &Object) -> bool {
         match part.kind() {
-            Kind::Index => true,
+            Kind::Index | Kind::State => true,
             Kind::Flow => part.parent == owner.id,
             Kind::Schema => part.name == "public",
             _ => false,

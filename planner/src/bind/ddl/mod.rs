@@ -7,15 +7,19 @@ mod constraints;
 mod containers;
 mod datasets;
 mod dependents;
+mod details;
 mod drop;
+mod fed_columns;
+mod flows;
 mod relation;
+mod sinks;
 
 use lakewire_catalog::{Body, Change, Id, Kind, Object, Privilege, Right};
 use lakewire_syntax::ast::{CreateMode, Ident, Name, ObjectKind};
 use lakewire_values::{Notice, Result};
 
-pub(super) use columns::only_adds_fields;
-pub(super) use datasets::{feed_columns, file_hints};
+pub(super) use columns::{column_type, only_adds_fields};
+pub(super) use fed_columns::{Typing, feed_columns, file_hints};
 
 use super::Binder;
 use super::dml::column_index;
@@ -76,7 +80,7 @@ impl<'a> Binder<'a> {
         }
     }
 
-    fn lock_name(&mut self, parent: Id, kind: Kind, name: &str) {
+    pub(super) fn lock_name(&mut self, parent: Id, kind: Kind, name: &str) {
         self.locks.push(Lock {
             target: LockTarget::Name(parent, kind.namespace(), name.to_owned()),
             mode: LockMode::Exclusive,
@@ -95,7 +99,7 @@ impl<'a> Binder<'a> {
         self.lock(object.id, LockMode::Exclusive);
     }
 
-    fn new_object(&self, parent: Id, name: &str, comment: &Option<String>, body: Body) -> Result<Object> {
+    pub(super) fn new_object(&self, parent: Id, name: &str, comment: &Option<String>, body: Body) -> Result<Object> {
         let (id, owner) = (self.context.host.new_id()?, self.text.user);
         Ok(Object { id, parent, name: name.to_owned(), owner, comment: comment.clone(), body })
     }

@@ -5,11 +5,15 @@ use lakewire_syntax::ast::{self, ColumnDef, CreateRelation, Stored};
 use lakewire_values::{Error, Result, bail, error};
 
 use super::columns::{add_column, expect_flat_generation};
+use super::details::arrange;
 use super::{Slot, notice, put, skip, steps};
 use crate::bind::names::kind_of;
 use crate::bind::scope::{Col, Rel};
 use crate::bind::{Binder, Text};
 use crate::{Command, LockMode, Operation, Step};
+
+/// The properties that Lakewire obeys.
+const FLAGS: [&str; 2] = ["delta.enableChangeDataFeed", "pipelines.reset.allowed"];
 
 /// A relation that is being defined.
 pub(super) struct Draft<'a> {
@@ -63,7 +67,9 @@ impl<'a> Binder<'a> {
             comment,
             properties,
             schedule,
+            arrangement,
             query,
+            flow: _,
             no_data,
         } = create;
         let kind = kind_of(*kind);
@@ -97,14 +103,13 @@ impl<'a> Binder<'a> {
         };
         set_properties(&mut relation, properties)?;
         let mut draft = Draft { object, relation, old, steps: prelude };
+        draft.steps.extend(arrangement.as_ref().and_then(|arrangement| arrange(&mut draft.relation, arrangement)));
         self.reschedule(&mut draft, schedule.as_ref())?;
         let counts_rows = match (kind, view, query) {
             (Kind::Table, ..) => self.table_steps(&mut draft, create)?,
             (_, Some((rel, definition)), _) => self.view_steps(&mut draft, create, &rel, definition).map(|()| false)?,
             (Kind::MaterializedView, _, Some(query)) => self.materialized_view_steps(&mut draft, create, query)?,
-            (Kind::StreamingTable, _, Some(query)) => {
-                self.streaming_table_steps(&mut draft, create, query).map(|()| false)?
-            }
+            (Kind::StreamingTable, ..) => self.streaming_table_steps(&mut draft, create).map(|()| false)?,
             _ => return Err(Error::unsupported(format!("a {kind} without a query"))),
         };
         steps(if counts_rows { "SELECT".into() } else { tag }, draft.steps)
@@ -150,7 +155,7 @@ impl<'a> Binder<'a> {
 
     /// Adds the details and constraints to a draft that has all its columns, and then the step that stores it.
     pub(super) fn store_draft(&mut self, draft: &mut Draft, create: &CreateRelation) -> Result<Object> {
-        if draft.relation.columns.is_empty() && draft.relation.storage.is_some() {
+        if draft.relation.columns.is_empty() && matches!(draft.relation.kind, Kind::Table | Kind::MaterializedView) {
             return Err(Error::unsupported("a table without columns").with_detail("Delta Lake does not allow one."));
         }
         for def in &create.columns {
@@ -164,6 +169,7 @@ impl<'a> Binder<'a> {
         for constraint in constraints {
             draft.steps.extend(self.add_constraint(&draft.object, &mut draft.relation, constraint)?);
         }
+        self.settle_details(&mut draft.relation)?;
         let object = draft.finished();
         if draft.old.is_some() {
             self.expect_acyclic(&object, object.definition())?;
@@ -221,10 +227,16 @@ impl<'a> Binder<'a> {
 pub(super) fn set_properties(relation: &mut Relation, properties: &[(String, String)]) -> Result<()> {
     for (key, value) in properties {
         // These change how a Delta table behaves, so to store one and not obey it would be to ignore it.
-        if key.to_lowercase().starts_with("delta.") && !key.to_lowercase().starts_with("delta.autooptimize.") {
+        let folded = key.to_lowercase();
+        let flag = FLAGS.into_iter().find(|flag| flag.eq_ignore_ascii_case(key));
+        if flag.is_none() && folded.starts_with("delta.") && !folded.starts_with("delta.autooptimize.") {
             return Err(Error::unsupported(format!("the table property {key}")));
         }
-        relation.properties.insert(key.clone(), value.clone());
+        let (key, value) = flag.map_or((key.clone(), value.clone()), |flag| (flag.to_owned(), value.to_lowercase()));
+        if flag.is_some() && value != "true" && value != "false" {
+            bail!(InvalidParameterValue, "the table property {key} must be true or false");
+        }
+        relation.properties.insert(key, value);
     }
     Ok(())
 }

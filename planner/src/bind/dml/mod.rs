@@ -1,5 +1,6 @@
 //! Statements that change rows. Each becomes one [`Write`](crate::Write): rows to remove and rows to add.
 
+mod expectations;
 mod insert;
 mod merge;
 mod row;
@@ -9,7 +10,7 @@ use lakewire_catalog::{Change, ColumnDefault, Kind, Object, Privilege, Right};
 use lakewire_syntax::ast::{self, Name, SelectItem};
 use lakewire_values::{Result, error};
 
-pub(super) use row::{Changes, column_index};
+pub(super) use row::{Changes, column_index, relation_of};
 
 use super::Binder;
 use super::query::{Input, Item, RowIds};

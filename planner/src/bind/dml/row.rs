@@ -19,7 +19,7 @@ pub(in crate::bind) struct Changes {
     pub returning: Vec<Item>,
 }
 
-fn relation_of(table: &Object) -> Result<&Relation> {
+pub(in crate::bind) fn relation_of(table: &Object) -> Result<&Relation> {
     table.relation().ok_or_else(|| Error::internal("only a relation has rows"))
 }
 
@@ -159,7 +159,7 @@ impl Binder<'_> {
         let plan =
             plan::project(input, exprs.into_iter().map(|expr| expr.alias(self.unique_name("written"))).collect())?;
         let returning = returning.iter().map(Item::column).collect();
-        Ok(Write { table: table.id, operation, plan, removes, adds, checks, returning })
+        Ok(Write { table: table.id, operation, plan, removes, adds, checks, returning, expectations: Vec::new() })
     }
 
     /// Adds one row for each of the input's.

@@ -235,9 +235,17 @@ impl Binder<'_> {
 
     /// Any one value of a group, all of whose values are equal.
     pub(in crate::bind) fn representative(&mut self, value: Typed) -> Result<Expr> {
-        let ty = value.ty.clone();
-        let Applied { function, .. } = self.resolve_call("any_value", vec![value.clone()])?;
-        let fold = Fold::new(function, vec![ty.clone()], ty, self.text.env.clone());
+        self.plain_fold("any_value", value.ty.clone(), value)
+    }
+
+    /// A group's values, as an array in any order.
+    pub(in crate::bind) fn gathered(&mut self, value: Typed) -> Result<Expr> {
+        self.plain_fold("array_agg", value.ty.clone().array(), value)
+    }
+
+    fn plain_fold(&mut self, name: &str, result: Type, value: Typed) -> Result<Expr> {
+        let Applied { function, .. } = self.resolve_call(name, vec![value.clone()])?;
+        let fold = Fold::new(function, vec![value.ty], result, self.text.env.clone());
         Ok(native_aggregate(fold.into_udaf(), vec![value.expr], None))
     }
 }

@@ -158,11 +158,24 @@ impl Binder<'_> {
         self.parameter(number)
     }
 
-    pub(super) fn explicit_cast(&mut self, operand: &ast::Expr, ty: &Type, try_cast: bool) -> Result<Typed> {
+    pub(super) fn explicit_cast(
+        &mut self,
+        operand: &ast::Expr,
+        ty: &Type,
+        try_cast: bool,
+        utf8: bool,
+    ) -> Result<Typed> {
         let operand = match (&operand.kind, ty) {
             (ExprKind::Array(elements), Type::Array(_)) => self.array_constructor(elements, Some(ty.innermost()))?,
             _ => self.expr(operand)?,
         };
+        match (&operand.ty, ty) {
+            (Type::Bytea, Type::Text) if utf8 => return Ok(self.utf8_text(operand, try_cast)),
+            (Type::Text | Type::Varchar(_) | Type::Json | Type::Jsonb, Type::Bytea) if utf8 => {
+                return self.utf8_bytes(operand);
+            }
+            _ => {}
+        }
         let operand = match (operand.ty.vector_element(), ty.element()) {
             // PostgreSQL's cast keeps the first subscript at 0, which only a vector can do here.
             (Some(own), Some(wanted)) if own == *wanted => return Ok(operand),
@@ -180,6 +193,15 @@ impl Binder<'_> {
             return Ok(self.internal_call("try_cast", vec![operand], ty.clone()));
         }
         self.adapt(operand, ty, Context::Explicit)
+    }
+
+    pub(super) fn utf8_text(&self, bytes: Typed, or_null: bool) -> Typed {
+        self.internal_call(if or_null { "try_utf8_text" } else { "utf8_text" }, vec![bytes], Type::Text)
+    }
+
+    pub(in crate::bind) fn utf8_bytes(&mut self, text: Typed) -> Result<Typed> {
+        let text = self.cast(text, &Type::Text, Context::Explicit)?;
+        Ok(self.internal_call("utf8_bytes", vec![text], Type::Bytea))
     }
 
     /// Casts a value that is to be stored in a column.

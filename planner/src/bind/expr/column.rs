@@ -86,7 +86,7 @@ impl Binder<'_> {
         let mut lacking = None;
         for split in (1..parts.len().min(4)).rev() {
             let Some((range, level)) = self.range(&parts[..split])? else { continue };
-            match find_column(&range.columns, &parts[split])? {
+            match find_column(&range.columns, &parts[split])?.or(find_column(&range.hidden, &parts[split])?) {
                 Some(column) => return self.fields(self.reference(column, level), &parts[split + 1..]),
                 None => {
                     lacking = lacking.or(Some(undefined_column(name.to_string(), &parts[split], range.columns.iter())))
@@ -94,7 +94,9 @@ impl Binder<'_> {
             }
         }
         match (self.unqualified(&parts[0])?, parts) {
-            (None, [first, ..]) if first.name == "_metadata" => Err(Error::unsupported("the column _metadata")),
+            (None, [first, ..]) if first.name == "_metadata" => {
+                Err(Error::unsupported("the column _metadata, outside read_files,"))
+            }
             (Some(column), [_]) => Ok(column),
             (Some(column), _) if column.ty.fields().is_some() => self.fields(column, &parts[1..]),
             (None, [only]) => match self.range(parts)? {

@@ -117,7 +117,7 @@ impl Binder<'_> {
                 self.in_list(operand, list).map(|found| negate(found, *negated))
             }
             ExprKind::Quantified { op, left, all, right } => self.quantified(op, left, *all, right),
-            ExprKind::Cast { operand, ty, try_cast } => self.explicit_cast(operand, ty, *try_cast),
+            ExprKind::Cast { operand, ty, try_cast, utf8 } => self.explicit_cast(operand, ty, *try_cast, *utf8),
             ExprKind::Interval { text, leading, last } => {
                 literal(datetime::parse_qualified_interval(text, leading, last.as_deref())?.into(), Type::Interval)
             }

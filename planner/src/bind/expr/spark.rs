@@ -5,11 +5,13 @@ use std::sync::LazyLock;
 
 use lakewire_syntax::ast;
 use lakewire_values::cast::Context;
-use lakewire_values::{Error, Result, Type, Value, bail};
+use lakewire_values::{Error, Result, Type, Value, bail, error, text};
 
 use super::constant;
 use crate::bind::Binder;
 use crate::bind::scope::Typed;
+use crate::kernels::{Call, called};
+use crate::options::Options;
 
 static EXPANSIONS: LazyLock<HashMap<&str, ast::Expr>> = LazyLock::new(|| {
     let parse = |line: &'static str| {
@@ -30,6 +32,36 @@ pub(super) fn synonym(name: &str) -> &str {
 }
 
 impl Binder<'_> {
+    fn parse_json(&mut self, json: &Typed, schema: &Typed, or_null: bool) -> Result<Typed> {
+        let Some(Value::Text(schema)) = constant(schema) else {
+            bail!(FeatureNotSupported, "the schema of from_json must be a constant")
+        };
+        let ty =
+            lakewire_syntax::parse_type(&schema).or_else(|_| lakewire_syntax::parse_schema(&schema).map(Type::Struct));
+        let json = match json.ty {
+            Type::Bytea => self.utf8_text(json.clone(), or_null),
+            _ => self.cast(json.clone(), &Type::Text, Context::Assignment)?,
+        };
+        Ok(self.internal_call(
+            if or_null { "try_from_json" } else { "from_json" },
+            vec![json],
+            ty.map_err(Error::without_position)?,
+        ))
+    }
+
+    /// The pairs of `map('name', 'value', …)`.
+    fn constant_map(&self, map: &Typed) -> Result<Vec<(String, String)>> {
+        let texts =
+            called::<Call>(&map.expr).filter(|(call, _)| call.function.name == "map").and_then(|(call, args)| {
+                let text = |(arg, ty): (&_, &Type)| {
+                    Some(text::to_string(&constant(&Typed::new(Clone::clone(arg), ty.clone()))?, ty, &self.text.env))
+                };
+                args.iter().zip(&call.arg_types).map(text).collect::<Option<Vec<_>>>()
+            });
+        let texts = texts.ok_or_else(|| error!(FeatureNotSupported, "options must be a map of constants"))?;
+        Ok(texts.chunks_exact(2).map(|pair| (pair[0].clone(), pair[1].clone())).collect())
+    }
+
     pub(super) fn spark_function(&mut self, name: &str, args: &[Typed]) -> Result<Option<Typed>> {
         let text_of = |binder: &mut Self, arg: &Typed| binder.coerce(arg.clone(), &Type::Text);
         Ok(Some(match (name, args, args.first().map(|first| &first.ty)) {
@@ -51,14 +83,12 @@ impl Binder<'_> {
                 let index = self.cast(index.clone(), &Type::Int4, Context::Assignment)?;
                 self.internal_call(name, vec![array.clone(), index], *element.clone())
             }
-            ("from_json", [json, schema], _) => {
-                let Some(Value::Text(schema)) = constant(schema) else {
-                    bail!(FeatureNotSupported, "the schema of from_json must be a constant")
-                };
-                let ty = lakewire_syntax::parse_type(&schema)
-                    .or_else(|_| lakewire_syntax::parse_schema(&schema).map(Type::Struct));
-                let json = self.cast(json.clone(), &Type::Text, Context::Assignment)?;
-                self.internal_call(name, vec![json], ty.map_err(Error::without_position)?)
+            ("from_json", [json, schema], _) => self.parse_json(json, schema, false)?,
+            ("from_json", [json, schema, options], _) => {
+                let mut options = Options::new("from_json", self.constant_map(options)?)?;
+                let or_null = options.choice("mode", &[("FAILFAST", false), ("PERMISSIVE", true)])?;
+                options.finish(&[])?;
+                self.parse_json(json, schema, or_null.unwrap_or(false))?
             }
             _ => {
                 let Some(expansion) = EXPANSIONS.get(format!("{name}/{}", args.len()).as_str()) else {

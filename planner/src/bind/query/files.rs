@@ -1,70 +1,97 @@
-//! `read_files`.
+//! `read_files` and `cloud_files`.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use lakewire_catalog::{Need, Right};
-use lakewire_syntax::ast::{self, ExprKind};
+use lakewire_syntax::ast::{self, Alias, ExprKind};
+use lakewire_values::text::same_name;
 use lakewire_values::{Field, Result, bail, error, text};
 
+use super::Input;
 use crate::bind::Binder;
 use crate::bind::expr::constant;
 use crate::bind::scope::Rel;
+use crate::options::Options;
 use crate::{FileRead, SourceKind};
 
 impl Binder<'_> {
-    pub(super) fn read_files(&mut self, call: &ast::Call, stream: bool) -> Result<Rel> {
-        // Checked at once too, so that nothing is learnt about a path from the errors below.
-        let right = Right::Superuser("read files");
-        self.root.check(Need { user: self.text.user, right })?;
+    /// Checked at once too, so that nothing is learnt about a path or a server from later errors.
+    pub(in crate::bind) fn need_superuser_now(&mut self, action: &'static str) -> Result<()> {
+        let right = Right::Superuser(action);
         self.need(right);
-
-        let mut files = self.file_arguments(call)?;
-        if stream && files.schema.is_none() {
-            let declared = self.expect_streams_allowed()?.to_vec();
-            let hinted = |field: &Field| files.hints.iter().any(|hint| hint.name.eq_ignore_ascii_case(&field.name));
-            let declared: Vec<_> = declared.into_iter().filter(|field| !hinted(field)).collect();
-            files.hints.extend(declared);
-        } else if stream {
-            self.expect_streams_allowed()?;
-        }
-        let columns = self.file_columns(&files)?;
-        self.text.recorded.file_schemas.insert(files.key.clone(), columns.clone());
-        let files = Arc::new(files);
-        if stream {
-            self.file_streams.push((files.clone(), columns.clone()));
-        }
-        let rel = self.scan("read_files", SourceKind::Files { files, columns: columns.clone(), stream }, &columns)?;
-        Ok(Rel { streaming: stream, ..rel })
+        self.root.check(Need { user: self.text.user, right })
     }
 
-    fn file_arguments(&mut self, call: &ast::Call) -> Result<FileRead> {
+    pub(super) fn read_files(&mut self, call: &ast::Call, stream: bool, alias: Option<&Alias>) -> Result<Input> {
+        self.need_superuser_now("read files")?;
         let Some((ast::Argument { name: None, value: path }, named)) = call.args.split_first() else {
             bail!(UndefinedFunction, "read_files takes a path, and then options as name => value");
         };
-        let mut options = BTreeMap::new();
-        for ast::Argument { name, value } in named {
-            let name = name
-                .as_ref()
-                .ok_or_else(|| error!(SyntaxError, "an option is written as name => value").at(value.position))?;
-            if options.insert(name.name.to_lowercase(), self.file_argument(value)?).is_some() {
-                return Err(error!(SyntaxError, "option {} is given more than once", name.name).at(name.position));
-            }
-        }
-        FileRead::new(self.file_argument(path)?, options)
+        let options = file_options("read_files", self.named_options(named)?)?;
+        let files = FileRead::new(self.option_value(path)?, options, stream, false, &self.text.env)?;
+        self.files_input("read_files", files, stream, alias)
     }
 
-    fn file_argument(&mut self, value: &ast::Expr) -> Result<String> {
+    /// `cloud_files(path, format [, map(name, value, …)])`, which always streams.
+    pub(super) fn cloud_files(&mut self, call: &ast::Call, alias: Option<&Alias>) -> Result<Input> {
+        self.need_superuser_now("read files")?;
+        let values: Vec<_> = call.args.iter().map(|arg| arg.name.is_none().then_some(&arg.value)).collect();
+        let (path, format, map) = match values[..] {
+            [Some(path), Some(format)] => (path, format, &[][..]),
+            [Some(path), Some(format), Some(ast::Expr { kind: ExprKind::Call(map), .. })]
+                if map.name.parts() == ["map"] && map.args.len().is_multiple_of(2) =>
+            {
+                (path, format, &map.args[..])
+            }
+            _ => bail!(UndefinedFunction, "cloud_files takes a path, a format, and options as map(name, value, …)"),
+        };
+        let mut pairs = vec![("format".to_owned(), self.option_value(format)?)];
+        for pair in map.chunks_exact(2) {
+            pairs.push((self.option_value(&pair[0].value)?, self.option_value(&pair[1].value)?));
+        }
+        let files =
+            FileRead::new(self.option_value(path)?, file_options("cloud_files", pairs)?, true, true, &self.text.env)?;
+        self.files_input("cloud_files", files, true, alias)
+    }
+
+    fn files_input(&mut self, name: &str, mut files: FileRead, stream: bool, alias: Option<&Alias>) -> Result<Input> {
+        let declared = if stream { self.expect_streams_allowed()? } else { &[] };
+        let is_free = |field: &&Field| {
+            let mut taken = files.hints.iter().map(|hint| hint.name.as_str()).chain(files.leftover_columns());
+            files.schema.is_none() && !taken.any(|name| same_name(name, &field.name))
+        };
+        let declared: Vec<_> = declared.iter().filter(is_free).cloned().collect();
+        files.hints.extend(declared);
+        let columns = self.file_columns(&files)?;
+        self.text.recorded.file_schemas.insert(files.key.clone(), columns.clone());
+        let (all, files) = ([columns.clone(), files.added_columns()].concat(), Arc::new(files));
+        self.streams.files.extend(stream.then(|| (files.clone(), columns.clone())));
+        let mut rel = self.scan(name, SourceKind::Files { files, columns, stream }, &all)?;
+        let metadata = rel.columns.pop();
+        let mut input = Input::new(Rel { streaming: stream, ..rel }, vec![name.to_owned()], alias)?;
+        metadata.into_iter().for_each(|metadata| input.scope.add_hidden(metadata));
+        Ok(input)
+    }
+
+    pub(super) fn named_options(&mut self, args: &[ast::Argument]) -> Result<Vec<(String, String)>> {
+        let pair = |ast::Argument { name, value }: &ast::Argument| match name {
+            Some(name) => Ok((name.name.clone(), self.option_value(value)?)),
+            None => Err(error!(SyntaxError, "an option is written as name => value").at(value.position)),
+        };
+        args.iter().map(pair).collect()
+    }
+
+    fn option_value(&mut self, value: &ast::Expr) -> Result<String> {
         // No column can stand here, so double quotes make a string.
         if let ExprKind::Column(name) = &value.kind
             && let [quoted @ ast::Ident { quoted: true, .. }] = &name.0[..]
         {
             return Ok(quoted.name.clone());
         }
-        let bound = self.detached(value, "read_files")?;
+        let bound = self.detached(value, "the options of a source")?;
         match constant(&bound).filter(|value| !value.is_null()) {
             Some(value) => Ok(text::to_string(&value, &bound.ty, &self.text.env)),
-            None => Err(error!(FeatureNotSupported, "an argument of read_files must be a constant that is not null")
+            None => Err(error!(FeatureNotSupported, "an option of a source must be a constant that is not null")
                 .at(value.position)),
         }
     }
@@ -75,11 +102,11 @@ impl Binder<'_> {
         }
         let frozen = self.text.frozen.as_ref().and_then(|definition| definition.file_schemas.get(&files.key));
         let known = frozen.or_else(|| self.text.earlier_file_schemas.get(&files.key)).cloned();
-        let inferred =
-            if known.is_none() || self.text.infers_again { self.context.host.infer_columns(files)? } else { None };
+        let infers = known.is_none() || self.text.infers_again;
+        let inferred = if infers { self.context.host.infer_columns(files, self.text.samples)? } else { None };
         let mut columns = inferred.or(known).unwrap_or_default();
         for hint in &files.hints {
-            match columns.iter_mut().find(|column| column.name.to_lowercase() == hint.name.to_lowercase()) {
+            match columns.iter_mut().find(|column| same_name(&column.name, &hint.name)) {
                 Some(column) => column.ty = hint.ty.clone(),
                 None => columns.push(hint.clone()),
             }
@@ -92,4 +119,11 @@ impl Binder<'_> {
         }
         Ok(columns)
     }
+}
+
+/// Auto Loader's options may keep their prefix.
+fn file_options(owner: &'static str, pairs: Vec<(String, String)>) -> Result<Options> {
+    let plain =
+        |(name, value): (String, String)| (name.to_lowercase().trim_start_matches("cloudfiles.").to_owned(), value);
+    Options::new(owner, pairs.into_iter().map(plain))
 }

@@ -65,9 +65,10 @@ impl Binder<'_> {
         let volatile_calls = self.volatile_calls;
         let beside = || Frame::new(before.clone(), Clause::Other("FROM"));
         let input = match item {
-            FromItem::Table { name, stream, as_of, alias } => {
-                let (rel, range) =
-                    self.table(name, *stream, as_of.as_ref()).map_err(|error| error.at(name.position()))?;
+            FromItem::Table { name, stream, options, as_of, alias } => {
+                let (rel, range) = self
+                    .table(name, stream.then_some(options), as_of.as_ref())
+                    .map_err(|error| error.at(name.position()))?;
                 Input::new(rel, range, alias.as_ref())?
             }
             FromItem::Function { calls, stream, ordinality, alias } => self
@@ -78,6 +79,7 @@ impl Binder<'_> {
                     if *lateral { self.in_frame(beside(), |binder| binder.query(query))? } else { self.query(query)? };
                 Input::new(rel, Vec::new(), alias.as_ref())?
             }
+            FromItem::Watermarked(watermark) => self.watermarked(watermark, before)?,
             FromItem::Join { join, alias: None } => self.join(join, before)?,
             FromItem::Join { join, alias } => {
                 let Input { plan, scope, streaming, .. } = self.join(join, before)?;

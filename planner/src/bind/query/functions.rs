@@ -31,7 +31,9 @@ impl Binder<'_> {
         let names = calls.iter().map(function_name).collect::<Result<Vec<_>>>()?;
         let range = vec![names[0].to_owned()];
         match (&names[..], ordinality) {
-            (["read_files"], false) => return Input::new(self.read_files(&calls[0], stream)?, range, alias),
+            (["read_files"], false) => return self.read_files(&calls[0], stream, alias),
+            (["cloud_files"], false) => return self.cloud_files(&calls[0], alias),
+            (["read_kafka"], false) => return Input::new(self.read_kafka(&calls[0], stream)?, range, alias),
             ([name @ ("read_files" | "cloud_files" | "read_kafka" | "table_changes" | "event_log")], _) => {
                 return Err(Error::unsupported(format!("{name}{}", if ordinality { " WITH ORDINALITY" } else { "" })));
             }

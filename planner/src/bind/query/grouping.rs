@@ -13,6 +13,7 @@ use super::Item;
 use super::input_order::inherit_order;
 use crate::IntoSql;
 use crate::bind::expr::native_aggregate;
+use crate::bind::flow::merged_result;
 use crate::bind::scope::{Clause, Col, Typed, find_column};
 use crate::bind::{Binder, plan};
 
@@ -149,15 +150,16 @@ impl Binder<'_> {
         Ok(())
     }
 
-    /// Groups the input, and rewrites the expressions that come `after` to read the groups.
+    /// Groups the input, and rewrites the expressions that come `after` to read the groups. The input and the result
+    /// each come with whether they are a stream.
     pub(super) fn group(
         &mut self,
-        input: LogicalPlan,
+        (input, streaming): (LogicalPlan, bool),
         mut grouping: Grouping,
         mut aggregates: Vec<(Expr, String)>,
         groupings: Vec<(Vec<Expr>, String)>,
         after: Vec<&mut Expr>,
-    ) -> Result<LogicalPlan> {
+    ) -> Result<(LogicalPlan, bool)> {
         self.add_dependent_columns(&mut grouping, &after, &mut aggregates)?;
         let keys: Vec<Col> = grouping.keys.iter().map(|key| self.new_column("key", key.ty.clone())).collect();
         for expr in after {
@@ -168,6 +170,14 @@ impl Binder<'_> {
             input,
             grouping.keys.iter().zip(&keys).map(|(key, column)| (key.expr.clone(), column.id.clone())),
         )?;
+        let results: Vec<Expr> = aggregates
+            .iter()
+            .map(|(call, id)| if streaming { merged_result(call, id) } else { plan::column(id) })
+            .collect();
+        let (input, streaming) = match streaming {
+            true => self.through_state(input, &keys, grouping.sets.len() > 1, &mut aggregates)?,
+            false => (input, false),
+        };
         let calls: Vec<Expr> = aggregates.iter().map(|(call, id)| call.clone().alias(id)).collect();
         let mut branches = Vec::new();
         for set in &grouping.sets {
@@ -177,7 +187,7 @@ impl Binder<'_> {
                 if set.contains(&index) { key.expr() } else { plan::null(&key.ty).alias(&key.id) }
             };
             let mut exprs: Vec<Expr> = keys.iter().enumerate().map(key).collect();
-            exprs.extend(aggregates.iter().map(|(_, id)| plan::column(id)));
+            exprs.extend_from_slice(&results);
             for (args, id) in &groupings {
                 let bit = |mask: i32, arg| Some(mask << 1 | i32::from(!set.contains(&grouping.position(arg)?)));
                 let mask = args.iter().try_fold(0, bit).ok_or_else(|| {
@@ -190,7 +200,7 @@ impl Binder<'_> {
             }
             branches.push(plan::project(grouped, exprs)?);
         }
-        plan::union(branches)
+        Ok((plan::union(branches)?, streaming))
     }
 
     /// Grouping by a table's primary key lets its other columns be selected. The key is not enforced, so they are
@@ -276,7 +286,12 @@ impl Binder<'_> {
     }
 
     /// Where equal values may differ in their bytes, groups by a key that does not, and keeps one of the values.
-    fn grouped(&mut self, input: LogicalPlan, columns: &[Col], mut calls: Vec<Expr>) -> Result<LogicalPlan> {
+    pub(in crate::bind) fn grouped(
+        &mut self,
+        input: LogicalPlan,
+        columns: &[Col],
+        mut calls: Vec<Expr>,
+    ) -> Result<LogicalPlan> {
         let (mut keys, mut computed) = (Vec::new(), Vec::new());
         for column in columns {
             let key = match column.ty {

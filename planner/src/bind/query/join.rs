@@ -81,7 +81,8 @@ impl Binder<'_> {
         scope: Scope,
     ) -> Result<Input> {
         if left.streaming && right.streaming {
-            return Err(Error::unsupported("joining two streams").with_hint("Leave STREAM off one side."));
+            return Err(Error::unsupported("joining two streams")
+                .with_hint("Use a materialized view over two streaming tables, or leave STREAM off one side."));
         }
         let padded = match kind {
             JoinKind::Inner => false,

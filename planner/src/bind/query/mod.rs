@@ -10,6 +10,7 @@ mod join;
 mod order;
 mod select;
 mod set_operation;
+mod streams;
 mod table;
 mod values;
 

@@ -36,7 +36,7 @@ impl Binder<'_> {
         select: &ast::Select,
         tail: Tail<'_>,
         input: LogicalPlan,
-        streaming: bool,
+        mut streaming: bool,
     ) -> Result<(Open, Arrangement)> {
         let ast::Select { distinct, items, from: _, filter, group_by, having, windows: _, qualify } = select;
         let mut plan = self.filtered(input, filter.as_ref())?;
@@ -63,14 +63,13 @@ impl Binder<'_> {
             };
         }
         if grouping.is_some() || having.is_some() || !aggregates.is_empty() || !groupings.is_empty() {
-            refuse_over_stream(streaming, "GROUP BY or an aggregate")?;
             let grouping = grouping.unwrap_or_default();
             let in_keys = sets.extract_if(.., |(_, id)| grouping.uses(id)).collect();
             plan = unnest_sets(plan, in_keys)?;
             let lifted = windows.iter_mut().chain(&mut sets).map(|(call, _)| call);
             let outputs = items.iter_mut().map(|item| &mut item.value.expr);
             let after = outputs.chain(&mut having).chain(&mut qualify).chain(arrangement.exprs()).chain(lifted);
-            plan = self.group(plan, grouping, aggregates, groupings, after.collect())?;
+            (plan, streaming) = self.group((plan, streaming), grouping, aggregates, groupings, after.collect())?;
             plan = having.into_iter().try_fold(plan, plan::filter)?;
         }
         refuse_over_stream(streaming && !windows.is_empty(), "a window function")?;

@@ -10,8 +10,9 @@ use lakewire_values::{Env, Error, Field, Result, Type, error};
 
 use super::Open;
 use crate::bind::ddl::only_adds_fields;
+use crate::bind::names::wrong_kind;
 use crate::bind::scope::{Col, Rel, Typed};
-use crate::bind::{Binder, Streams, Text, plan};
+use crate::bind::{Binder, Text, plan};
 use crate::{Source, SourceKind, columns};
 
 /// The columns that say where a row is stored.
@@ -23,7 +24,12 @@ pub(in crate::bind) struct RowIds {
 
 impl<'a> Binder<'a> {
     /// The relation's rows, and the name that qualifies its columns.
-    pub(super) fn table(&mut self, name: &Name, stream: bool, as_of: Option<&AsOf>) -> Result<(Rel, Vec<String>)> {
+    pub(super) fn table(
+        &mut self,
+        name: &Name,
+        stream: Option<&[(String, String)]>,
+        as_of: Option<&AsOf>,
+    ) -> Result<(Rel, Vec<String>)> {
         let written: Vec<String> = name.parts().into_iter().map(String::from).collect();
         let mut unstored = if let [only] = &name.0[..] { self.common_table(only)? } else { None };
         let is_frozen = self
@@ -39,7 +45,7 @@ impl<'a> Binder<'a> {
             range.splice(..0, (written.len() == 1).then(|| table.schema.to_owned()));
         }
         if let Some(rel) = unstored {
-            if as_of.is_some() || stream && !rel.streaming {
+            if as_of.is_some() || stream.is_some_and(|options| !rel.streaming || !options.is_empty()) {
                 return Err(Error::unsupported(format!("STREAM or AS OF on \"{name}\", which is not a table,")));
             }
             return Ok((rel, range));
@@ -48,22 +54,25 @@ impl<'a> Binder<'a> {
         if as_of.is_some() {
             return Err(Error::unsupported(format!("VERSION AS OF or TIMESTAMP AS OF on a {}", object.kind())));
         }
+        if object.kind() == Kind::Sink {
+            return Err(wrong_kind(object, "table").with_hint("Read the table or the topic that it writes to."));
+        }
         self.need(Right::Privilege(object.id, Privilege::Select));
         let rel = match (object.kind(), stream) {
-            (Kind::Table | Kind::StreamingTable, true) => self.table_stream(object)?,
-            (kind, true) => {
+            (Kind::Table | Kind::StreamingTable, Some(options)) => self.table_stream(object, options)?,
+            (kind, Some(_)) => {
                 let error = Error::unsupported(format!("a stream of the {kind} \"{}\"", object.name));
                 return Err(error.with_hint("Only a table or a streaming table has appended rows to stream."));
             }
-            (Kind::View, false) => self.view(object)?,
-            (_, false) => self.stored(object, false)?.0,
+            (Kind::View, None) => self.view(object)?,
+            (_, None) => self.stored(object, false)?.0,
         };
         let stored = &self.root.relation(object.id)?.columns;
         let seen = |(name, id): (String, ColumnId)| match stored.iter().position(|column| column.id == id) {
             Some(index) => Col { name, origin: Some((object.id.0, index as i16 + 1)), ..rel.columns[index].clone() },
             None => Col { name, id: String::new(), ty: Type::Unknown, origin: None, dropped: true },
         };
-        let columns = visible.into_iter().map(seen).collect();
+        let columns = visible.into_iter().map(seen).chain(rel.columns.iter().skip(stored.len()).cloned()).collect();
         let mut range = self.root.name_parts(object.id);
         if self.text.frozen.is_some() {
             range = self.written_range(name, range);
@@ -126,40 +135,31 @@ impl<'a> Binder<'a> {
         self.in_text(text, |binder| binder.query(&query)).map_err(Error::without_position)
     }
 
-    pub(super) fn expect_streams_allowed(&self) -> Result<&[Field]> {
-        match &self.text.streams {
-            Streams::Allowed(hints) => Ok(hints),
-            Streams::Refused => Err(Error::unsupported("STREAM outside the query of a streaming table")
-                .with_hint("Leave STREAM out, or use CREATE STREAMING TABLE.")),
-        }
-    }
-
-    fn table_stream(&mut self, table: &Object) -> Result<Rel> {
-        self.expect_streams_allowed()?;
-        self.table_streams.push(table.id);
-        let (rel, _) = self.scan_stored(table, SourceKind::TableStream { table: table.id }, false)?;
-        Ok(Rel { streaming: true, ..rel })
-    }
-
     /// Every column of a Delta table.
     pub(in crate::bind) fn stored(&mut self, table: &Object, row_ids: bool) -> Result<(Rel, Option<RowIds>)> {
-        if !self.root.relation(table.id)?.populated && !self.describing() && !self.defining {
+        if !table.relation().is_some_and(|relation| relation.populated) && !self.describing() && !self.defining {
             return Err(error!(
                 ObjectNotInPrerequisiteState,
                 "materialized view \"{}\" has not been populated", table.name
             )
             .with_hint("Use the REFRESH MATERIALIZED VIEW command."));
         }
-        self.tables_read.push(table.id);
-        self.scan_stored(table, SourceKind::Table { table: table.id, row_ids }, row_ids)
+        self.tables_read.extend((table.kind() != Kind::State).then_some(table.id));
+        let ids = Source::ROW_IDS.iter().filter(|_| row_ids).map(|name| ArrowField::new(*name, DataType::Int64, false));
+        let (rel, ids) = self.scan_stored(table, SourceKind::Table { table: table.id, row_ids }, ids.collect())?;
+        Ok((rel, <[Expr; 2]>::try_from(ids).ok().map(|[file, row]| RowIds { file, row })))
     }
 
-    fn scan_stored(&mut self, table: &Object, kind: SourceKind, row_ids: bool) -> Result<(Rel, Option<RowIds>)> {
-        let relation = self.root.relation(table.id)?;
+    /// The table as the object describes it, and the values of the fields that the source adds to its columns.
+    pub(super) fn scan_stored(
+        &mut self,
+        table: &Object,
+        kind: SourceKind,
+        added: Vec<ArrowField>,
+    ) -> Result<(Rel, Vec<Expr>)> {
+        let relation = table.relation().ok_or_else(|| Error::internal("only a relation has rows"))?;
         let mut fields = columns::stored_schema(&relation.fields()).fields().to_vec();
-        if row_ids {
-            fields.extend(Source::ROW_IDS.map(|name| Arc::new(ArrowField::new(name, DataType::Int64, false))));
-        }
+        fields.extend(added.into_iter().map(Arc::new));
         let scan = plan::scan(self.unique_name(&table.name), Source { kind, schema: Arc::new(Schema::new(fields)) })?;
         let mut scanned = plan::all_columns(&scan).into_iter();
         let (mut columns, mut exprs) = (Vec::new(), Vec::new());
@@ -172,10 +172,13 @@ impl<'a> Binder<'a> {
             exprs.push(expr.alias(&column.id));
             columns.push(column);
         }
-        let ids = row_ids.then(|| [self.unique_name("file"), self.unique_name("row")]);
-        exprs.extend(scanned.zip(ids.iter().flatten()).map(|(expr, id)| expr.alias(id)));
-        let ids = ids.map(|[file, row]| RowIds { file: plan::column(&file), row: plan::column(&row) });
-        Ok((Rel { plan: plan::project(scan, exprs)?, columns, streaming: false }, ids))
+        let mut added = Vec::new();
+        for expr in scanned {
+            let id = self.unique_name("added");
+            added.push(plan::column(&id));
+            exprs.push(expr.alias(id));
+        }
+        Ok((Rel { plan: plan::project(scan, exprs)?, columns, streaming: false }, added))
     }
 
     /// A leaf whose columns are already in their types' forms.

@@ -36,7 +36,7 @@ pub(super) fn rows(catalog: &Catalog, table: &str, out: &Output) -> Rows {
         })
     };
     Some(match table {
-        "pg_settings" | "pg_stat_activity" | "pg_cursors" | "pg_prepared_statements" | "refreshes" => {
+        "pg_settings" | "pg_stat_activity" | "pg_cursors" | "pg_prepared_statements" | "refreshes" | "expectations" => {
             catalog.live.records(table).and_then(|records| {
                 out.of(&records, |record, column| {
                     record.iter().find(|(name, _)| *name == column).map(|(_, value)| value.clone())

@@ -83,6 +83,8 @@ pub enum ExprKind {
         operand: Box<Expr>,
         ty: Type,
         try_cast: bool,
+        /// The type was written STRING or BINARY, between which Databricks converts as UTF-8.
+        utf8: bool,
     },
     /// `INTERVAL '1' DAY`, `INTERVAL 1 DAYS` or `INTERVAL '1-2' YEAR TO MONTH`, with the fields in lower case and
     /// singular. An interval literal without fields is a `Cast`.

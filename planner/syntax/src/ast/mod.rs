@@ -1,12 +1,14 @@
 //! The syntax tree.
 
 mod expr;
+mod flow;
 mod query;
 mod statement;
 
 use std::fmt;
 
 pub use expr::*;
+pub use flow::*;
 pub use query::*;
 pub use statement::*;
 

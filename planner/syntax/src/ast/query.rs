@@ -110,6 +110,7 @@ pub enum FromItem {
     Table {
         name: Name,
         stream: bool,
+        options: Vec<(String, String)>,
         as_of: Option<AsOf>,
         alias: Option<Alias>,
     },
@@ -130,6 +131,16 @@ pub enum FromItem {
         join: Box<Join>,
         alias: Option<Alias>,
     },
+    Watermarked(Box<Watermark>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Watermark {
+    pub source: FromItem,
+    pub time: Expr,
+    /// Makes the time a further column of the source.
+    pub name: Option<Ident>,
+    pub delay: Expr,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -2,7 +2,7 @@
 
 use lakewire_values::Type;
 
-use super::{Expr, FromItem, Ident, Name, Position, Query, SelectItem, Stored, With};
+use super::{CreateFlow, CreateSink, Expr, FlowBody, FromItem, Ident, Name, Position, Query, SelectItem, Stored, With};
 
 /// One statement of a message. Positions count from the start of the message.
 #[derive(Clone, Debug, PartialEq)]
@@ -49,6 +49,14 @@ pub enum Statement {
     },
     CreateRelation(Box<CreateRelation>),
     CreateIndex(Box<CreateIndex>),
+    CreateFlow(Box<CreateFlow>),
+    CreateSink(Box<CreateSink>),
+    /// The table is needed only where two flows of a schema share the name.
+    DropFlow {
+        name: Name,
+        target: Option<Name>,
+        if_exists: bool,
+    },
     CreateUser {
         name: Ident,
         password: Option<String>,
@@ -161,6 +169,9 @@ pub enum Statement {
     Vacuum {
         tables: Vec<Name>,
     },
+    Optimize {
+        table: Name,
+    },
     Unlisten,
     /// GRANT or REVOKE of roles.
     Membership {
@@ -181,6 +192,8 @@ pub enum ObjectKind {
     StreamingTable,
     Index,
     User,
+    Sink,
+    Flow,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -239,9 +252,20 @@ pub struct CreateRelation {
     pub comment: Option<String>,
     pub properties: Vec<(String, String)>,
     pub schedule: Option<Schedule>,
+    pub arrangement: Option<Arrangement>,
     pub query: Option<Stored<Query>>,
+    /// A streaming table has this in place of a query.
+    pub flow: Option<FlowBody>,
     /// WITH NO DATA.
     pub no_data: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Arrangement {
+    PartitionedBy(Vec<Ident>),
+    /// No columns is NONE.
+    ClusterBy(Vec<Ident>),
+    ClusterAutomatically,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -279,6 +303,14 @@ pub enum ConstraintKind {
     PrimaryKey(Vec<Ident>),
     Unique(Vec<Ident>),
     ForeignKey { columns: Vec<Ident>, table: Name, referenced: Vec<Ident> },
+    Expect(Stored<Expr>, OnViolation),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnViolation {
+    KeepRow,
+    DropRow,
+    FailUpdate,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -313,6 +345,7 @@ pub enum AlterAction {
     AddSchedule(Schedule),
     AlterSchedule(Schedule),
     DropSchedule,
+    Arrange(Arrangement),
     SetProperties(Vec<(String, String)>),
     UnsetProperties {
         keys: Vec<String>,
@@ -366,7 +399,7 @@ pub struct Grant {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Refresh {
-    /// `Table`, `StreamingTable` or `MaterializedView`.
+    /// `Table`, `StreamingTable`, `MaterializedView` or `Sink`.
     pub kind: ObjectKind,
     pub name: Name,
     pub full: bool,

@@ -95,6 +95,7 @@ impl Parser<'_> {
     pub(super) fn at_databricks_clause(&self) -> bool {
         match self.key() {
             "qualify" => self.expr_follows(1),
+            "keys" => self.awaits_keys && self.follows(1, "("),
             "watermark" => self.ahead(1).is_ident() || self.follows(1, "cast"),
             "version" | "timestamp" => self.follows(1, "as of"),
             "cluster" | "distribute" | "sort" => self.follows(1, "by"),

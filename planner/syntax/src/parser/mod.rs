@@ -39,6 +39,8 @@ pub struct Parser<'a> {
     /// The latest `.*` that such an operand left for its select item.
     expansion: Option<usize>,
     into: query::SelectInto,
+    /// Whether KEYS may follow the source being parsed, and so is not its alias.
+    awaits_keys: bool,
 }
 
 impl<'a> Parser<'a> {
@@ -59,6 +61,7 @@ impl<'a> Parser<'a> {
             item_start: None,
             expansion: None,
             into: query::SelectInto::Forbidden,
+            awaits_keys: false,
         };
         let parsed = rule(&mut parser)?;
         if parser.peek().kind == Kind::End { Ok(parsed) } else { Err(parser.unexpected()) }

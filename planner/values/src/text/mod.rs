@@ -20,6 +20,11 @@ use crate::{Digits, Env, Error, Result, Type, Value, bail, datetime, error, json
 /// The most bytes in one value.
 pub(crate) const MAX_SIZE: usize = (1 << 30) - 5;
 
+/// Whether two names of columns differ at most by case.
+pub fn same_name(left: &str, right: &str) -> bool {
+    left.eq_ignore_ascii_case(right) || !left.is_ascii() && left.to_lowercase() == right.to_lowercase()
+}
+
 /// Reads a value, applying the type's modifier as an assignment does.
 pub fn parse<'a>(text: &'a str, ty: &Type, env: &Env) -> Result<Value<'a>> {
     if text.contains('\0') {

@@ -50,7 +50,15 @@ fn call_of(function: &str, args: Vec<Expr>, position: Position) -> ExprKind {
 }
 
 fn cast_of(operand: Expr, ty: Type) -> ExprKind {
-    ExprKind::Cast { operand: Box::new(operand), ty, try_cast: false }
+    ExprKind::Cast { operand: Box::new(operand), ty, try_cast: false, utf8: false }
+}
+
+impl Parser<'_> {
+    /// The type of a cast that has just been announced.
+    fn cast_target(&mut self, operand: Box<Expr>, try_cast: bool) -> Result<ExprKind> {
+        let utf8 = self.at_any(&["string", "binary"]);
+        Ok(ExprKind::Cast { operand, ty: self.data_type()?, try_cast, utf8 })
+    }
 }
 
 fn string_at(text: impl Into<String>, position: Position) -> Expr {

@@ -2,7 +2,7 @@
 
 use lakewire_values::{Result, error};
 
-use super::{call_of, cast_of};
+use super::call_of;
 use crate::ast::{Expr, ExprKind, IsTest, Position, Quantifier};
 use crate::keywords;
 use crate::lexer::Kind;
@@ -168,7 +168,7 @@ impl Parser<'_> {
             Level::Membership => self.membership(left),
             Level::TimeZone => self.at_time_zone(*left),
             Level::Collate => self.expect("collate").and_then(|()| Ok(ExprKind::Collate(left, self.name()?))),
-            Level::Cast => self.expect("::").and_then(|()| Ok(cast_of(*left, self.data_type()?))),
+            Level::Cast => self.expect("::").and_then(|()| self.cast_target(left, false)),
             _ => self.binary(left, level, grammar),
         }?;
         Ok(Expr { kind, position })

@@ -72,7 +72,7 @@ impl Parser<'_> {
         self.parenthesized(|parser| {
             let operand = Box::new(parser.expr()?);
             parser.expect("as")?;
-            Ok(ExprKind::Cast { operand, ty: parser.data_type()?, try_cast })
+            parser.cast_target(operand, try_cast)
         })
     }
 

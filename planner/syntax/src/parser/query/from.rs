@@ -3,7 +3,7 @@
 use lakewire_values::{Result, Type};
 
 use super::query_of;
-use crate::ast::{Alias, AsOf, Call, ExprKind, FromItem, Ident, Join, JoinCondition, JoinKind, Name};
+use crate::ast::{Alias, AsOf, Call, ExprKind, FromItem, Ident, Join, JoinCondition, JoinKind, Name, Watermark};
 use crate::parser::Parser;
 use crate::parser::unsupported::unsupported;
 
@@ -20,7 +20,7 @@ const JOINS: &[(&str, JoinKind)] = &[
 
 #[rustfmt::skip]
 const UNSUPPORTED_SUFFIXES: &[&str] = &[
-    "tablesample", "watermark", "pivot", "unpivot", "lateral view", "left semi join", "left anti join", "semi join",
+    "tablesample", "pivot", "unpivot", "lateral view", "left semi join", "left anti join", "semi join",
     "anti join",
 ];
 
@@ -77,6 +77,26 @@ impl Parser<'_> {
         } else {
             self.table_or_function(lateral)
         }
+        .and_then(|source| self.watermark(source))
+    }
+
+    /// The source's alias may come before the clause or after it.
+    fn watermark(&mut self, mut source: FromItem) -> Result<FromItem> {
+        if !self.eat("watermark") {
+            return Ok(source);
+        }
+        self.deepen()?;
+        let (time, name) = (self.restricted_expr()?, self.after("as", Self::ident)?);
+        self.expect("delay of")?;
+        let delay = self.restricted_expr()?;
+        if let FromItem::Table { alias: alias @ None, .. }
+        | FromItem::Function { alias: alias @ None, .. }
+        | FromItem::Subquery { alias: alias @ None, .. }
+        | FromItem::Join { alias: alias @ None, .. } = &mut source
+        {
+            *alias = self.alias(false)?;
+        }
+        Ok(FromItem::Watermarked(Box::new(Watermark { source, time, name, delay })))
     }
 
     /// A subquery, or Databricks' VALUES without parentheses.
@@ -102,10 +122,13 @@ impl Parser<'_> {
             if lateral {
                 return Err(self.unexpected());
             }
+            let mut options = if parenthesized { self.stream_options(stream)? } else { Vec::new() };
             self.stream_suffix(parenthesized)?;
-            return self.table(name, stream);
+            options.extend(self.stream_options(stream)?);
+            return self.table(name, stream, options);
         }
         self.stream_suffix(parenthesized)?;
+        self.stream_options(false)?;
         let ordinality = self.eat("with ordinality");
         let alias = self.function_alias(calls[0].name.last())?;
         Ok(FromItem::Function { calls, stream, ordinality, alias })
@@ -122,10 +145,23 @@ impl Parser<'_> {
         if parenthesized {
             self.expect(")")?;
         }
-        self.refuse_as("with (", "WITH options on a source")
+        Ok(())
     }
 
-    fn table(&mut self, name: Name, stream: bool) -> Result<FromItem> {
+    /// An option without a value is true.
+    fn stream_options(&mut self, allowed: bool) -> Result<Vec<(String, String)>> {
+        if !allowed || !self.at("with (") {
+            return self.refuse_as("with (", "WITH options on anything but the stream of a table").map(|()| Vec::new());
+        }
+        self.advance();
+        self.parenthesized_list(|parser| {
+            let key = parser.property_key()?;
+            let is_bare = !parser.eat_any(&["=", "=>"]) && parser.at_any(&[",", ")"]);
+            Ok((key, if is_bare { "true".into() } else { parser.option_value()? }))
+        })
+    }
+
+    fn table(&mut self, name: Name, stream: bool, options: Vec<(String, String)>) -> Result<FromItem> {
         let as_of = if self.eat_any(&["version as of", "for version as of", "for system_version as of"]) {
             Some(AsOf::Version(self.restricted_expr()?))
         } else if self.eat_any(&["timestamp as of", "for timestamp as of", "for system_time as of"]) {
@@ -133,7 +169,7 @@ impl Parser<'_> {
         } else {
             None
         };
-        Ok(FromItem::Table { name, stream, as_of, alias: self.alias(false)? })
+        Ok(FromItem::Table { name, stream, options, as_of, alias: self.alias(false)? })
     }
 
     /// The calls that start here, or none if a table does.

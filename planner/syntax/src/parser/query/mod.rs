@@ -10,7 +10,7 @@ use super::Parser;
 use crate::ast::{CommonTable, Expr, ExprKind, Position, Query, QueryBody, SetOperator, With};
 pub(super) use select::{SelectInto, select_from};
 
-pub(super) fn query_of(body: QueryBody) -> Box<Query> {
+pub(in crate::parser) fn query_of(body: QueryBody) -> Box<Query> {
     Box::new(Query { with: With::default(), body, order_by: Vec::new(), limit: None, with_ties: false, offset: None })
 }
 

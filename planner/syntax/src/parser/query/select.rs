@@ -30,7 +30,7 @@ pub(in crate::parser) fn select_from(table: Name, columns: Vec<Ident>) -> QueryB
     if items.is_empty() {
         items.push(SelectItem::Star { qualifier: None, except: Vec::new(), position: table.position() });
     }
-    let from = vec![FromItem::Table { name: table, stream: false, as_of: None, alias: None }];
+    let from = vec![FromItem::Table { name: table, stream: false, options: Vec::new(), as_of: None, alias: None }];
     QueryBody::Select(Box::new(Select { items, from, ..Select::default() }))
 }
 

@@ -10,7 +10,7 @@ use crate::parser::unsupported::unsupported;
 #[rustfmt::skip]
 const UNSUPPORTED_ACTIONS: &[&str] = &[
     "add partition (", "add trigger on update", "alter constraint", "alter trigger on update", "attach partition",
-    "change column", "cluster by", "cluster on", "depends on extension", "detach partition", "disable", "drop feature",
+    "change column", "cluster on", "depends on extension", "detach partition", "disable", "drop feature",
     "drop primary key", "drop foreign key", "drop row filter", "enable", "force row level security", "inherit",
     "no force row level security", "no inherit", "not of", "of", "owner to", "rename constraint", "replica identity",
     "reset", "set access method", "set location", "set logged", "set owner to", "set row filter", "set schema",
@@ -57,6 +57,8 @@ impl Parser<'_> {
         let scheduled = is_dataset(kind) || matches!(self.ahead(2).key(), "every" | "cron" | "refresh");
         let action = if scheduled && self.eat("add schedule") {
             AlterAction::AddSchedule(self.schedule()?)
+        } else if self.eat("cluster by") {
+            AlterAction::Arrange(self.clustering()?)
         } else if scheduled && self.eat("alter schedule") {
             AlterAction::AlterSchedule(self.schedule()?)
         } else if scheduled && self.eat("drop schedule") {

@@ -2,7 +2,7 @@
 
 use lakewire_values::{Result, Type, error};
 
-use crate::ast::{ColumnDef, ColumnDefault, Constraint, ConstraintKind, Expr, Ident, Stored};
+use crate::ast::{ColumnDef, ColumnDefault, Constraint, ConstraintKind, Expr, Ident, OnViolation, Stored};
 use crate::parser::Parser;
 use crate::parser::unsupported::unsupported;
 
@@ -150,13 +150,13 @@ impl Parser<'_> {
 
     /// A constraint on the given column, or else one that lists its columns.
     fn constraint_kind(&mut self, column: Option<&Ident>) -> Result<ConstraintKind> {
-        self.refuse(&[
-            "expect",
-            "exclude",
-            "unique nulls not distinct",
-            "unique using index",
-            "primary key using index",
-        ])?;
+        if self.eat("expect") {
+            let predicate = self.stored_in_parentheses()?;
+            let actions = [("drop row", OnViolation::DropRow), ("fail update", OnViolation::FailUpdate)];
+            let action = self.after("on violation", |parser| parser.expect_choice(&actions))?;
+            return Ok(ConstraintKind::Expect(predicate, action.unwrap_or(OnViolation::KeepRow)));
+        }
+        self.refuse(&["exclude", "unique nulls not distinct", "unique using index", "primary key using index"])?;
         if self.eat("check") {
             let check = self.stored_in_parentheses()?;
             self.refuse_after("CHECK with", &["no inherit", "not valid", "not enforced"])?;

@@ -14,12 +14,14 @@ const LISTINGS: &[(&str, ObjectKind)] = &[
     ("views", ObjectKind::View),
     ("volumes", ObjectKind::Volume),
     ("users", ObjectKind::User),
+    ("sinks", ObjectKind::Sink),
+    ("flows", ObjectKind::Flow),
 ];
 
 #[rustfmt::skip]
 const UNSUPPORTED_LISTINGS: &[&str] = &[
-    "connections", "create", "external locations", "flows", "functions", "grant", "grants", "groups",
-    "materialized views", "partitions", "pipelines", "shares", "sinks", "storage credentials", "streaming tables",
+    "connections", "create", "external locations", "functions", "grant", "grants", "groups",
+    "materialized views", "partitions", "pipelines", "shares", "storage credentials", "streaming tables",
     "table extended", "tables dropped", "user functions",
 ];
 

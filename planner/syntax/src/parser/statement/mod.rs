@@ -6,6 +6,7 @@ mod column;
 mod copy;
 mod cursor;
 mod dml;
+mod flow;
 mod inspect;
 mod object;
 mod relation;
@@ -20,9 +21,9 @@ use crate::lexer::Kind;
 
 #[rustfmt::skip]
 const UNSUPPORTED: &[&str] = &[
-    "apply changes", "auto cdc", "cache", "call", "checkpoint", "cluster", "commit prepared", "convert to delta",
+    "cache", "call", "checkpoint", "cluster", "commit prepared", "convert to delta",
     "copy into", "discard sequences", "do", "fsck",
-    "import foreign schema", "list", "listen", "load", "lock", "msck", "notify", "optimize", "reassign owned",
+    "import foreign schema", "list", "listen", "load", "lock", "msck", "notify", "reassign owned",
     "reindex", "reorg", "repair table", "replace table", "restore", "rollback prepared", "security label", "uncache",
     "undrop",
 ];
@@ -72,6 +73,9 @@ impl Parser<'_> {
             "close" => Self::close_cursor,
             "prepare" => Self::prepare,
             "execute" => Self::execute,
+            "apply" => |parser| parser.unnamed_changes_flow("changes"),
+            "auto" => |parser| parser.unnamed_changes_flow("cdc"),
+            "optimize" => Self::optimize,
             "analyze" | "analyse" => Self::analyze,
             "vacuum" => Self::vacuum,
             "unlisten" => |parser| {
@@ -92,6 +96,12 @@ impl Parser<'_> {
         let tables = if self.at_statement_end() { Vec::new() } else { self.list(Self::name)? };
         self.refuse_after("VACUUM with", &["retain", "dry run", "full", "lite"])?;
         Ok(Statement::Vacuum { tables })
+    }
+
+    fn optimize(&mut self) -> Result<Statement> {
+        let table = self.name()?;
+        self.refuse_after("OPTIMIZE with", &["where", "zorder by", "full"])?;
+        Ok(Statement::Optimize { table })
     }
 
     fn analyze(&mut self) -> Result<Statement> {

@@ -19,6 +19,7 @@ const KINDS: &[(&str, ObjectKind)] = &[
     ("incremental live table", ObjectKind::StreamingTable),
     ("live table", ObjectKind::MaterializedView),
     ("index", ObjectKind::Index),
+    ("sink", ObjectKind::Sink),
     ("user", ObjectKind::User),
     ("role", ObjectKind::User),
 ];
@@ -29,7 +30,7 @@ const UNSUPPORTED_KINDS: &[&str] = &[
     "default privileges", "domain", "event trigger", "extension", "external location", "external table", "flow",
     "foreign catalog", "foreign data wrapper", "foreign server", "foreign table", "function", "group", "language",
     "large object", "metastore", "operator", "owned", "pipeline", "policy", "procedural language", "procedure",
-    "publication", "recipient", "recursive view", "routine", "rule", "sequence", "server", "share", "sink",
+    "publication", "recipient", "recursive view", "routine", "rule", "sequence", "server", "share",
     "statistics", "storage credential", "subscription", "system", "tablespace", "text search", "transform", "trigger",
     "trusted language", "type", "user mapping for", "variable",
 ];
@@ -69,6 +70,9 @@ impl Parser<'_> {
         if !temporary && self.eat("external volume") {
             return self.create_volume(replace, true);
         }
+        if !temporary && self.eat("flow") {
+            return self.create_flow(replace);
+        }
         let plain = !replace && !temporary;
         if plain && self.eat("unique index") {
             return self.create_index(true);
@@ -85,6 +89,7 @@ impl Parser<'_> {
                 Err(error.at(keyword.position))
             }
             ObjectKind::Volume if !temporary => self.create_volume(replace, false),
+            ObjectKind::Sink if !temporary => self.create_sink(replace),
             ObjectKind::Catalog if plain => self.create_catalog(),
             ObjectKind::Schema if plain => self.create_schema(),
             ObjectKind::Index if plain => self.create_index(false),
@@ -233,6 +238,9 @@ impl Parser<'_> {
     }
 
     pub(super) fn drop_objects(&mut self) -> Result<Statement> {
+        if self.eat("flow") {
+            return self.drop_flow();
+        }
         let kind = self.object_kind("DROP")?;
         if kind == ObjectKind::Index {
             self.eat("concurrently");

@@ -2,15 +2,15 @@
 
 use lakewire_values::{Result, error};
 
-use crate::ast::{CreateMode, CreateRelation, Name, ObjectKind, Refresh, Schedule, Statement};
+use crate::ast::{Arrangement, CreateMode, CreateRelation, Name, ObjectKind, Refresh, Schedule, Statement};
 use crate::lexer::Token;
 use crate::parser::Parser;
 
 #[rustfmt::skip]
 const UNSUPPORTED_CLAUSES: &[&str] = &[
-    "partitioned by", "partition by", "partition of", "cluster by", "clustered by", "location", "trigger on update",
+    "partition by", "partition of", "clustered by", "location", "trigger on update",
     "refresh policy", "with row filter", "with schema", "with metrics", "default collation", "options", "stored as",
-    "flow", "inherits", "tablespace", "on commit drop", "on commit delete rows", "shallow clone", "deep clone", "clone",
+    "inherits", "tablespace", "on commit drop", "on commit delete rows", "shallow clone", "deep clone", "clone",
 ];
 
 pub(super) fn empty_relation(kind: ObjectKind, name: Name, mode: CreateMode, temporary: bool) -> Box<CreateRelation> {
@@ -24,14 +24,16 @@ pub(super) fn empty_relation(kind: ObjectKind, name: Name, mode: CreateMode, tem
         comment: None,
         properties: Vec::new(),
         schedule: None,
+        arrangement: None,
         query: None,
+        flow: None,
         no_data: false,
     })
 }
 
 /// Whether relations of this kind are refreshed, and so may have a schedule.
 pub(super) fn is_dataset(kind: ObjectKind) -> bool {
-    matches!(kind, ObjectKind::MaterializedView | ObjectKind::StreamingTable)
+    matches!(kind, ObjectKind::MaterializedView | ObjectKind::StreamingTable | ObjectKind::Sink)
 }
 
 impl<'a> Parser<'a> {
@@ -43,7 +45,13 @@ impl<'a> Parser<'a> {
         let missing_type = if listed { self.relation_elements(&mut relation)? } else { None };
         self.relation_clauses(&mut relation)?;
 
-        if self.eat("as") {
+        if kind == ObjectKind::StreamingTable && self.eat("as") {
+            relation.flow = Some(self.appending_flow()?);
+            self.refuse_after("a streaming table", &["with no data"])?;
+            self.eat("with data");
+        } else if kind == ObjectKind::StreamingTable && self.eat("flow") {
+            relation.flow = Some(self.inline_flow()?);
+        } else if self.eat("as") {
             self.refuse(&["execute"])?;
             relation.query = Some(self.stored(|parser| parser.query().map(|query| *query))?);
             self.refuse(&["with check option", "with cascaded check option", "with local check option"])?;
@@ -79,14 +87,24 @@ impl<'a> Parser<'a> {
     fn relation_clauses(&mut self, relation: &mut CreateRelation) -> Result<()> {
         let kind = relation.kind;
         let (mut properties, mut format, mut oids, mut on_commit) = (None, None, None, None);
+        let (mut partitions, mut clusters) = (None, None);
+        let position = self.position();
         while self.once("comment", &mut relation.comment, Self::string)?
             || self.once("tblproperties", &mut properties, Self::properties)?
             || (is_dataset(kind) && self.once("schedule", &mut relation.schedule, Self::schedule)?)
             || (kind != ObjectKind::View && self.once("using", &mut format, Self::table_format)?)
+            || (kind != ObjectKind::View && self.once("cluster by", &mut clusters, Self::clustering)?)
+            || (kind != ObjectKind::View
+                && self.at("partitioned by")
+                && self.partitioning(&mut partitions, relation)?)
             || (kind == ObjectKind::Table && self.once("without oids", &mut oids, |_| Ok(()))?)
             || (relation.temporary && self.once("on commit preserve rows", &mut on_commit, |_| Ok(()))?)
         {}
         relation.properties = properties.unwrap_or_default();
+        if partitions.is_some() && clusters.is_some() {
+            return Err(error!(SyntaxError, "PARTITIONED BY and CLUSTER BY exclude each other").at(position));
+        }
+        relation.arrangement = partitions.or(clusters);
         if self.at("on commit preserve rows") {
             return Err(
                 error!(InvalidTableDefinition, "ON COMMIT can only be used on temporary tables").at(self.position())
@@ -94,6 +112,24 @@ impl<'a> Parser<'a> {
         }
         self.refuse_as("with (", if kind == ObjectKind::View { "a view option" } else { "a storage parameter" })?;
         self.refuse(UNSUPPORTED_CLAUSES)
+    }
+
+    /// A column that is given a type here is a further column of the table.
+    fn partitioning(&mut self, slot: &mut Option<Arrangement>, relation: &mut CreateRelation) -> Result<bool> {
+        let column = |parser: &mut Self| {
+            let column = parser.column_definition(&mut relation.constraints)?;
+            relation.columns.extend(column.ty.is_some().then(|| column.clone()));
+            Ok(column.name)
+        };
+        self.once("partitioned by", slot, |parser| parser.parenthesized_list(column).map(Arrangement::PartitionedBy))
+    }
+
+    /// What follows CLUSTER BY.
+    pub(super) fn clustering(&mut self) -> Result<Arrangement> {
+        if self.eat("auto") {
+            return Ok(Arrangement::ClusterAutomatically);
+        }
+        Ok(Arrangement::ClusterBy(if self.eat("none") { Vec::new() } else { self.columns()? }))
     }
 
     fn table_format(&mut self) -> Result<()> {
@@ -119,7 +155,7 @@ impl<'a> Parser<'a> {
     }
 
     /// A string, or a dotted name whose case matters, as in `delta.appendOnly`.
-    pub(super) fn property_key(&mut self) -> Result<String> {
+    pub(in crate::parser) fn property_key(&mut self) -> Result<String> {
         if self.peek().is_text() {
             return self.string();
         }
@@ -161,6 +197,7 @@ impl<'a> Parser<'a> {
             ("materialized view", ObjectKind::MaterializedView),
             ("streaming table", ObjectKind::StreamingTable),
             ("table", ObjectKind::Table),
+            ("sink", ObjectKind::Sink),
         ])?;
         let concurrently = self.eat("concurrently");
         let name = self.name()?;

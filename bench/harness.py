@@ -1,0 +1,94 @@
+"""What the benchmarks share: a server to measure, TPC-H data, timing and the report."""
+
+import os
+import re
+import secrets
+import shutil
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import psycopg
+
+RUNS = 5
+
+
+@dataclass
+class Lakewire:
+    process: subprocess.Popen[str]
+    connection: psycopg.Connection[tuple[Any, ...]]
+
+    def run(self, sql: str) -> list[tuple[Any, ...]]:
+        cursor = self.connection.execute(sql.encode(), prepare=False)
+        return cursor.fetchall() if cursor.description else []
+
+    def peak_memory(self) -> int:
+        """In bytes, since the process started. Only Linux tells."""
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(status.split("VmHWM:")[1].split()[0]) * 1024
+
+
+@contextmanager
+def lakewire(binary: str, work: Path) -> Iterator[Lakewire]:
+    """A new server, whose data directory is on the same disk as the inputs."""
+    password = secrets.token_hex()
+    with tempfile.TemporaryDirectory(dir=work) as data:
+        command = [binary, "serve", "--listen", "127.0.0.1:0", "--data-dir", data]
+        environment = os.environ | {"LAKEWIRE_ADMIN_PASSWORD": password}
+        with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as process:
+            try:
+                address = next(found[1] for line in process.stdout or () if (found := re.search(r"on (\S+)$", line)))
+                with psycopg.connect(f"postgresql://admin:{password}@{address}/main", autocommit=True) as connection:
+                    yield Lakewire(process, connection)
+            finally:
+                process.terminate()
+
+
+def duck() -> duckdb.DuckDBPyConnection:
+    return duckdb.connect(config={"autoinstall_known_extensions": False})
+
+
+def generated(folder: Path, make: Callable[[Path], object]) -> Path:
+    """Makes a folder once, and whole."""
+    if not folder.exists():
+        draft = folder.with_name(f"{folder.name}.draft")
+        shutil.rmtree(draft, ignore_errors=True)
+        draft.mkdir(parents=True)
+        make(draft)
+        draft.rename(folder)
+    return folder
+
+
+def tpch(work: Path, table: str, scale: int) -> Path:
+    """One table as a Parquet file."""
+    command = ["tpchgen-cli", "parquet", "--scale-factor", str(scale), "--tables", table, "--output-dir"]
+    folder = generated(work / f"tpch-{scale}-{table}", lambda out: subprocess.run([*command, out], check=True))
+    return folder / f"{table}.parquet"
+
+
+def seconds(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+def medians(*contenders: Callable[[], float]) -> list[float]:
+    """Each returns its own time. They take turns, so that a slow spell of the machine falls on all alike."""
+    rounds = [[contender() for contender in contenders] for _ in range(RUNS + 1)]
+    return [statistics.median(times) for times in zip(*rounds[1:], strict=True)]
+
+
+def report(case: str, own: float, peer: float, peer_name: str) -> None:
+    print(f"{case}: Lakewire {own:.3f} s, {peer_name} {peer:.3f} s, ratio {own / peer:.2f}", flush=True)
+
+
+def expect_equal(own: object, peer: object) -> None:
+    if own != peer:
+        raise SystemExit(f"the answers differ: {own} and {peer}")

@@ -1,0 +1,112 @@
+//! Object stores, set up from the usual environment variables.
+//!
+//! Given no credentials, each client would ask the machine's metadata service for some. That is done only where it is
+//! switched on. Otherwise requests go unsigned, which suits public data.
+
+use std::collections::HashMap;
+use std::env;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use lakewire_values::{Error, Result, SqlState, error};
+use object_store::aws::AmazonS3Builder;
+use object_store::azure::MicrosoftAzureBuilder;
+use object_store::gcp::GoogleCloudStorageBuilder;
+use object_store::{ObjectStore, RetryConfig};
+use parking_lot::Mutex;
+
+pub(crate) struct Cloud {
+    instance_credentials: bool,
+    /// By the part of a URL up to its path.
+    buckets: Mutex<HashMap<String, Arc<dyn ObjectStore>>>,
+}
+
+/// A URL's bucket, as in `s3://name`, and the key after it. Neither is percent-encoded.
+pub(crate) fn split_url(url: &str) -> Option<(&str, &str)> {
+    let start = url.find("://").filter(|_| !url.starts_with("file://"))? + "://".len();
+    let (bucket, key) = url.split_at(url[start..].find('/').map_or(url.len(), |slash| start + slash));
+    Some((bucket, key.trim_start_matches('/')))
+}
+
+impl Cloud {
+    pub fn new(instance_credentials: bool) -> Self {
+        Self { instance_credentials, buckets: Mutex::default() }
+    }
+
+    pub fn store(&self, bucket: &str) -> Result<Arc<dyn ObjectStore>> {
+        if let Some(store) = self.buckets.lock().get(bucket) {
+            return Ok(store.clone());
+        }
+        let store =
+            self.connect(bucket).map_err(|cause| error!(InvalidParameterValue, "cannot use \"{bucket}\": {cause}"))?;
+        Ok(self.buckets.lock().entry(bucket.to_owned()).or_insert(store).clone())
+    }
+
+    fn connect(&self, bucket: &str) -> object_store::Result<Arc<dyn ObjectStore>> {
+        let retry = RetryConfig { max_retries: 5, retry_timeout: Duration::from_secs(60), ..RetryConfig::default() };
+        let is_unsigned = |has_credentials: bool| !has_credentials && !self.instance_credentials;
+        Ok(match bucket.split_once("://").map(|(scheme, _)| scheme) {
+            Some("s3" | "s3a") => {
+                use object_store::aws::AmazonS3ConfigKey as Key;
+                let mut builder = AmazonS3Builder::from_env().with_url(bucket).with_retry(retry);
+                let has = |keys: &[Key]| keys.iter().all(|key| builder.get_config_value(key).is_some());
+                let unsigned = is_unsigned(has(&[Key::AccessKeyId]) || has(&[Key::WebIdentityTokenFile, Key::RoleArn]));
+                let endpoint =
+                    env::var("AWS_ENDPOINT_URL_S3").ok().or_else(|| builder.get_config_value(&Key::Endpoint));
+                if endpoint.is_some_and(|endpoint| endpoint.starts_with("http://")) {
+                    builder = builder.with_allow_http(true);
+                }
+                Arc::new(if unsigned { builder.with_skip_signature(true) } else { builder }.build()?)
+            }
+            Some("gs") => {
+                use object_store::gcp::GoogleConfigKey as Key;
+                let builder = GoogleCloudStorageBuilder::from_env().with_url(bucket).with_retry(retry);
+                let keys = [Key::ServiceAccount, Key::ServiceAccountKey, Key::ApplicationCredentials];
+                let has_login = env::var_os("HOME").is_some_and(|home| {
+                    Path::new(&home).join(".config/gcloud/application_default_credentials.json").exists()
+                });
+                let unsigned = is_unsigned(has_login || keys.iter().any(|key| builder.get_config_value(key).is_some()));
+                Arc::new(if unsigned { builder.with_skip_signature(true) } else { builder }.build()?)
+            }
+            _ => {
+                use object_store::azure::AzureConfigKey as Key;
+                let builder = MicrosoftAzureBuilder::from_env().with_url(bucket).with_retry(retry);
+                let has = |keys: &[Key]| keys.iter().all(|key| builder.get_config_value(key).is_some());
+                let ways: [&[Key]; 5] = [
+                    &[Key::AccessKey],
+                    &[Key::SasKey],
+                    &[Key::Token],
+                    &[Key::ClientId, Key::AuthorityId, Key::ClientSecret],
+                    &[Key::ClientId, Key::AuthorityId, Key::FederatedTokenFile],
+                ];
+                let is_on =
+                    |key: &Key| builder.get_config_value(key).is_some_and(|value| value.eq_ignore_ascii_case("true"));
+                let unsigned =
+                    is_unsigned(ways.into_iter().any(has) || [Key::UseAzureCli, Key::UseEmulator].iter().any(is_on));
+                Arc::new(if unsigned { builder.with_skip_signature(true) } else { builder }.build()?)
+            }
+        })
+    }
+}
+
+pub(crate) fn store_failure(action: impl std::fmt::Display, cause: &object_store::Error) -> Error {
+    let state =
+        if matches!(cause, object_store::Error::NotFound { .. }) { SqlState::UndefinedFile } else { SqlState::IoError };
+    let cause = without_queries(&cause.to_string());
+    let error = Error::new(state, format!("could not {action}: {cause}"));
+    match cause.contains("401") || cause.contains("403") {
+        true => {
+            error.with_hint("Give the server credentials in its environment, or start it with --instance-credentials.")
+        }
+        false => error,
+    }
+}
+
+/// The query of a request's URL may hold a shared access signature.
+fn without_queries(message: &str) -> String {
+    let words = message
+        .split(' ')
+        .map(|word| word.split_once('?').filter(|_| word.contains("://")).map_or(word, |(url, _)| url));
+    words.collect::<Vec<_>>().join(" ")
+}

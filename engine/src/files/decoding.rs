@@ -1,0 +1,111 @@
+//! One scan of files, and what it does about columns that it does not know.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use datafusion::arrow::array::RecordBatch;
+use lakewire_planner::{Evolution, FileFormat};
+use lakewire_values::text::same_name;
+use lakewire_values::{Error, Field, Result, error};
+
+use super::assembler::Assembler;
+use super::{FileSource, InputFile, Reading, columnar, csv, json, plain, prefetch};
+
+/// Whether a stream's scan may stop so that its columns can be inferred again.
+#[derive(Default)]
+pub(crate) struct Growth {
+    /// The columns come from a sample, so anything that does not fit them is cause to.
+    pub provisional: bool,
+    /// False once they have been inferred again for these files.
+    pub allowed: bool,
+    pub outgrown: AtomicBool,
+}
+
+pub(crate) struct Decoding {
+    pub source: Arc<FileSource>,
+    pub columns: Vec<Field>,
+    /// Among those and the read's added columns.
+    pub projection: Vec<usize>,
+    /// Only a stream has one.
+    pub growth: Option<Arc<Growth>>,
+}
+
+/// A format's reader. Each call gives the file's next batch, until there is none.
+pub(super) type Reader = Box<dyn FnMut() -> Result<Option<RecordBatch>>>;
+
+impl Decoding {
+    pub fn read_all(self: Arc<Self>, files: Vec<InputFile>) -> Reading {
+        Box::new(prefetch::in_order(files, move |file| self.clone().read(file)))
+    }
+
+    fn read(self: Arc<Self>, file: InputFile) -> impl Iterator<Item = Result<RecordBatch>> {
+        let mut reader = self.open(&file);
+        std::iter::from_fn(move || {
+            let batch = self.source.cancel.check().and_then(|()| reader.as_mut().map_err(|failure| failure.clone())?());
+            batch
+                .or_else(|failure| {
+                    if self.is_outgrown() { Err(failure) } else { self.source.excuse(&file, failure).map(|()| None) }
+                })
+                .transpose()
+        })
+    }
+
+    fn open(self: &Arc<Self>, file: &InputFile) -> Result<Reader> {
+        let (format, assembler) = (self.source.format_of(file)?, Assembler::new(self.clone(), file.clone())?);
+        match format {
+            FileFormat::Csv => csv::read(assembler),
+            FileFormat::Json => json::read(assembler),
+            FileFormat::Parquet | FileFormat::Avro => columnar::read(assembler, format),
+            FileFormat::Text => plain::read_text(assembler),
+            FileFormat::Binary => plain::read_binary(assembler),
+        }
+    }
+
+    fn is_outgrown(&self) -> bool {
+        self.growth.as_ref().is_some_and(|growth| growth.outgrown.load(Ordering::Relaxed))
+    }
+
+    pub(super) fn is_inferred(&self, column: &Field) -> bool {
+        let read = &self.source.read;
+        read.schema.is_none() && read.hints.iter().all(|hint| !same_name(&hint.name, &column.name))
+    }
+
+    /// Stops the scan if the columns can be inferred again, and the options or a sample call for it.
+    fn outgrow(&self, is_wanted: bool, cause: impl FnOnce() -> Error) -> Result<()> {
+        match self.growth.as_ref().filter(|growth| growth.provisional || growth.allowed && is_wanted) {
+            Some(growth) if self.source.read.schema.is_none() => {
+                growth.outgrown.store(true, Ordering::Relaxed);
+                Err(cause())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Says whether the values under a name that no column or field has are to be rescued, or else left unread.
+    pub(super) fn meet_unknown(&self, name: &str) -> Result<bool> {
+        let read = &self.source.read;
+        if self.source.may_be_column(name) {
+            let unknown = || error!(UndefinedColumn, "it has a new column \"{name}\"");
+            self.outgrow(read.evolution.adds_columns(), unknown)?;
+            if read.evolution == Evolution::Fail {
+                return Err(unknown().with_hint("schemaEvolutionMode is failOnNewColumns. Add the column to schema or schemaHints, or remove the file."));
+            }
+        }
+        Ok(read.rescue_column.is_some())
+    }
+
+    pub(super) fn meet_misfit(&self, column: &Field, cause: &Error) -> Result<()> {
+        match self.is_inferred(column) {
+            true => self.outgrow(self.source.read.evolution == Evolution::AddAndWiden, || cause.clone()),
+            false => Ok(()),
+        }
+    }
+}
+
+/// The place among `fields` of a name in a file.
+pub(super) fn place(fields: &[Field], name: &str) -> Option<usize> {
+    fields
+        .iter()
+        .position(|field| field.name == name)
+        .or_else(|| fields.iter().position(|field| same_name(&field.name, name)))
+}

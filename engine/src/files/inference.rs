@@ -1,0 +1,112 @@
+//! The columns that some files suggest.
+
+use std::sync::Arc;
+
+use lakewire_planner::{Evolution, FileFormat};
+use lakewire_values::text::same_name;
+use lakewire_values::{Error, Field, Result, Severity, SqlState, Type};
+
+use super::shape::{self, Doubt, Shape};
+use super::{FileSource, InputFile, columnar, csv, json, plain, prefetch};
+
+/// Less than this is read whole, even where a sample would do.
+const SAMPLED_BYTES: u64 = 16 << 20;
+const SAMPLED_FILES: usize = 1000;
+/// From each file. A sample goes on for as long as a column has had no value.
+const SAMPLED_ROWS: usize = 1000;
+
+impl FileSource {
+    /// The `known` columns, followed by the others that the files have. Known structs gain fields in the same way.
+    pub fn infer_columns(
+        self: &Arc<Self>,
+        mut files: Vec<InputFile>,
+        known: &[Field],
+        may_sample: bool,
+    ) -> Result<Vec<Field>> {
+        let samples = may_sample
+            && self.read.include_existing
+            && files.iter().map(|file| file.bytes).sum::<u64>() > SAMPLED_BYTES;
+        let mut folders = Shape::Struct(
+            self.read.partition_columns.iter().flatten().map(|name| (name.clone(), Shape::Unknown)).collect(),
+        );
+        for file in &files {
+            let shape = |text: Option<String>| {
+                text.map(
+                    |text| if self.read.infer_types { self.scalars.shape_of(&text) } else { Shape::Scalar(Type::Text) },
+                )
+            };
+            folders.merge(Shape::Struct(
+                self.partitions(file).into_iter().map(|(name, text)| (name, shape(text).unwrap_or_default())).collect(),
+            ));
+        }
+        if !self.read.merge_schemas && known.is_empty() {
+            files.truncate(1);
+        }
+        let mut row = Shape::Struct(plain::fixed_columns(self.read.format));
+        let later = if samples { files.split_off(files.len().min(SAMPLED_FILES)) } else { Vec::new() };
+        self.merge_shapes(&mut row, files, if samples { SAMPLED_ROWS } else { usize::MAX })?;
+        if row.has_unknown() {
+            self.merge_shapes(&mut row, later, SAMPLED_ROWS)?;
+        }
+        let (Shape::Struct(mut found), Shape::Struct(folders)) = (row, folders) else { return Ok(known.to_vec()) };
+        if found.is_empty() && known.is_empty() {
+            return Ok(Vec::new());
+        }
+        // The path beats a column of the same name.
+        found.retain(|(name, _)| folders.iter().all(|(folder, _)| !same_name(folder, name)));
+        found.extend(folders);
+        found.retain(|(name, _)| self.may_be_column(name));
+        let is_settled = |name: &str| known.iter().chain(&self.read.hints).any(|column| same_name(&column.name, name));
+        found.iter().filter(|(name, _)| !is_settled(name)).for_each(|(name, shape)| self.tell_of_doubt(name, shape));
+
+        let found: Vec<Field> = found.into_iter().map(|(name, shape)| Field::new(name, shape.into_type())).collect();
+        let mut columns = shape::widen(known, &found);
+        for column in columns.iter_mut().filter(|_| self.read.evolution == Evolution::AddAndWiden) {
+            let seen = found.iter().find(|seen| same_name(&seen.name, &column.name));
+            column.ty = seen.and_then(|seen| shape::wider(&column.ty, &seen.ty)).unwrap_or(column.ty.clone());
+        }
+        Ok(columns)
+    }
+
+    fn merge_shapes(self: &Arc<Self>, row: &mut Shape, files: Vec<InputFile>, rows: usize) -> Result<()> {
+        let source = self.clone();
+        let shape = move |file: InputFile| {
+            let found = source.format_of(&file).and_then(|format| match format {
+                FileFormat::Csv => csv::infer(&source, &file, rows),
+                FileFormat::Json => json::infer(&source, &file, rows),
+                FileFormat::Parquet | FileFormat::Avro => columnar::infer(&source, &file, format),
+                FileFormat::Text | FileFormat::Binary => Ok(Shape::Struct(plain::fixed_columns(Some(format)))),
+            });
+            std::iter::once(found.or_else(|failure| source.excuse(&file, failure).map(|()| Shape::Unknown)))
+        };
+        prefetch::in_order(files, shape).try_for_each(|found| found.map(|found| row.merge(found)))
+    }
+
+    fn tell_of_doubt(&self, name: &str, shape: &Shape) {
+        let Shape::Doubtful(doubt, example) = shape else { return };
+        let (cause, hint) = match doubt {
+            Doubt::Date => (
+                "the order of the day and the month in",
+                "Say which with the option dateFormat or timestampFormat, as in dateFormat => 'dd/MM/yyyy'.",
+            ),
+            Doubt::Number => {
+                ("the decimal mark of", "Say which with the option decimalSeparator, as in decimalSeparator => ','.")
+            }
+        };
+        let message = format!("column \"{name}\" stays text, since {cause} \"{example}\" is not certain");
+        self.notices.remark(Severity::Notice, Error::new(SqlState::SuccessfulCompletion, message).with_hint(hint));
+    }
+
+    /// The `k=v` folders of a file that give columns.
+    pub(super) fn partitions(&self, file: &InputFile) -> Vec<(String, Option<String>)> {
+        let mut partitions = self.location.partitions(file);
+        if let Some(wanted) = &self.read.partition_columns {
+            partitions.retain(|(name, _)| wanted.iter().any(|wanted| same_name(wanted, name)));
+        }
+        partitions
+    }
+
+    pub(super) fn may_be_column(&self, name: &str) -> bool {
+        !name.is_empty() && !name.contains('\0') && self.read.leftover_columns().all(|taken| !same_name(taken, name))
+    }
+}

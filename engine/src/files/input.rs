@@ -1,0 +1,146 @@
+//! Opening a file: its bytes, decompressed, and its format.
+
+use std::fs::File;
+use std::io::{self, BufReader, Cursor, ErrorKind, Read, Seek};
+use std::sync::Arc;
+
+use bytes::{Buf, Bytes};
+use futures::StreamExt;
+use futures::stream::BoxStream;
+use lakewire_planner::FileFormat;
+use lakewire_values::{Error, Result, SqlState, error};
+use object_store::{GetOptions, GetRange};
+
+use super::listing::store_path;
+use super::location::file_name;
+use super::{FileSource, InputFile, dialect};
+use crate::cancel::Cancel;
+use crate::cloud::store_failure;
+use crate::delimited::input_failure;
+
+pub(super) type Input = Box<dyn Read + Send>;
+
+/// Reads up to so many bytes, and gives them with an input that still has them.
+pub(super) fn peek(mut input: Input, length: usize) -> Result<(Bytes, Input)> {
+    let mut head = Vec::with_capacity(length.min(1 << 12));
+    input.by_ref().take(length as u64).read_to_end(&mut head).map_err(input_failure)?;
+    let head = Bytes::from(head);
+    Ok((head.clone(), Box::new(Read::chain(Cursor::new(head), input))))
+}
+
+impl FileSource {
+    /// No more than the file held when it was listed, so that what is recorded as read is what was read.
+    pub(super) fn open_raw(&self, file: &InputFile) -> Result<Input> {
+        let Some(store) = &self.location.store else { return Ok(Box::new(open_local(file)?.take(file.bytes))) };
+        let options = GetOptions { range: Some(GetRange::Bounded(0..file.bytes)), ..GetOptions::default() };
+        let object = self.cancel.wait(store.get_opts(&store_path(&file.path)?, options))?;
+        let chunks = object.map_err(|cause| store_failure("read it", &cause))?.into_stream();
+        Ok(Box::new(Download { chunks, chunk: Bytes::new(), cancel: self.cancel.clone() }))
+    }
+
+    /// Compression is told from the first bytes, whatever the name says.
+    pub(super) fn open(&self, file: &InputFile) -> Result<Input> {
+        let (head, input) = peek(self.open_raw(file)?, 10)?;
+        let refusal = |what| Err(Error::unsupported(what).with_hint("Use gzip or zstd."));
+        match &head[..] {
+            [0x1f, 0x8b, ..] => Ok(Box::new(Inflated(flate2::read::MultiGzDecoder::new(input)))),
+            [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
+                Ok(Box::new(Inflated(zstd::Decoder::new(input).map_err(input_failure)?)))
+            }
+            [b'B', b'Z', b'h', b'1'..=b'9', b'1', b'A', b'Y', ..] => refusal("bzip2"),
+            [0xfd, b'7', b'z', b'X', b'Z', ..] => refusal("xz"),
+            [b'P', b'K', 3, 4, ..] => refusal("a zip archive, such as a workbook,"),
+            _ => Ok(input),
+        }
+    }
+
+    /// Parquet is read from its end, so anything but a plain local file is first copied to a scratch file.
+    pub(super) fn open_seekable(&self, file: &InputFile) -> Result<File> {
+        if self.location.store.is_none() && peek(self.open_raw(file)?, 4)?.0 == b"PAR1"[..] {
+            return open_local(file);
+        }
+        let mut copy = tempfile::tempfile().map_err(|cause| Error::io("create a scratch file", &cause))?;
+        io::copy(&mut BufReader::with_capacity(1 << 20, self.open(file)?), &mut copy)
+            .and_then(|_| copy.rewind())
+            .map_err(input_failure)?;
+        Ok(copy)
+    }
+
+    /// By the option, or else by the file's name, or else by its first bytes.
+    pub(super) fn format_of(self: &Arc<Self>, file: &InputFile) -> Result<FileFormat> {
+        let name = file_name(&file.path).to_lowercase();
+        let name =
+            [".gz", ".gzip", ".zst", ".zstd"].iter().find_map(|suffix| name.strip_suffix(suffix)).unwrap_or(&name);
+        let extension = name.rsplit_once('.').map_or("", |(_, extension)| extension);
+        match (self.read.format, extension) {
+            (Some(format), _) => return Ok(format),
+            (None, "csv" | "tsv") => return Ok(FileFormat::Csv),
+            (None, "json" | "jsonl" | "ndjson") => return Ok(FileFormat::Json),
+            (None, "parquet") => return Ok(FileFormat::Parquet),
+            (None, "avro") => return Ok(FileFormat::Avro),
+            (None, _) => {}
+        }
+        match &peek(self.open(file)?, 4)?.0[..] {
+            b"PAR1" => return Ok(FileFormat::Parquet),
+            b"Obj\x01" => return Ok(FileFormat::Avro),
+            _ => {}
+        }
+        let (head, _) = peek(self.open_text(file)?, dialect::HEAD_BYTES)?;
+        let start: Vec<u8> = head.iter().copied().filter(|byte| !byte.is_ascii_whitespace()).take(2).collect();
+        match &start[..] {
+            [] | [b'{', b'"' | b'}'] | [b'[', b'{' | b']'] => Ok(FileFormat::Json),
+            _ if !head.contains(&0) && dialect::is_tabular(&head, &self.read.csv) => Ok(FileFormat::Csv),
+            _ if matches!(extension, "txt" | "log") => Ok(FileFormat::Text),
+            _ => {
+                Err(error!(InvalidParameterValue, "cannot tell its format")
+                    .with_hint("Give it, as in format => 'csv'."))
+            }
+        }
+    }
+}
+
+fn open_local(file: &InputFile) -> Result<File> {
+    File::open(&file.path).map_err(|cause| Error::io("open it", &cause))
+}
+
+struct Download {
+    chunks: BoxStream<'static, object_store::Result<Bytes>>,
+    chunk: Bytes,
+    cancel: Cancel,
+}
+
+impl Read for Download {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        while self.chunk.is_empty() {
+            match self.cancel.wait(self.chunks.next()).map_err(io::Error::other)? {
+                Some(chunk) => {
+                    self.chunk = chunk.map_err(|cause| io::Error::other(store_failure("read it", &cause)))?
+                }
+                None => return Ok(0),
+            }
+        }
+        let length = out.len().min(self.chunk.len());
+        self.chunk.copy_to_slice(&mut out[..length]);
+        Ok(length)
+    }
+}
+
+/// Tells a decompressor's complaint about its input from a failure to read it.
+struct Inflated<R>(R);
+
+impl<R: Read> Read for Inflated<R> {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        self.0.read(out).map_err(|cause| {
+            let is_from_below = cause.kind() == ErrorKind::Interrupted
+                || cause.raw_os_error().is_some()
+                || cause.get_ref().is_some_and(|inner| inner.is::<Error>());
+            match is_from_below {
+                true => cause,
+                false => io::Error::other(Error::new(
+                    SqlState::BadCopyFileFormat,
+                    format!("the compressed data is cut short or damaged ({cause})"),
+                )),
+            }
+        })
+    }
+}

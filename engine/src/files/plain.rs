@@ -1,0 +1,122 @@
+//! Files whose columns are always the same: text and binaryFile.
+
+use std::io::{BufRead, BufReader, Read};
+
+use lakewire_planner::FileFormat;
+use lakewire_values::{Result, Type, Value, bail, text};
+
+use super::assembler::{Assembler, Route, json_string};
+use super::decoding::Reader;
+use super::encoding::with_line_feeds;
+use super::shape::Shape;
+use super::{BATCH_BYTES, BATCH_ROWS};
+use crate::delimited::input_failure;
+
+/// PostgreSQL's limit for a value.
+const MAX_VALUE_BYTES: u64 = 1 << 30;
+
+pub(super) fn fixed_columns(format: Option<FileFormat>) -> Vec<(String, Shape)> {
+    let columns = match format {
+        Some(FileFormat::Text) => vec![("value", Type::Text)],
+        Some(FileFormat::Binary) => vec![
+            ("path", Type::Text),
+            ("modificationTime", Type::TIMESTAMPTZ),
+            ("length", Type::Int8),
+            ("content", Type::Bytea),
+        ],
+        _ => Vec::new(),
+    };
+    columns.into_iter().map(|(name, ty)| (name.to_owned(), Shape::Scalar(ty))).collect()
+}
+
+fn expect_moderate(bytes: u64) -> Result<()> {
+    if bytes >= MAX_VALUE_BYTES {
+        bail!(ProgramLimitExceeded, "a value is longer than 1 GB");
+    }
+    Ok(())
+}
+
+/// Reads up to the separator, or to the end if there is none. False is the end of the input.
+fn next_line(input: &mut impl BufRead, separator: Option<&[u8]>, line: &mut Vec<u8>) -> Result<bool> {
+    line.clear();
+    let mut input = input.take(MAX_VALUE_BYTES);
+    match separator {
+        Some(separator @ [.., last]) => {
+            while !line.ends_with(separator) && input.read_until(*last, line).map_err(input_failure)? > 0 {}
+        }
+        _ => _ = input.read_to_end(line).map_err(input_failure)?,
+    }
+    expect_moderate(line.len() as u64).map(|()| !line.is_empty())
+}
+
+pub(super) fn read_text(assembler: Assembler) -> Result<Reader> {
+    let (source, route) = (assembler.source().clone(), assembler.route("value")?);
+    let (options, input) = (source.read.text.clone(), source.open_text(&assembler.file)?);
+    let is_by_lines = !options.whole && options.line_separator.is_none();
+    let separator = (!options.whole).then(|| options.line_separator.unwrap_or("\n".into()).into_bytes());
+    let mut input = BufReader::new(if is_by_lines { with_line_feeds(input, 1 << 16)?.1 } else { input });
+    let (mut line, mut number) = (Vec::new(), 0);
+    let mut add_line = move |assembler: &mut Assembler, number: usize| {
+        if !next_line(&mut input, separator.as_deref(), &mut line)? {
+            return Ok(None);
+        }
+        let value = line.strip_suffix(separator.as_deref().unwrap_or_default()).unwrap_or(&line);
+        let value = value.strip_suffix(b"\r").filter(|_| is_by_lines).unwrap_or(value);
+        match (text::from_utf8(value), route) {
+            (Err(cause), _) => return assembler.broken(number, value, cause).map(|()| Some(value.len())),
+            (Ok(text), Route::Column(column)) if !assembler.put_plain(column, text) => {
+                match assembler.parse(column, text) {
+                    Ok(value) => assembler.put(column, value)?,
+                    Err(cause) => assembler.misfit(column, &json_string(text), cause)?,
+                }
+            }
+            (Ok(text), Route::Rescue) => assembler.rescue("value", &json_string(text)),
+            _ => {}
+        }
+        assembler.end_row(value);
+        Ok(Some(value.len()))
+    };
+    Ok(assembler.into_reader(move |assembler| {
+        let mut bytes = 0;
+        while assembler.row < BATCH_ROWS && bytes < BATCH_BYTES {
+            number += 1;
+            let Some(length) =
+                add_line(assembler, number).map_err(|cause| source.blame(&assembler.file, Some(number), cause))?
+            else {
+                break;
+            };
+            bytes += length;
+        }
+        Ok(())
+    }))
+}
+
+pub(super) fn read_binary(assembler: Assembler) -> Result<Reader> {
+    let mut is_read = false;
+    Ok(assembler.into_reader(move |assembler| {
+        if std::mem::replace(&mut is_read, true) {
+            return Ok(());
+        }
+        let (source, file) = (assembler.source().clone(), assembler.file.clone());
+        for (name, shape) in fixed_columns(Some(FileFormat::Binary)) {
+            let (Route::Column(column), ty) = (assembler.route(&name)?, shape.into_type()) else { continue };
+            if assembler.column(column).ty != ty {
+                bail!(DatatypeMismatch, "the column \"{name}\" of the format binaryFile has the type {ty}");
+            }
+            let value = match ty {
+                Type::Text => source.shown(&file.path).into(),
+                Type::Int8 => Value::Int(file.bytes as i64),
+                Type::Bytea => {
+                    let mut content = Vec::new();
+                    expect_moderate(file.bytes)?;
+                    source.open_raw(&file)?.read_to_end(&mut content).map_err(input_failure)?;
+                    content.into()
+                }
+                _ => Value::Timestamp(file.modified),
+            };
+            assembler.put(column, value)?;
+        }
+        assembler.end_row(&[]);
+        Ok(())
+    }))
+}

@@ -1,0 +1,92 @@
+//! What a flow has yet to read. It is found once, so that a refresh ends however fast its sources grow, and is then
+//! taken in batches of bounded size.
+
+mod files;
+mod tables;
+
+use std::sync::Arc;
+
+use lakewire_catalog::{Cursor, Id, Offsets, SourceFile};
+use lakewire_planner::KafkaRead;
+use lakewire_values::{Error, Result};
+
+use files::FileBacklog;
+pub(super) use files::{file_key, files_read};
+use tables::TableBacklog;
+
+use super::binding::Prepared;
+use crate::cancel::Cancel;
+use crate::execute::StreamInput;
+use crate::kafka::{self, Span};
+use crate::transaction::Snapshot;
+
+pub(super) struct Backlog {
+    files: FileBacklog,
+    tables: Vec<TableBacklog>,
+    topics: Vec<(Arc<KafkaRead>, Vec<Span>)>,
+}
+
+impl Backlog {
+    /// `start_over` is the statement that a hint offers.
+    pub fn find(bound: &Prepared, flow: Id, cursor: &Cursor, start_over: &str, cancel: &Cancel) -> Result<Self> {
+        let (snapshot, streams) = (&bound.snapshot, &bound.plan.streams);
+        let tables = streams
+            .tables
+            .iter()
+            .map(|stream| TableBacklog::find(snapshot, *stream, cursor, start_over))
+            .collect::<Result<_>>()?;
+        let mut topics: Vec<(_, Vec<Span>)> = Vec::new();
+        for read in &streams.topics {
+            let spans = kafka::stream_spans(read, cursor, cancel, &snapshot.notices)?;
+            let is_shared =
+                |span: &&Span| topics.iter().flat_map(|(_, spans)| spans).any(|other| other.topic == span.topic);
+            if let Some(span) = spans.iter().find(is_shared) {
+                return Err(Error::unsupported(format!("two different streams of a topic \"{}\"", span.topic))
+                    .with_hint("Give each a flow of its own."));
+            }
+            topics.push((read.clone(), spans));
+        }
+        Ok(Self { files: FileBacklog::find(bound, flow, cursor.begun, cancel)?, tables, topics })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        let mut spans = self.topics.iter().flat_map(|(_, spans)| spans);
+        self.files.is_empty()
+            && self.tables.iter().all(TableBacklog::is_empty)
+            && spans.all(|span| span.start == span.end)
+    }
+
+    /// A later batch is bound anew, and its tables must still have the columns that their files were written with.
+    pub fn expect_same_tables(&self, snapshot: &Snapshot) -> Result<()> {
+        self.tables.iter().try_for_each(|table| table.expect_same_generation(snapshot))
+    }
+
+    /// The next batch and the files to record as read. The cursor is moved past it.
+    pub fn take(&mut self, cursor: &mut Cursor) -> (StreamInput, Vec<SourceFile>) {
+        let (files, files_read) = self.files.take();
+        let tables = self.tables.iter_mut().map(|table| table.take(cursor)).collect();
+        let spans = self
+            .topics
+            .iter_mut()
+            .map(|(read, spans)| (read.clone(), take_spans(spans, read.batch_records, cursor)))
+            .collect();
+        (StreamInput { tables, files, spans, growth: Arc::default() }, files_read)
+    }
+}
+
+/// Each partition gives its share of the limit, so that event time moves on in all alike.
+fn take_spans(spans: &mut [Span], limit: u64, cursor: &mut Cursor) -> Vec<Span> {
+    let total: u128 = spans.iter().map(|span| (span.end - span.start) as u128).sum();
+    let mut room = u128::from(limit);
+    let take = |span: &mut Span| {
+        let length = (span.end - span.start) as u128;
+        let share = (length * u128::from(limit)).div_ceil(total.max(1)).min(length).min(room);
+        room -= share;
+        let taken = Span { end: span.start + share as i64, ..span.clone() };
+        let offsets = cursor.offsets.entry(span.topic.clone()).or_default().entry(span.partition);
+        offsets.or_insert(Offsets { first: span.start, next: span.start }).next = taken.end;
+        span.start = taken.end;
+        taken
+    };
+    spans.iter_mut().map(take).collect()
+}

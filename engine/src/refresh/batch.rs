@@ -1,0 +1,121 @@
+//! One batch of a flow: its rows, its progress, and what a sink sends out.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use futures::StreamExt;
+use lakewire_catalog::{Counts, Cursor, FilesRead, Id, Sink};
+use lakewire_planner::FileColumns;
+use lakewire_values::{Error, Field, Result};
+use uuid::Uuid;
+
+use super::Run;
+use super::backlog::Backlog;
+use super::binding::Prepared;
+use crate::execute::StreamInput;
+use crate::files::{FileSource, Growth, InputFile};
+use crate::kafka::Producer;
+use crate::sinks::OutsideTable;
+
+impl Run<'_> {
+    /// Most batches have no new column, so one is looked for only after the batch has run into it.
+    pub(super) fn take_batch(&mut self, flow: Id, mut bound: Prepared, backlog: &mut Backlog) -> Result<()> {
+        let mut cursor = self.cursor(flow)?;
+        let (mut input, files_read) = backlog.take(&mut cursor);
+        let sink = self.outside_sink()?;
+        // Nothing goes out that could still be rolled back.
+        if sink.is_some() && !self.transaction.staged.tables.is_empty() {
+            self.commit()?;
+            bound = self.bind_flow(flow, FileColumns::AsDefined)?;
+        }
+        let before = self.transaction.savepoint();
+        let mut may_grow = true;
+        let counts = loop {
+            input.growth =
+                Arc::new(Growth { provisional: self.is_provisional, allowed: may_grow, ..Growth::default() });
+            let (growth, shared) = (input.growth.clone(), Arc::new(input.clone()));
+            let outcome = self
+                .write(&mut bound, &shared)
+                .and_then(|counts| self.send(&mut bound, &shared, sink.as_ref(), &mut cursor, counts));
+            if outcome.is_ok() || !growth.outgrown.load(Ordering::Relaxed) || self.is_provisional {
+                self.is_outgrown = outcome.is_err() && growth.outgrown.load(Ordering::Relaxed);
+                break outcome?;
+            }
+            self.transaction.roll_back_to(&before);
+            may_grow = false;
+            bound = self.bind_flow(flow, FileColumns::Widened(self.widened(&bound, &input.files)?))?;
+        };
+        let meters = &bound.plan.meters;
+        self.staged.add(Counts { late: meters.late_rows(), ..counts });
+        self.transaction.staged.files_read.push_back(FilesRead { flow, reset: false, files: files_read.into() });
+        self.advance(
+            flow,
+            Cursor { begun: true, event_times: meters.event_times(), watermark: meters.watermark(), ..cursor },
+        )?;
+        if sink.is_some() {
+            self.commit()?;
+            self.deliver(flow)?;
+        }
+        Ok(())
+    }
+
+    fn widened(&self, bound: &Prepared, files: &[InputFile]) -> Result<BTreeMap<String, Vec<Field>>> {
+        let mut widened = BTreeMap::new();
+        for (read, known) in bound.plan.streams.files.iter().filter(|(read, _)| read.evolution.adds_columns()) {
+            let source = FileSource::new(&bound.snapshot, read.clone(), &bound.env, self.cancel)?;
+            let own = files.iter().filter(|file| source.holds(file)).cloned().collect();
+            widened.insert(read.key.clone(), source.infer_columns(own, known, false)?);
+        }
+        Ok(widened)
+    }
+
+    /// Kafka has the rows when this returns. A Delta table has their files beside it, which the cursor then lists.
+    fn send(
+        &mut self,
+        bound: &mut Prepared,
+        input: &Arc<StreamInput>,
+        sink: Option<&Sink>,
+        cursor: &mut Cursor,
+        mut counts: Counts,
+    ) -> Result<Counts> {
+        let Some(query) = bound.plan.delivery.take() else { return Ok(counts) };
+        let execution = self.execution(bound, input)?;
+        let mut rows = execution.stream(query.plan)?;
+        match sink {
+            Some(Sink::Kafka { topic, client }) => {
+                let producer = Producer::connect(client, topic.clone(), self.cancel)?;
+                while let Some(batch) = self.cancel.wait(rows.next())?.transpose()? {
+                    counts.written += batch.num_rows() as u64;
+                    producer.send(&batch)?;
+                }
+                producer.flush()?;
+            }
+            Some(Sink::Path(path)) => {
+                let (snapshot, number) = (&execution.snapshot, cursor.batch + 1);
+                let table = OutsideTable::open(snapshot, path, self.cancel)?;
+                let delivery = table.prepare(
+                    snapshot.root.relation(self.request.dataset)?,
+                    &query.columns,
+                    rows,
+                    number,
+                    &bound.env,
+                )?;
+                counts.written += delivery.files.iter().map(|file| file.rows as u64).sum::<u64>();
+                cursor.application.get_or_insert_with(|| format!("lakewire-{}", Uuid::new_v4()));
+                cursor.undelivered = Some(delivery).filter(|delivery| !delivery.files.is_empty());
+            }
+            _ => return Err(Error::internal("rows were sent to no sink")),
+        }
+        Ok(counts)
+    }
+
+    /// Adds to a sink's Delta table what the flow has committed for it, in this refresh or in one that was cut short.
+    pub(super) fn deliver(&mut self, flow: Id) -> Result<()> {
+        let cursor = self.cursor(flow)?;
+        let (Some(delivery), Some(application)) = (&cursor.undelivered, &cursor.application) else { return Ok(()) };
+        OutsideTable::open(&self.transaction.snapshot()?, &delivery.location, self.cancel)?
+            .deliver(delivery, application)?;
+        self.advance(flow, Cursor { undelivered: None, ..cursor })
+    }
+}

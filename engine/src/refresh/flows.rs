@@ -1,0 +1,131 @@
+//! Running the flows of a streaming table or a sink.
+
+use lakewire_catalog::{Id, Kind, Sink, Technique};
+use lakewire_planner::{FileColumns, bind_flow};
+use lakewire_values::{Error, Result, error};
+
+use super::Run;
+use super::backlog::Backlog;
+use super::binding::Prepared;
+
+impl Run<'_> {
+    pub(super) fn run_flows(&mut self) -> Result<()> {
+        let (dataset, root) = (self.request.dataset, self.transaction.snapshot()?.root);
+        let (target, all) = (root.object(dataset)?, root.flows(dataset));
+        let flows: Vec<Id> = all.iter().filter(|flow| flow.definition().is_some()).map(|flow| flow.id).collect();
+        if flows.is_empty() {
+            let reason = if all.is_empty() { "" } else { ", since its source was dropped" };
+            return Err(error!(
+                ObjectNotInPrerequisiteState,
+                "{} \"{}\" has no query{reason}",
+                target.kind(),
+                target.name
+            )
+            .with_hint(format!(
+                "Give it one with CREATE FLOW, or with CREATE OR REFRESH {}.",
+                target.kind().keyword()
+            )));
+        }
+        all.iter().try_for_each(|flow| self.deliver(flow.id))?;
+        let is_first = all.iter().all(|flow| !root.cursor(flow.id).begun);
+        self.technique = if self.request.full || is_first { Technique::Full } else { Technique::NoOp };
+        let is_new =
+            is_first && root.version(dataset).is_none() && !self.transaction.staged.tables.contains_key(&dataset);
+        self.is_provisional =
+            target.kind() == Kind::StreamingTable && (self.request.full || is_new && !self.request.alone);
+
+        let before = self.transaction.savepoint();
+        if self.request.full {
+            self.start_over(self.is_provisional)?;
+        }
+        match self.run_each(&flows) {
+            // A table that starts from nothing gets the types that all its files suggest, and not just a sample of them.
+            Err(_) if self.is_outgrown => {
+                self.transaction.roll_back_to(&before);
+                (self.staged, self.is_provisional, self.is_outgrown) = Default::default();
+                self.start_over(false)?;
+                self.run_each(&flows)
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Rows that have left the catalog cannot be rolled back, so a sink commits each batch.
+    pub(super) fn outside_sink(&mut self) -> Result<Option<Sink>> {
+        let sink = self.transaction.snapshot()?.root.relation(self.request.dataset)?.sink.clone();
+        Ok(sink.filter(|sink| !matches!(sink, Sink::Table(_))))
+    }
+
+    fn commits_batches(&self) -> bool {
+        self.request.alone && !self.request.full
+    }
+
+    /// Where batches commit one by one, a flow that fails does not hold up the others.
+    fn run_each(&mut self, flows: &[Id]) -> Result<()> {
+        if !self.commits_batches() || flows.len() == 1 {
+            return flows.iter().try_for_each(|flow| self.run_flow(*flow));
+        }
+        let mut outcome = Ok(());
+        for flow in flows {
+            let clean = self.transaction.savepoint();
+            if let Err(error) = self.run_flow(*flow).and_then(|()| self.commit()) {
+                self.transaction.roll_back_to(&clean);
+                self.staged = Default::default();
+                self.cancel.check()?;
+                outcome = outcome.and(Err(error));
+            }
+        }
+        outcome
+    }
+
+    pub(super) fn bind_flow(&mut self, flow: Id, columns: FileColumns) -> Result<Prepared> {
+        self.bind(flow, |context| bind_flow(context, flow, columns.clone()))
+    }
+
+    fn run_flow(&mut self, flow: Id) -> Result<()> {
+        let root = self.transaction.snapshot()?.root;
+        let (object, cursor) = (root.object(flow)?, root.cursor(flow));
+        let stored = object.flow().ok_or_else(|| Error::internal("a flow is none"))?;
+        let blame =
+            |error: Error| if stored.inline { error } else { error.with_context(format!("flow {}", object.name)) };
+        let start_over =
+            format!("REFRESH {} {} FULL", root.object(object.parent)?.kind().keyword(), root.full_name(object.parent));
+        if stored.outdated {
+            let error = error!(
+                ObjectNotInPrerequisiteState,
+                "the query has changed, and cannot go on from what the old one had computed"
+            );
+            return Err(blame(error.with_hint(format!("Start over with {start_over}."))));
+        }
+        if stored.once && cursor.begun {
+            return Ok(());
+        }
+        self.take_backlog(flow, &start_over).map_err(blame)
+    }
+
+    fn take_backlog(&mut self, flow: Id, start_over: &str) -> Result<()> {
+        let mut bound = self.bind_flow(flow, FileColumns::AsDefined)?;
+        let cursor = self.cursor(flow)?;
+        let mut backlog = Backlog::find(&bound, flow, &cursor, start_over, self.cancel)?;
+        if backlog.is_empty() && cursor.begun {
+            // Even with no rows, what was seen is where the flow now stands.
+            let mut seen = cursor.clone();
+            backlog.take(&mut seen);
+            return if seen == cursor { Ok(()) } else { self.advance(flow, seen) };
+        }
+        if self.technique == Technique::NoOp {
+            self.technique = Technique::Incremental;
+        }
+        loop {
+            self.take_batch(flow, bound, &mut backlog)?;
+            if backlog.is_empty() {
+                return Ok(());
+            }
+            if self.commits_batches() {
+                self.commit()?;
+            }
+            bound = self.bind_flow(flow, FileColumns::AsDefined)?;
+            backlog.expect_same_tables(&bound.snapshot)?;
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! The start of a full refresh: forgetting what a table holds and what its flows have read.
+
+use std::sync::Arc;
+
+use lakewire_catalog::{Change, Cursor, Effect, FilesRead, Flow, Id, Kind, Relation};
+use lakewire_planner::FileColumns;
+use lakewire_values::{Result, error};
+
+use super::Run;
+use super::backlog::{file_key, files_read};
+use super::binding::Prepared;
+use crate::files::FileSource;
+use crate::kafka;
+use crate::notices::Notices;
+
+impl Run<'_> {
+    /// Empties the table and its states, and infers the columns of its files anew. A sink keeps what it has sent.
+    pub(super) fn start_over(&mut self, sample: bool) -> Result<()> {
+        let (dataset, root) = (self.request.dataset, self.transaction.snapshot()?.root);
+        let (target, relation) = (root.object(dataset)?, root.relation(dataset)?);
+        self.transaction.change(root.states(dataset).map(|state| Change::Remove(state.id)));
+        if target.kind() == Kind::StreamingTable && self.request.full {
+            self.transaction.truncate(dataset, "WRITE")?;
+            self.transaction.change([Change::put(
+                target.with_relation(Relation { generation: relation.generation + 1, ..relation.clone() }),
+            )]);
+        }
+        for flow in root.flows(dataset) {
+            let old = self.cursor(flow.id)?;
+            self.transaction
+                .change(flow.flow().map(|old| Change::put(flow.with_flow(Flow { outdated: false, ..old.clone() }))));
+            let mut losses = Vec::new();
+            if flow.definition().is_some() {
+                let bound = self.bind_flow(flow.id, FileColumns::InferAgain { sample })?;
+                losses = self.losses(flow.id, &old, &bound)?;
+                let described = bound.plan.evolved.into_iter().filter(|object| [dataset, flow.id].contains(&object.id));
+                self.transaction.change(described.map(Change::put));
+            } else if old.begun {
+                losses.push(format!("the source of \"{}\" was dropped", flow.name));
+            }
+            for loss in losses.into_iter().filter(|_| target.kind() == Kind::StreamingTable) {
+                let warning =
+                    error!(Warning, "the full refresh cannot rebuild all that \"{}\" held: {loss}", target.name);
+                self.transaction.notices.warn(warning.with_hint(
+                    "Inside BEGIN, ROLLBACK undoes it. The property pipelines.reset.allowed = false forbids it.",
+                ));
+            }
+            self.transaction.staged.files_read.push_back(FilesRead { flow: flow.id, reset: true, files: Arc::new([]) });
+            self.advance(flow.id, Cursor { application: old.application, ..Cursor::default() })?;
+        }
+        Ok(())
+    }
+
+    /// What a flow has read that it would not find again.
+    fn losses(&self, flow: Id, old: &Cursor, bound: &Prepared) -> Result<Vec<String>> {
+        let (snapshot, streams, mut losses) = (&bound.snapshot, &bound.plan.streams, Vec::new());
+        let mut gone = files_read(snapshot, flow)?;
+        for (read, _) in
+            streams.files.iter().filter(|(read, _)| read.include_existing && !gone.is_empty()).collect::<Vec<_>>()
+        {
+            for file in FileSource::new(snapshot, read.clone(), &bound.env, self.cancel)?.list()? {
+                gone.remove(file_key(snapshot, &file));
+            }
+        }
+        if let Some(first) = gone.keys().min() {
+            losses.push(format!(
+                "{} of the files that it has read would not be read again, such as \"{first}\"",
+                gone.len()
+            ));
+        }
+        for seen in &old.sources {
+            let stream = streams.tables.iter().find(|stream| stream.table == seen.table);
+            let has_changed = || {
+                Ok::<_, lakewire_values::Error>(
+                    snapshot
+                        .core
+                        .reader
+                        .summaries(seen.table, seen.first)?
+                        .iter()
+                        .any(|version| version.effect == Effect::Changes),
+                )
+            };
+            if stream.is_none() || has_changed()? {
+                let name =
+                    snapshot.root.get(seen.table).map_or("a source".into(), |table| snapshot.root.full_name(table.id));
+                losses.push(format!("{name} no longer has all the rows that were streamed from it"));
+            }
+        }
+        for read in &streams.topics {
+            for span in kafka::stream_spans(read, &Cursor::default(), self.cancel, &Notices::default())? {
+                let seen = old.offsets.get(&span.topic).and_then(|partitions| partitions.get(&span.partition));
+                if let Some(seen) = seen.filter(|seen| seen.first < seen.next.min(span.start)) {
+                    losses.push(format!(
+                        "partition {} of \"{}\" was read from offset {}, and would now be from {}",
+                        span.partition, span.topic, seen.first, span.start
+                    ));
+                }
+            }
+        }
+        Ok(losses)
+    }
+}

@@ -1,0 +1,89 @@
+//! The columns of a table that flows feed.
+
+use lakewire_catalog::{Column, ColumnDefault, Relation};
+use lakewire_syntax::ast::{self, ExprKind, FromItem, QueryBody, SelectItem};
+use lakewire_values::cast::{self, Context};
+use lakewire_values::text::same_name;
+use lakewire_values::{Error, Field, Result, Type, error};
+
+use super::columns::{add_column, column_type, only_adds_fields};
+use crate::bind::expr::column_name;
+use crate::bind::scope::Col;
+
+/// What becomes of the type of a column that was not declared, when a flow gives it another.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::bind) enum Typing {
+    Kept,
+    /// It changes if the new type holds every value of the old.
+    Widened,
+    /// It changes, since the table is empty.
+    Anew,
+}
+
+pub(super) fn changed_type(column: &Column, new: &Type) -> Error {
+    error!(DatatypeMismatch, "column \"{}\" holds values of type {}, and would now get {new}", column.name, column.ty)
+        .with_hint("Cast it in the query, or first change it with ALTER STREAMING TABLE … ALTER COLUMN … TYPE.")
+}
+
+/// Finds or adds the column that each result of a flow goes into, and says whether any was widened.
+pub(in crate::bind) fn feed_columns(
+    table: &mut Relation,
+    results: &[Col],
+    typing: Typing,
+) -> Result<(Vec<usize>, bool)> {
+    let (mut fed, mut widened) = (Vec::new(), false);
+    for result in results {
+        let Some(index) = table.position(&result.name).filter(|index| !fed.contains(index)) else {
+            add_column(table, &[], &result.name, result.ty.clone())?;
+            fed.push(table.columns.len() - 1);
+            continue;
+        };
+        fed.push(index);
+        let (ty, column) = (column_type(table.kind, &result.name, result.ty.clone())?, &mut table.columns[index]);
+        if table.declared.contains(&column.id) {
+            continue;
+        }
+        if typing == Typing::Anew || only_adds_fields(&column.ty, &ty) {
+            column.ty = ty;
+        } else if cast::is_allowed(&ty, &column.ty, Context::Implicit) || column.ty == Type::Text {
+        } else if typing == Typing::Widened && cast::is_allowed(&column.ty, &ty, Context::Implicit) {
+            (column.ty, widened) = (ty, true);
+        } else {
+            return Err(changed_type(column, &ty));
+        }
+    }
+    Ok((fed, widened))
+}
+
+/// The declared columns that a query passes straight on from its files, which are then read as their declared types.
+pub(in crate::bind) fn file_hints(table: &Relation, query: &ast::Query) -> Vec<Field> {
+    let QueryBody::Select(select) = &query.body else { return Vec::new() };
+    let source = match &select.from[..] {
+        [FromItem::Watermarked(watermark)] => &watermark.source,
+        [source] => source,
+        _ => return Vec::new(),
+    };
+    if !matches!(source, FromItem::Function { .. }) {
+        return Vec::new();
+    }
+    let passes = |column: &&Column| {
+        let named = select.items.iter().find_map(|item| match item {
+            SelectItem::Expr { expr, alias } => {
+                let name = alias.as_ref().map_or_else(|| column_name(expr), |alias| alias.name.clone());
+                same_name(&name, &column.name).then(
+                    || matches!(&expr.kind, ExprKind::Column(read) if read.0.len() == 1 && read.last().name == name),
+                )
+            }
+            _ => None,
+        });
+        let computed = matches!(
+            column.default,
+            Some(ColumnDefault::Generated(_) | ColumnDefault::Identity { .. } | ColumnDefault::Expr(_))
+        );
+        named.unwrap_or_else(|| !computed && select.items.iter().any(|item| matches!(item, SelectItem::Star { .. })))
+    };
+    // SCD type 2 fills these two itself.
+    let is_period = |column: &Column| ["__start_at", "__end_at"].iter().any(|name| same_name(name, &column.name));
+    let declared = table.columns.iter().filter(|column| table.declared.contains(&column.id) && !is_period(column));
+    declared.filter(passes).map(|column| Field::new(&column.name, column.ty.clone())).collect()
+}

@@ -1,0 +1,192 @@
+//! Defining and dropping flows.
+
+use lakewire_catalog::{Body, Change, Definition, Flow, Kind, Object};
+use lakewire_syntax::ast::{CreateFlow, CreateMode, FlowBody, Name};
+use lakewire_values::{Error, Notice, Result, bail, error};
+
+use super::relation::Draft;
+use super::{Typing, notice, put, skip, steps};
+use crate::bind::dml::relation_of;
+use crate::bind::flow::{FlowQuery, rules_signature};
+use crate::bind::names::wrong_kind;
+use crate::bind::{Binder, FileColumns};
+use crate::{Command, LockMode, Parameters, Step};
+
+/// A flow that is about to be stored.
+struct Defined {
+    target: Object,
+    steps: Vec<Step>,
+    is_outdated: bool,
+}
+
+impl<'a> Binder<'a> {
+    pub(in crate::bind) fn create_flow(&mut self, create: &CreateFlow) -> Result<Command> {
+        const TAG: &str = "CREATE FLOW";
+        let CreateFlow { name, mode, comment, target: target_name, body } = create;
+        let target = self.relation(target_name)?;
+        if !target.kind().takes_flows() {
+            return Err(wrong_kind(target, "streaming table or a sink").at(target_name.position()));
+        }
+        self.manage(target);
+        let name = name.as_ref().map_or(&target.name, |name| &name.name);
+        let flow = match (self.root.child(target.id, Kind::Flow.namespace(), name), mode) {
+            (None, _) => self.new_flow(target, name)?,
+            // One whose source was dropped is there only for its progress.
+            (Some(old), _) if old.definition().is_none() => old.clone(),
+            (Some(old), CreateMode::Replace) if !old.flow().is_some_and(|flow| flow.inline) => old.clone(),
+            (Some(old), CreateMode::IfNotExists) => {
+                return skip(TAG, Notice::new(format!("{}, skipping", old.already_exists())));
+            }
+            (Some(old), _) => {
+                return Err(old
+                    .already_exists()
+                    .with_hint("Give this flow another name, or use CREATE OR REPLACE FLOW."));
+            }
+        };
+        let defined = self.define_flow(target, Object { comment: comment.clone(), ..flow }, body, false)?;
+        steps(TAG, [put(defined.target)].into_iter().chain(defined.steps).collect())
+    }
+
+    fn new_flow(&self, target: &Object, name: &str) -> Result<Object> {
+        Ok(Object { owner: target.owner, ..self.new_object(target.id, name, &None, Body::Flow(Flow::default()))? })
+    }
+
+    /// Gives a draft the columns of the flow that its statement holds. The steps store that flow, and then refresh.
+    pub(super) fn inline_flow(&mut self, draft: &mut Draft, body: Option<&FlowBody>) -> Result<Vec<Step>> {
+        let target = draft.finished();
+        let (own, others): (Vec<&Object>, Vec<_>) =
+            self.root.flows(target.id).into_iter().partition(|flow| flow.flow().is_some_and(|flow| flow.inline));
+        let mut runnable = others.iter().filter(|flow| flow.definition().is_some()).peekable();
+        let mut refreshes = runnable.peek().is_some() || body.is_some();
+        refreshes &= !runnable.any(|flow| flow.flow().is_some_and(|flow| flow.outdated));
+        let mut steps = match (body, own.first()) {
+            (Some(body), own) => {
+                let flow = own.map_or_else(|| self.new_flow(&target, &target.name), |own| Ok((*own).clone()))?;
+                let defined = self.define_flow(&target, flow, body, true)?;
+                draft.relation = relation_of(&defined.target)?.clone();
+                refreshes &= !defined.is_outdated;
+                defined.steps
+            }
+            (None, Some(own)) if own.definition().is_some() => {
+                vec![
+                    notice(format!("dropped the query of \"{}\", since the statement has none", target.name)),
+                    put(detached(own)),
+                ]
+            }
+            (None, _) => Vec::new(),
+        };
+        steps.extend(refreshes.then_some(Step::Refresh { dataset: target.id, full: false, creating: true }));
+        Ok(steps)
+    }
+
+    fn define_flow(&mut self, target: &Object, flow: Object, body: &FlowBody, inline: bool) -> Result<Defined> {
+        let FlowBody { once, query, changes } = body;
+        let old = flow.flow().cloned().unwrap_or_default();
+        let has_begun = self.root.cursor(flow.id).begun;
+        let old_signature = (has_begun && flow.definition().is_some()).then(|| self.signature_of(&flow)).flatten();
+        let mut text = self.new_text();
+        text.earlier_file_schemas = old.definition.file_schemas;
+        text.samples = self.root.get(target.id).is_none() && target.kind() == Kind::StreamingTable;
+        let new = Flow { inline, once: *once, captures_changes: changes.is_some(), ..Flow::default() };
+
+        self.defining = true;
+        let written = FlowQuery { query: &query.tree, changes: changes.as_ref(), text, typing: Typing::Kept };
+        let feeding = self.feed(target, &flow.with_flow(new.clone()), written)?;
+        let time_zone = self.context.host.setting("TimeZone")?;
+        let definition = Definition { text: query.text.clone(), time_zone, ..feeding.recorded };
+        definition.references.iter().for_each(|reference| self.lock(reference.object, LockMode::Shared));
+        self.expect_lasting_sources(target, &definition)?;
+        self.expect_acyclic(target, Some(&definition))?;
+        self.expect_agreeing_flows(&flow, body, feeding.keeps_totals)?;
+
+        let outdated = old.outdated
+            || old_signature.is_some_and(|old| old != feeding.signature)
+            || has_begun
+                && (old.keeps_totals, old.captures_changes, old.once)
+                    != (feeding.keeps_totals, new.captures_changes, new.once);
+        let mut steps =
+            vec![put(flow.with_flow(Flow { definition, keeps_totals: feeding.keeps_totals, outdated, ..new }))];
+        if outdated {
+            let warning =
+                error!(Warning, "the new query of \"{}\" cannot go on from what the old one had computed", target.name);
+            steps.push(Step::Notice(Notice::warning(warning.with_hint(format!(
+                "Until REFRESH {} {} FULL, it takes no more input.",
+                target.kind().keyword(),
+                self.root.full_name(target.id)
+            )))));
+        }
+        steps.extend(
+            (!feeding.unsent.is_empty())
+                .then(|| notice(format!("a Kafka record has no place for {}", feeding.unsent.join(", ")))),
+        );
+        Ok(Defined { target: feeding.target, steps, is_outdated: outdated })
+    }
+
+    fn signature_of(&self, flow: &Object) -> Option<String> {
+        let mut binder = Binder::new(self.context, Parameters::default());
+        binder.run_flow(flow, FileColumns::AsDefined).ok().map(|feeding| feeding.signature)
+    }
+
+    /// Many flows may append to one table, or many may capture changes by the same rules.
+    fn expect_agreeing_flows(&self, flow: &Object, body: &FlowBody, keeps_totals: bool) -> Result<()> {
+        for other in self.root.flows(flow.parent).into_iter().filter(|other| other.id != flow.id) {
+            let Some((stored, definition)) = other.flow().zip(other.definition()) else { continue };
+            let rules =
+                stored.captures_changes.then(|| lakewire_syntax::parse_changes(&definition.text)).transpose()?;
+            let reason = match (rules, &body.changes) {
+                _ if keeps_totals || stored.keeps_totals => {
+                    "A flow that keeps totals replaces all of its table's rows."
+                }
+                (Some((_, theirs)), Some(own)) if rules_signature(&theirs) != rules_signature(own) => {
+                    "They differ in KEYS, IGNORE NULL UPDATES, the SCD type or TRACK HISTORY."
+                }
+                (Some(_), None) | (None, Some(_)) => "One captures changes, and the other appends.",
+                _ => continue,
+            };
+            return Err(Error::unsupported(format!("this flow beside the flow \"{}\"", other.name)).with_detail(reason));
+        }
+        Ok(())
+    }
+
+    pub(in crate::bind) fn drop_flow(
+        &mut self,
+        name: &Name,
+        target: Option<&Name>,
+        if_exists: bool,
+    ) -> Result<Command> {
+        const TAG: &str = "DROP FLOW";
+        let root = self.root;
+        let targets: Vec<&Object> = match (target, name.0.len()) {
+            (Some(target), 1) => vec![self.relation(target)?],
+            (Some(_), _) => bail!(SyntaxError, "a flow's name has one part"),
+            (None, 1) => self.search_path().flat_map(|schema| root.children(schema.id)).collect(),
+            (None, _) => root.children(self.schema_for(name)?.id).collect(),
+        };
+        let named = |target: &&Object| root.child(target.id, Kind::Flow.namespace(), &name.last().name);
+        match targets.iter().filter_map(named).collect::<Vec<_>>()[..] {
+            [] if if_exists => skip(TAG, Notice::new(format!("flow \"{name}\" does not exist, skipping"))),
+            [] => Err(self.missing(Kind::Flow, name)),
+            [flow] => {
+                self.manage(root.object(flow.parent)?);
+                steps(
+                    TAG,
+                    root.children(flow.id)
+                        .chain([flow])
+                        .map(|object| Step::Change(Change::Remove(object.id)))
+                        .collect(),
+                )
+            }
+            _ => Err(error!(AmbiguousAlias, "several tables have a flow \"{name}\"")
+                .with_hint(format!("Say which, with DROP FLOW {} ON table.", name.last().name))),
+        }
+    }
+}
+
+/// A flow without its query. Its progress stays, or its next query would load again all that it has read.
+pub(super) fn detached(flow: &Object) -> Object {
+    let old = flow.flow().cloned().unwrap_or_default();
+    flow.with_flow(Flow {
+        definition: Definition { text: String::new(), references: Vec::new(), ..old.definition },
+        ..old
+    })
+}

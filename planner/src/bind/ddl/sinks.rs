@@ -1,0 +1,72 @@
+//! CREATE SINK.
+
+use lakewire_catalog::{Body, Kind, Object, Relation, Sink};
+use lakewire_syntax::ast::{CreateSink, Ident, Name};
+use lakewire_values::{Error, Result, bail};
+
+use super::containers::absolute_location;
+use super::relation::Draft;
+use super::{Slot, put, skip, steps};
+use crate::Command;
+use crate::bind::Binder;
+use crate::kafka::client_settings;
+use crate::options::Options;
+
+impl Binder<'_> {
+    pub(in crate::bind) fn create_sink(&mut self, create: &CreateSink) -> Result<Command> {
+        const TAG: &str = "CREATE SINK";
+        let CreateSink { name, mode, format, options, comment, schedule, flow } = create;
+        let schema = self.schema_for(name)?.id;
+        if self.root.is_temporary(schema) {
+            return Err(Error::unsupported("a temporary sink"));
+        }
+        let (object, old) = match self.claim(schema, Kind::Sink, &name.last().name, *mode)? {
+            Slot::Taken(skipped) => return skip(TAG, skipped),
+            Slot::Free => (self.new_object(schema, &name.last().name, comment, Body::Catalog)?, None),
+            Slot::Replacing(existing) => (Object { comment: comment.clone(), ..existing.clone() }, existing.relation()),
+        };
+        let sink = Some(self.destination(format, Options::new("the sink", options.clone())?)?);
+        let relation = Relation { sink, ..old.cloned().unwrap_or_else(|| Relation::new(Kind::Sink)) };
+        let mut draft = Draft { object, relation, old, steps: Vec::new() };
+        self.reschedule(&mut draft, schedule.as_ref())?;
+        let flow_steps = self.inline_flow(&mut draft, flow.as_ref())?;
+        draft.steps.push(put(draft.finished()));
+        draft.steps.extend(flow_steps);
+        steps(TAG, draft.steps)
+    }
+
+    fn destination(&mut self, format: &Ident, mut options: Options) -> Result<Sink> {
+        match format.name.to_lowercase().as_str() {
+            "delta" => {
+                let (path, table) = (options.text("path"), options.parsed("tableName", lakewire_syntax::parse_name)?);
+                options.finish(&["mergeSchema", "checkpointLocation"])?;
+                match (path, table) {
+                    (Some(path), None) => {
+                        self.need_superuser_now("write files").and(absolute_location(&path).map(Sink::Path))
+                    }
+                    (None, Some(parts)) => {
+                        let name =
+                            Name(parts.into_iter().map(|name| Ident { name, quoted: false, position: None }).collect());
+                        let mut full_name = self.root.name_parts(self.schema_for(&name)?.id);
+                        if full_name.len() < 2 {
+                            return Err(Error::unsupported("a sink into a temporary table"));
+                        }
+                        full_name.push(name.last().name.clone());
+                        self.sink_table(&full_name).map(|_| Sink::Table(full_name))
+                    }
+                    _ => {
+                        bail!(InvalidParameterValue, "a Delta sink takes exactly one of the options path and tableName")
+                    }
+                }
+            }
+            "kafka" => {
+                self.need_superuser_now("reach Kafka")?;
+                let (topic, client) = (options.text("topic"), client_settings(&mut options)?);
+                options.finish(&["checkpointLocation"]).map(|()| Sink::Kafka { topic, client })
+            }
+            other => Err(Error::unsupported(format!("a sink USING {}", other.to_uppercase()))
+                .with_hint("Use DELTA or KAFKA.")
+                .at(format.position)),
+        }
+    }
+}

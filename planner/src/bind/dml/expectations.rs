@@ -1,0 +1,57 @@
+//! What a dataset expects of the rows that a refresh gives it.
+
+use datafusion::logical_expr::{Expr, LogicalPlan, lit};
+use lakewire_catalog::{Expectation, Object, Relation};
+use lakewire_values::{Error, Result};
+
+use super::{Changes, relation_of};
+use crate::bind::query::Item;
+use crate::bind::scope::{Clause, Col, Frame, Scope, Typed};
+use crate::bind::{Binder, Text};
+use crate::{Operation, Write};
+
+impl Binder<'_> {
+    /// Whether a row, under the dataset's names, meets each expectation. NULL does not.
+    pub(in crate::bind) fn verdicts(&mut self, dataset: &Relation, row: &[Col]) -> Result<Vec<(Expr, Expectation)>> {
+        let verdict = |expectation: &Expectation| {
+            let frame = Frame::new(Scope::of(Vec::new(), row.to_vec()), Clause::Stored("an expectation"));
+            let text = Text::new(self.text.user, self.text.env.clone());
+            let bound = lakewire_syntax::parse_expr(&expectation.predicate).and_then(|tree| {
+                self.in_text(text, |binder| binder.in_frame(frame, |binder| binder.condition(&tree, "EXPECT")))
+            });
+            let blame =
+                |error: Error| error.without_position().with_context(format!("expectation {}", expectation.name));
+            Ok((bound.map_err(blame)?.0.is_true(), expectation.clone()))
+        };
+        dataset.expectations.iter().map(verdict).collect()
+    }
+
+    /// Adds the rows of a refresh, under the dataset's expectations.
+    pub(in crate::bind) fn write_expected_rows(
+        &mut self,
+        dataset: &Object,
+        operation: Operation,
+        input: LogicalPlan,
+        values: Vec<Option<Typed>>,
+    ) -> Result<Write> {
+        let (input, row) = self.new_row(dataset, input, values)?;
+        let verdicts = self.verdicts(relation_of(dataset)?, &row)?;
+        self.write_judged_rows(dataset, operation, input, row, verdicts)
+    }
+
+    pub(in crate::bind) fn write_judged_rows(
+        &mut self,
+        table: &Object,
+        operation: Operation,
+        input: LogicalPlan,
+        row: Vec<Col>,
+        verdicts: Vec<(Expr, Expectation)>,
+    ) -> Result<Write> {
+        let (verdicts, expectations): (Vec<_>, _) = verdicts.into_iter().unzip();
+        let item = |verdict| Item { name: String::new(), value: Typed::boolean(verdict), origin: None };
+        let returning = verdicts.into_iter().map(item).collect();
+        let write =
+            self.write(table, operation, Changes { input, remove: None, add: Some((lit(true), row)), returning })?;
+        Ok(Write { returning: Vec::new(), expectations, ..write })
+    }
+}

@@ -1,0 +1,235 @@
+//! Aggregates over a stream, which read their input from the flow's state.
+//!
+//! `count`, `sum`, `min` and `max` are kept as one partial result for each group, into which each batch is merged. The
+//! argument of a DISTINCT one is a further key of the state. Any other aggregate needs its rows, so with one of those
+//! the state keeps the keys and the arguments of every row.
+
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::functions_aggregate::sum::sum_udaf;
+use datafusion::logical_expr::expr::AggregateFunction;
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, cast, lit, not};
+use lakewire_catalog::Object;
+use lakewire_values::{Error, Field, Result, Type};
+
+use crate::bind::expr::native_aggregate;
+use crate::bind::scope::{Col, Typed};
+use crate::bind::{Binder, plan};
+use crate::kernels::{Call, Meter, called};
+use crate::{IntoSql, Operation, Write, columns};
+
+pub(super) struct Aggregation {
+    pub state: Object,
+    pub update: Write,
+    /// Under a watermark.
+    pub forget_closed: Option<Write>,
+    pub signature: String,
+}
+
+/// A column of the state, under one id in every plan.
+struct Held {
+    column: Col,
+    /// What it is in a plan. A decimal too wide for a table is stored as text.
+    layout: DataType,
+    /// How two partial results become one. A key has none.
+    merge: Option<Expr>,
+}
+
+fn as_aggregate(call: &Expr) -> Option<&AggregateFunction> {
+    if let Expr::AggregateFunction(call) = call { Some(call) } else { None }
+}
+
+/// The value of an aggregate that has read the state. The sum of no partial counts is NULL, and must be zero.
+pub(in crate::bind) fn merged_result(call: &Expr, id: &str) -> Expr {
+    let result = plan::column(id);
+    match as_aggregate(call).is_some_and(|call| call.func.name() == "count") {
+        true => plan::case(None, vec![(result.clone().is_null(), lit(0i64))], result, &Type::Int8).alias(id),
+        false => result,
+    }
+}
+
+impl Binder<'_> {
+    /// Gives the plan that the aggregates, which are rewritten to suit, read in place of the input, and whether that is
+    /// a stream: of the windows that have just closed.
+    pub(in crate::bind) fn through_state(
+        &mut self,
+        input: LogicalPlan,
+        keys: &[Col],
+        has_sets: bool,
+        aggregates: &mut [(Expr, String)],
+    ) -> Result<(LogicalPlan, bool)> {
+        if self.flowing()?.aggregation.is_some() || self.text.frames.len() > 1 {
+            return Err(Error::unsupported("a second aggregate of a stream, or one in a subquery,")
+                .with_hint("Put it in a flow or a materialized view of its own."));
+        }
+        let end = self.window_end(&input, keys, has_sets)?;
+        let meters = self.flowing()?.meters.clone();
+        let described = keys.iter().map(Col::expr).chain(aggregates.iter().map(|(call, _)| call.clone()));
+        let mut signature: String = described.map(|expr| format!("{};", spelled_out(&input, expr))).collect();
+        let input = match &end {
+            Some(end) => plan::isolated_filter(input, Meter::OnTime.on(end.clone(), &meters))?,
+            None => input,
+        };
+        let (new_rows, held, merges) = self.partial_results(input, keys, aggregates)?;
+        let fields: Vec<Field> = (1..)
+            .zip(&held)
+            .map(|(number, held)| Field::new(format!("value{number}"), held.column.ty.clone()))
+            .collect();
+        signature += &format!("{fields:?} {}", end.is_some());
+        let flow = self.flowing()?.flow.clone();
+        let state = self.state_table(&flow, fields)?;
+
+        let update = if merges {
+            let both = plan::union(vec![self.read_state(&state, &held)?, new_rows])?;
+            let merged =
+                self.merge_partials(both, &held, held.iter().filter_map(|held| held.merge.clone()).collect())?;
+            self.write_state(&state, Operation::Overwrite, merged, &held)?
+        } else {
+            self.write_state(&state, Operation::Insert, new_rows, &held)?
+        };
+        let (mut groups, mut forget_closed) = (self.read_state(&state, &held)?, None);
+        if let Some(end) = end {
+            let closed = Meter::Closed.on(end, &meters);
+            let open = plan::filter(groups.clone(), not(closed.clone()))?;
+            forget_closed = Some(self.write_state(&state, Operation::Overwrite, open, &held)?);
+            groups = plan::filter(groups, closed)?;
+        }
+        let is_stream = forget_closed.is_some();
+        self.flowing()?.aggregation = Some(Aggregation { state, update, forget_closed, signature });
+        Ok((groups, is_stream))
+    }
+
+    /// When a group is complete, if the input has a watermark.
+    fn window_end(&mut self, input: &LogicalPlan, keys: &[Col], has_sets: bool) -> Result<Option<Expr>> {
+        let flowing = self.flowing()?;
+        let has_column = |plan: &LogicalPlan| Ok(flowing.event_times.iter().any(|id| plan::has_column(plan, id)));
+        if !input.exists(has_column).sql()? {
+            return Ok(None);
+        }
+        let timed = keys.iter().find_map(|key| Some((key, clauses_behind(input, &key.id, &flowing.event_times)?)));
+        let Some((key, clauses)) = timed.filter(|_| !has_sets) else {
+            return Err(Error::unsupported("a WATERMARK under an aggregate whose groups never close").with_hint(
+                "GROUP BY window(…) of the watermark's column, on every input. Or leave WATERMARK out, to keep totals.",
+            ));
+        };
+        clauses.into_iter().for_each(|clause| flowing.meters.await_clause(clause));
+        Ok(Some(if key.ty.fields().is_some() { self.field_at(key.typed(), 1).expr } else { key.expr() }))
+    }
+
+    /// The batch as rows of the state, the state's columns, and whether its rows can be merged.
+    fn partial_results(
+        &mut self,
+        input: LogicalPlan,
+        keys: &[Col],
+        aggregates: &mut [(Expr, String)],
+    ) -> Result<(LogicalPlan, Vec<Held>, bool)> {
+        let is_native = |call: &AggregateFunction| matches!(call.func.name(), "count" | "sum" | "min" | "max");
+        let merges = aggregates.iter().all(|(call, _)| as_aggregate(call).is_some_and(is_native));
+        let key = |key: &Col| Held { column: key.clone(), layout: columns::arrow_type(&key.ty), merge: None };
+        let (mut held, mut computed, mut partials): (Vec<_>, Vec<_>, _) =
+            (keys.iter().map(key).collect(), Vec::new(), Vec::new());
+        for (call, _) in aggregates {
+            let partial = call.clone();
+            let Expr::AggregateFunction(function) = call else {
+                return Err(Error::internal("an aggregate is no call"));
+            };
+            if merges && !function.params.distinct {
+                let merge = if function.func.name() == "count" { sum_udaf() } else { function.func.clone() };
+                let result = held.push_mut(self.held(&partial, &input)?);
+                *call = native_aggregate(merge, vec![result.column.expr()], None);
+                result.merge = Some(call.clone().alias(&result.column.id));
+                partials.push(partial.alias(&result.column.id));
+                continue;
+            }
+            let read = function.params.args.iter_mut().chain(function.params.filter.as_deref_mut());
+            for value in read.filter(|value| !matches!(value, Expr::Literal(..))) {
+                let column = &held.push_mut(self.held(value, &input)?).column;
+                computed.push((std::mem::replace(value, column.expr()), column.id.clone()));
+            }
+        }
+        let input = plan::extend(input, computed)?;
+        let rows = match merges {
+            true => self.merge_partials(input, &held, partials)?,
+            false => plan::project(input, held.iter().map(|held| held.column.expr()).collect())?,
+        };
+        Ok((rows, held, merges))
+    }
+
+    fn held(&mut self, value: &Expr, input: &LogicalPlan) -> Result<Held> {
+        let layout = value.get_type(input.schema()).sql()?;
+        let ty = match &layout {
+            DataType::Decimal256(..) => Type::Text,
+            other => {
+                columns::sql_type(other).ok_or_else(|| Error::unsupported("an aggregate of this type over a stream"))?
+            }
+        };
+        Ok(Held { column: self.new_column("held", ty), layout, merge: None })
+    }
+
+    fn merge_partials(&mut self, input: LogicalPlan, held: &[Held], calls: Vec<Expr>) -> Result<LogicalPlan> {
+        let keys: Vec<Col> = held.iter().filter(|held| held.merge.is_none()).map(|held| held.column.clone()).collect();
+        if held.is_empty() {
+            return Err(Error::unsupported("grouping a stream by nothing, without an aggregate,"));
+        }
+        plan::project(self.grouped(input, &keys, calls)?, held.iter().map(|held| held.column.expr()).collect())
+    }
+
+    fn read_state(&mut self, state: &Object, held: &[Held]) -> Result<LogicalPlan> {
+        let (rel, _) = self.stored(state, false)?;
+        let value = |(stored, held): (&Col, &Held)| {
+            converted(stored.expr(), &columns::arrow_type(&stored.ty), &held.layout).alias(&held.column.id)
+        };
+        plan::project(rel.plan, rel.columns.iter().zip(held).map(value).collect())
+    }
+
+    fn write_state(&mut self, state: &Object, operation: Operation, rows: LogicalPlan, held: &[Held]) -> Result<Write> {
+        let value = |Held { column, layout, .. }: &Held| {
+            Some(Typed::new(converted(column.expr(), layout, &columns::arrow_type(&column.ty)), column.ty.clone()))
+        };
+        self.write_rows(state, operation, rows, held.iter().map(value).collect())
+    }
+}
+
+fn converted(value: Expr, from: &DataType, to: &DataType) -> Expr {
+    if from == to { value } else { cast(value, to.clone()) }
+}
+
+/// What a column is computed as, and from which plan: one answer for each branch of a union, and none for a leaf.
+fn definitions<'p>(plan: &'p LogicalPlan, id: &str) -> Vec<(&'p LogicalPlan, Expr)> {
+    let LogicalPlan::Projection(projection) = plan else {
+        return plan
+            .inputs()
+            .into_iter()
+            .filter(|input| plan::has_column(input, id))
+            .map(|input| (input, plan::column(id)))
+            .collect();
+    };
+    let defining = projection.expr.iter().filter(|expr| expr.qualified_name().1 == id);
+    defining.map(|expr| (projection.input.as_ref(), expr.clone().unalias())).collect()
+}
+
+/// The WATERMARK clauses whose event time a column is, or is a window of.
+fn clauses_behind(plan: &LogicalPlan, id: &str, event_times: &[String]) -> Option<Vec<usize>> {
+    if let Some(clause) = event_times.iter().position(|time| time == id) {
+        return Some(vec![clause]);
+    }
+    let behind = |(input, value): (&LogicalPlan, Expr)| {
+        let window = called::<Call>(&value).filter(|(call, _)| matches!(call.function.name, "window" | "windows"));
+        clauses_behind(input, &window.map_or(&value, |(_, args)| &args[0]).try_as_col()?.name, event_times)
+    };
+    let branches = definitions(plan, id).into_iter().map(behind).collect::<Option<Vec<_>>>()?;
+    (!branches.is_empty()).then(|| branches.concat())
+}
+
+/// An expression in terms of the columns of its sources, without the numbers that make names unique.
+fn spelled_out(plan: &LogicalPlan, expr: Expr) -> String {
+    let spell = |expr: Expr| {
+        let Expr::Column(column) = &expr else { return Ok(Transformed::no(expr)) };
+        let spelled = match definitions(plan, &column.name).into_iter().next() {
+            Some((input, value)) if !matches!(input, LogicalPlan::TableScan(_)) => spelled_out(input, value),
+            _ => column.name.rsplit_once('#').map_or(column.name.as_str(), |(name, _)| name).to_owned(),
+        };
+        Ok(Transformed::yes(plan::column(&spelled)))
+    };
+    expr.transform_up(spell).map(|spelled| spelled.data.to_string()).unwrap_or_default()
+}

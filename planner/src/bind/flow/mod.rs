@@ -1,0 +1,196 @@
+//! From a flow's query to the writes that one batch makes.
+//!
+//! | The query | Each batch |
+//! |---|---|
+//! | works row by row | appends its rows |
+//! | aggregates under a watermark | updates the open windows in its state, and appends those that closed |
+//! | aggregates without one | updates the groups in its state, and replaces the target's rows |
+//! | AUTO CDC | adds its events to the state, and recomputes the rows of their keys |
+
+mod aggregate;
+mod changes;
+mod sink;
+mod state;
+
+use std::sync::Arc;
+
+use lakewire_catalog::{Definition, Object, Relation};
+use lakewire_syntax::ast::{self, ChangeRules};
+use lakewire_values::text::same_name;
+use lakewire_values::{Error, Result, Type, bail, error};
+
+use aggregate::Aggregation;
+pub(super) use aggregate::merged_result;
+pub(super) use changes::rules_signature;
+
+use super::ddl::{Typing, feed_columns, file_hints};
+use super::dml::relation_of;
+use super::scope::{Col, Rel};
+use super::{Binder, Streams, Text};
+use crate::{LockMode, Meters, Operation, Query, Write};
+
+/// What the binder gathers about a flow while it binds the query.
+pub(super) struct Flowing {
+    flow: Object,
+    pub meters: Arc<Meters>,
+    /// The column of each WATERMARK clause.
+    pub event_times: Vec<String>,
+    aggregation: Option<Aggregation>,
+}
+
+/// A flow's query, however it was come by.
+pub(super) struct FlowQuery<'q> {
+    pub query: &'q ast::Query,
+    pub changes: Option<&'q ChangeRules>,
+    pub text: Text,
+    pub typing: Typing,
+}
+
+pub(super) struct Feeding {
+    /// With any columns that the flow adds.
+    pub target: Object,
+    /// What the query's names meant.
+    pub recorded: Definition,
+    /// States, and the table that a sink creates.
+    pub others: Vec<Object>,
+    pub writes: Vec<Write>,
+    pub delivery: Option<Query>,
+    pub meters: Arc<Meters>,
+    pub keeps_totals: bool,
+    /// Whether the query is being defined, and so may give no column that the target did not declare.
+    is_new: bool,
+    /// Two definitions with one signature can use each other's state. It is compared and never stored.
+    pub signature: String,
+    /// The query's columns that a sink does not send.
+    pub unsent: Vec<String>,
+}
+
+impl Binder<'_> {
+    pub(super) fn flowing(&mut self) -> Result<&mut Flowing> {
+        self.flowing.as_mut().ok_or_else(|| Error::internal("a stream was bound outside a flow"))
+    }
+
+    pub(super) fn feed(&mut self, target: &Object, flow: &Object, query: FlowQuery<'_>) -> Result<Feeding> {
+        let FlowQuery { query, changes, mut text, typing } = query;
+        let (relation, once) = (relation_of(target)?, flow.flow().is_some_and(|flow| flow.once));
+        let is_new = text.frozen.is_none();
+        text.streams = Streams::Allowed(file_hints(relation, query));
+        let meters = Arc::new(Meters::after(&self.root.cursor(flow.id)));
+        self.flowing =
+            Some(Flowing { flow: flow.clone(), meters: meters.clone(), event_times: Vec::new(), aggregation: None });
+        let (mut rel, recorded) = self.in_text(text, |binder| binder.query(query))?;
+        let aggregation = self.flowing.take().and_then(|flowing| flowing.aggregation);
+        let keeps_totals = aggregation.as_ref().is_some_and(|aggregation| aggregation.forget_closed.is_none());
+        expect_fitting(target, &rel, once, keeps_totals, changes.is_some())?;
+        self.omit_undeclared_leftovers(relation, &mut rel);
+
+        let (others, writes, signature, unsent) = Default::default();
+        let mut feeding = Feeding {
+            target: target.clone(),
+            recorded,
+            others,
+            writes,
+            delivery: None,
+            meters,
+            keeps_totals,
+            is_new,
+            signature,
+            unsent,
+        };
+        let mut last_write = None;
+        if let Some(Aggregation { state, update, forget_closed, signature }) = aggregation {
+            feeding.others.push(state);
+            feeding.writes.push(update);
+            (last_write, feeding.signature) = (forget_closed, signature);
+        }
+        match (changes, &relation.sink) {
+            (Some(rules), _) => self.capture_changes(&mut feeding, rel, rules, typing)?,
+            (None, Some(sink)) => self.send(&mut feeding, rel, sink)?,
+            (None, None) => {
+                let fed = self.fit_target(&mut feeding, &rel.columns, typing)?;
+                let operation = if keeps_totals { Operation::Overwrite } else { Operation::Insert };
+                let write = self.write_by_place(&feeding.target, operation, rel, &fed)?;
+                feeding.writes.push(write);
+            }
+        }
+        feeding.writes.extend(last_write);
+        Ok(feeding)
+    }
+
+    /// A table that declares its columns has `_rescued_data` only if it declares that too.
+    fn omit_undeclared_leftovers(&self, target: &Relation, rel: &mut Rel) {
+        let is_leftover = |name: &str| {
+            self.streams
+                .files
+                .iter()
+                .flat_map(|(read, _)| read.leftover_columns())
+                .any(|leftover| same_name(leftover, name))
+        };
+        rel.columns.retain(|column| {
+            target.declared.is_empty() || target.position(&column.name).is_some() || !is_leftover(&column.name)
+        });
+    }
+
+    /// Finds or adds the target's column for each result, and rewrites the target if one is widened.
+    fn fit_target(&mut self, feeding: &mut Feeding, results: &[Col], typing: Typing) -> Result<Vec<usize>> {
+        let (old, is_new) = (feeding.target.clone(), feeding.is_new);
+        let mut relation = relation_of(&old)?.clone();
+        let is_undeclared =
+            |result: &&Col| is_new && !relation.declared.is_empty() && relation.position(&result.name).is_none();
+        if let Some(extra) = results.iter().find(is_undeclared) {
+            return Err(error!(
+                UndefinedColumn,
+                "the query has a column \"{}\" that the table does not declare", extra.name
+            )
+            .with_hint("Declare it, or select the other columns by name."));
+        }
+        let (fed, widened) = feed_columns(&mut relation, results, typing)?;
+        relation.generation += u32::from(widened);
+        self.settle_details(&mut relation)?;
+        feeding.target = old.with_relation(relation.clone());
+        if widened {
+            self.lock(old.id, LockMode::Exclusive);
+            let (rows, _) = self.stored(&old, false)?;
+            let mut values = vec![None; relation.columns.len()];
+            for ((value, column), stored) in values.iter_mut().zip(&relation.columns).zip(&rows.columns) {
+                *value = Some(match (&stored.ty, &column.ty) {
+                    (Type::Int8, Type::Float8) => self.internal_call("exact_float", vec![stored.typed()], Type::Float8),
+                    _ => self.assign(stored.typed(), &column.name, &column.ty)?,
+                });
+            }
+            feeding.writes.push(self.write_rows(&feeding.target, Operation::Overwrite, rows.plan, values)?);
+        }
+        Ok(fed)
+    }
+
+    fn write_by_place(&mut self, table: &Object, operation: Operation, rel: Rel, places: &[usize]) -> Result<Write> {
+        let columns = &relation_of(table)?.columns;
+        let mut values = vec![None; columns.len()];
+        for (place, result) in places.iter().zip(&rel.columns) {
+            values[*place] = Some(self.given(&columns[*place], result.typed(), false)?);
+        }
+        self.write_expected_rows(table, operation, rel.plan, values)
+    }
+}
+
+fn expect_fitting(target: &Object, rel: &Rel, once: bool, keeps_totals: bool, captures_changes: bool) -> Result<()> {
+    let (kind, name, is_sink) = (target.kind(), &target.name, relation_of(target)?.sink.is_some());
+    if once && (rel.streaming || keeps_totals) {
+        return Err(error!(InvalidObjectDefinition, "a flow that runs ONCE cannot read a stream")
+            .with_hint("Leave STREAM or ONCE out."));
+    }
+    if !once && !rel.streaming && !keeps_totals {
+        return Err(error!(InvalidObjectDefinition, "the query of {kind} \"{name}\" reads no stream")
+            .with_hint("Put STREAM before its source. A query without one belongs in a materialized view, or in a flow that runs ONCE."));
+    }
+    if keeps_totals && (rel.streaming || captures_changes || is_sink) {
+        return Err(Error::unsupported(
+            "sending the totals of a stream to a sink, to AUTO CDC or into a join with a stream",
+        )
+        .with_hint("Group by a window() under a WATERMARK, so that each result is final."));
+    }
+    if is_sink && captures_changes {
+        bail!(FeatureNotSupported, "AUTO CDC cannot write to a sink");
+    }
+    Ok(())
+}

@@ -1,0 +1,136 @@
+//! The streams of tables and of Kafka topics, and their watermarks.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::Field as ArrowField;
+use datafusion::logical_expr::Expr;
+use lakewire_catalog::Object;
+use lakewire_syntax::ast;
+use lakewire_values::datetime::MICROS_PER_DAY;
+use lakewire_values::{Error, Field, Interval, Result, Type, Value, bail, error};
+
+use super::Input;
+use crate::bind::expr::constant;
+use crate::bind::scope::{Clause, Col, Frame, Rel, Scope};
+use crate::bind::{Binder, Streams, plan};
+use crate::kernels::Meter;
+use crate::options::Options;
+use crate::{KafkaRead, Source, SourceKind, TableStream, columns};
+
+impl Binder<'_> {
+    pub(super) fn expect_streams_allowed(&self) -> Result<&[Field]> {
+        match &self.text.streams {
+            Streams::Allowed(hints) => Ok(hints),
+            Streams::Refused => {
+                Err(Error::unsupported("STREAM outside the query of a streaming table, a flow or a sink")
+                    .with_hint("Leave STREAM out, or use CREATE STREAMING TABLE."))
+            }
+        }
+    }
+
+    /// The table's columns, followed by those of the change feed if it is read.
+    pub(super) fn table_stream(&mut self, table: &Object, options: &[(String, String)]) -> Result<Rel> {
+        self.expect_streams_allowed()?;
+        let stream = TableStream::new(table.id, Options::new("STREAM", options.to_vec())?, &self.text.env)?;
+        match self.streams.tables.iter().find(|other| other.table == table.id) {
+            Some(other) if *other != stream => {
+                return Err(Error::unsupported("two streams of one table with different options")
+                    .with_hint("Give each a flow of its own."));
+            }
+            Some(_) => {}
+            None => self.streams.tables.push(stream),
+        }
+        let kind = SourceKind::TableStream { table: table.id, changes: stream.read_change_feed };
+        let rel = match stream.read_change_feed {
+            true => self.change_feed(table, kind)?,
+            false => self.scan_stored(table, kind, Vec::new())?.0,
+        };
+        Ok(Rel { streaming: true, ..rel })
+    }
+
+    fn change_feed(&mut self, table: &Object, kind: SourceKind) -> Result<Rel> {
+        let relation = self.root.relation(table.id)?;
+        if let Some(name) = Source::CHANGE_COLUMNS.iter().find(|name| relation.position(name).is_some()) {
+            bail!(
+                DuplicateColumn,
+                "\"{}\" has no change feed, since it has a column \"{name}\" of its own",
+                table.name
+            );
+        }
+        let [change, version, time] = Source::CHANGE_COLUMNS;
+        let added = [(change, Type::Text), ("\0change", Type::Text), (version, Type::Int8), (time, Type::TIMESTAMPTZ)];
+        let fields = added.iter().map(|(name, ty)| ArrowField::new(*name, columns::arrow_type(ty), true)).collect();
+        let (mut rel, read) = self.scan_stored(table, kind, fields)?;
+        let of_row = plan::case(None, vec![(read[0].clone().is_null(), read[1].clone())], read[0].clone(), &Type::Text);
+        let values = [(of_row, 0), (read[2].clone(), 2), (read[3].clone(), 3)];
+        let mut computed = Vec::new();
+        for (value, index) in values {
+            let (name, ty) = added[index].clone();
+            computed.push((value, rel.columns.push_mut(self.new_column(name, ty)).id.clone()));
+        }
+        Ok(Rel { plan: plan::extend(rel.plan, computed)?, ..rel })
+    }
+
+    pub(super) fn read_kafka(&mut self, call: &ast::Call, stream: bool) -> Result<Rel> {
+        self.need_superuser_now("reach Kafka")?;
+        let read = Arc::new(KafkaRead::new(Options::new("read_kafka", self.named_options(&call.args)?)?, stream)?);
+        if stream {
+            self.expect_streams_allowed()?;
+            self.streams.topics.extend(Some(read.clone()).filter(|read| !self.streams.topics.contains(read)));
+        }
+        let columns = read.columns();
+        Ok(Rel { streaming: stream, ..self.scan("read_kafka", SourceKind::Kafka { read, stream }, &columns)? })
+    }
+
+    pub(super) fn watermarked(&mut self, watermark: &ast::Watermark, before: &Scope) -> Result<Input> {
+        let ast::Watermark { source, time, name, delay } = watermark;
+        let mut input = self.input(source, before)?;
+        if !input.streaming {
+            return Err(error!(SyntaxError, "WATERMARK needs a stream")
+                .with_hint("Put STREAM before its source.")
+                .at(time.position));
+        }
+        let frame = Frame::new(input.scope.clone(), Clause::Stored("WATERMARK"));
+        let value = self.in_frame(frame, |binder| binder.expr(time))?;
+        if !matches!(value.ty, Type::Timestamp(_) | Type::Timestamptz(_)) {
+            return Err(error!(DatatypeMismatch, "WATERMARK takes a timestamp, not {}", value.ty)
+                .with_hint("Cast and name it, as in WATERMARK CAST(t AS timestamp) AS event_time.")
+                .at(time.position));
+        }
+        let id = match (name, value.expr) {
+            (Some(name), expr) => {
+                let column: Col = self.new_column(&name.name, value.ty);
+                input.plan = plan::extend(input.plan, [(expr, column.id.clone())])?;
+                input.scope.tables.iter_mut().for_each(|table| table.columns.push(column.clone()));
+                input.scope.columns.push_mut(column).id.clone()
+            }
+            (None, Expr::Column(column)) => column.name,
+            (None, _) => {
+                return Err(error!(SyntaxError, "an expression after WATERMARK needs a name").at(time.position));
+            }
+        };
+        let delay = self.watermark_delay(delay)?;
+        let flowing = self.flowing()?;
+        let clause = flowing.meters.add_clause(delay);
+        input.plan = plan::isolated_filter(input.plan, Meter::Observe(clause).on(plan::column(&id), &flowing.meters))?;
+        flowing.event_times.push(id);
+        Ok(input)
+    }
+
+    fn watermark_delay(&mut self, delay: &ast::Expr) -> Result<i64> {
+        let span = self.detached(delay, "WATERMARK").and_then(|span| self.coerce(span, &Type::Interval))?;
+        let micros = match constant(&span) {
+            Some(Value::Interval(Interval { months: 0, days, micros })) => {
+                i64::from(days).checked_mul(MICROS_PER_DAY).and_then(|days| days.checked_add(micros))
+            }
+            _ => None,
+        };
+        micros.filter(|micros| *micros >= 0).ok_or_else(|| {
+            error!(
+                InvalidParameterValue,
+                "a watermark's delay must be a constant interval, not negative, and without months"
+            )
+            .at(delay.position)
+        })
+    }
+}

@@ -1,0 +1,176 @@
+//! Change capture: the rows of one key, as a function of the set of its events.
+//!
+//! Nothing here depends on the order of the list that it is given, so the result cannot depend on the order in which
+//! events arrive. Each function takes the key's events, whether each column ignores NULL updates, and a third list.
+
+use lakewire_values::compare::{compare, write_key};
+use lakewire_values::functions::{Args, Table};
+use lakewire_values::{Field, Type, Value};
+
+/// An event is a record of its sequence, its [`Action`], the file and row that store it, and then its columns.
+pub(crate) const EVENT_FIELDS: usize = 4;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Action {
+    Upsert = 0,
+    Delete = 1,
+    Truncate = 2,
+}
+
+pub(super) fn register(table: &mut Table) {
+    table
+        .scalar("current_rows(any, any, any) any", |args| Ok(Value::Array(Key::new(args).current_rows(args))))
+        .lenient();
+    table
+        .scalar("spent_events(any, any, any) any", |args| Ok(Value::Array(Key::new(args).spent_events(args))))
+        .lenient();
+    table
+        .scalar("history_rows(any, any, any) any", |args| Ok(Value::Array(Key::new(args).history_rows(args))))
+        .lenient();
+}
+
+struct Key<'k, 'a> {
+    /// Oldest first. Of those with one sequence, a delete or else the greatest row comes last, and so wins.
+    events: Vec<Event<'k, 'a>>,
+    fields: &'k [Field],
+    ignores_nulls: Vec<bool>,
+}
+
+#[derive(Clone, Copy)]
+struct Event<'k, 'a>(&'k [Value<'a>]);
+
+impl<'k, 'a> Event<'k, 'a> {
+    fn sequence(self) -> &'k Value<'a> {
+        &self.0[0]
+    }
+
+    fn is_delete(self) -> bool {
+        self.0[1] == Value::Int(Action::Delete as i64)
+    }
+
+    fn columns(self) -> &'k [Value<'a>] {
+        &self.0[EVENT_FIELDS..]
+    }
+}
+
+fn items<'k, 'a>(list: &'k Value<'a>) -> &'k [Value<'a>] {
+    if let Value::Array(items) | Value::Row(items) = list { items } else { &[] }
+}
+
+fn flags(list: &Value<'_>) -> Vec<bool> {
+    items(list).iter().map(|flag| *flag == Value::Bool(true)).collect()
+}
+
+impl<'k, 'a> Key<'k, 'a> {
+    fn new(args: &'k Args<'a>) -> Self {
+        let fields = args.types[0].innermost().fields().unwrap_or_default();
+        let mut events: Vec<_> = items(&args.values[0]).iter().map(|event| Event(items(event))).collect();
+        let bytes = |event: &Event| {
+            let mut key = Vec::new();
+            event
+                .columns()
+                .iter()
+                .zip(&fields[EVENT_FIELDS..])
+                .for_each(|(value, field)| write_key(value, &field.ty, &mut key));
+            key
+        };
+        events.sort_by(|left, right| {
+            let order = compare(left.sequence(), right.sequence(), &fields[0].ty);
+            order.then(left.is_delete().cmp(&right.is_delete())).then_with(|| bytes(left).cmp(&bytes(right)))
+        });
+        Self { events, fields, ignores_nulls: flags(&args.values[1]) }
+    }
+
+    fn is_same(&self, left: &Value<'_>, right: &Value<'_>, field: usize) -> bool {
+        let ty: &Type = &self.fields[field].ty;
+        if left.is_null() || right.is_null() {
+            left.is_null() == right.is_null()
+        } else {
+            compare(left, right, ty).is_eq()
+        }
+    }
+
+    fn differs(&self, old: &[Value<'_>], new: &[Value<'_>], counts: impl Fn(usize) -> bool) -> bool {
+        (0..old.len()).any(|column| counts(column) && !self.is_same(&old[column], &new[column], EVENT_FIELDS + column))
+    }
+
+    fn updated(&self, old: &[Value<'a>], new: &[Value<'a>]) -> Vec<Value<'a>> {
+        let column = |((old, new), ignores_nulls): ((&Value<'a>, &Value<'a>), &bool)| {
+            if *ignores_nulls { overlay(old, new) } else { new.clone() }
+        };
+        old.iter().zip(new).zip(&self.ignores_nulls).map(column).collect()
+    }
+
+    /// SCD type 1: the row, and the places of the events that it rests on. The third list holds the truncations.
+    fn latest(&self, args: &Args<'_>) -> (Option<Vec<Value<'a>>>, Vec<usize>) {
+        let truncations = items(&args.values[2]);
+        let is_truncated = |event: Event| {
+            truncations
+                .iter()
+                .any(|truncation| compare(event.sequence(), &items(truncation)[0], &self.fields[0].ty).is_le())
+        };
+        let (mut row, mut needed): (Option<Vec<Value>>, _) = (None, Vec::new());
+        // The loser of a tie may fill a NULL here, so that dropping a spent winner cannot bring a loser to life.
+        for (place, event) in self.events.iter().enumerate().rev().take_while(|(_, event)| !is_truncated(**event)) {
+            if event.is_delete() {
+                needed.push(place);
+                break;
+            }
+            let filled =
+                row.as_ref().map_or_else(|| event.columns().to_vec(), |row| self.updated(event.columns(), row));
+            if row.as_ref().is_none_or(|row| self.differs(row, &filled, |_| true)) {
+                needed.push(place);
+                row = Some(filled);
+            }
+        }
+        (row, needed)
+    }
+
+    fn current_rows(&self, args: &Args<'_>) -> Vec<Value<'a>> {
+        self.latest(args).0.into_iter().map(Value::Row).collect()
+    }
+
+    /// Where the events are stored that no event still to come can make matter again.
+    fn spent_events(&self, args: &Args<'_>) -> Vec<Value<'a>> {
+        let (_, needed) = self.latest(args);
+        let spent = self.events.iter().enumerate().filter(|(place, _)| !needed.contains(place));
+        spent.map(|(_, event)| Value::Row(event.0[2..EVENT_FIELDS].to_vec())).collect()
+    }
+
+    /// SCD type 2: each row is followed by its start and its end. The third list says which columns are tracked.
+    fn history_rows(&self, args: &Args<'_>) -> Vec<Value<'a>> {
+        let tracked = flags(&args.values[2]);
+        let (mut rows, mut open) = (Vec::new(), None::<(Vec<Value>, &Value)>);
+        let mut close = |(mut row, start): (Vec<Value<'a>>, &Value<'a>), end: &Value<'a>| {
+            row.extend([start.clone(), end.clone()]);
+            rows.push(Value::Row(row));
+        };
+        let ties = self.events.chunk_by(|left, right| self.is_same(left.sequence(), right.sequence(), 0));
+        for event in ties.filter_map(<[Event]>::last) {
+            let updated = |(old, _): &(Vec<Value<'a>>, _)| self.updated(old, event.columns());
+            let new = (!event.is_delete()).then(|| open.as_ref().map_or_else(|| event.columns().to_vec(), updated));
+            open = match (open, new) {
+                (Some((old, start)), Some(new)) if !self.differs(&old, &new, |column| tracked[column]) => {
+                    Some((new, start))
+                }
+                (old, new) => {
+                    old.into_iter().for_each(|old| close(old, event.sequence()));
+                    new.map(|new| (new, event.sequence()))
+                }
+            };
+        }
+        open.into_iter().for_each(|last| close(last, &Value::Null));
+        rows
+    }
+}
+
+/// The new value, with the old one wherever it or a field of it is NULL.
+fn overlay<'a>(old: &Value<'a>, new: &Value<'a>) -> Value<'a> {
+    match (old, new) {
+        (Value::Row(old), Value::Row(new)) => {
+            Value::Row(old.iter().zip(new).map(|(old, new)| overlay(old, new)).collect())
+        }
+        (old, Value::Null) => old.clone(),
+        (_, new) => new.clone(),
+    }
+}

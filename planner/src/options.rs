@@ -1,0 +1,122 @@
+//! The named options of a source or a sink. Names ignore case, and one that nobody asks for is an error.
+
+use std::collections::BTreeMap;
+use std::str::FromStr;
+
+use lakewire_values::{Env, Error, Result, Type, Value, bail, error, text};
+
+pub(crate) struct Options {
+    /// Whose they are, as in "read_files has no option".
+    owner: &'static str,
+    /// By name in lower case.
+    given: BTreeMap<String, String>,
+    asked: Vec<&'static str>,
+}
+
+impl Options {
+    pub fn new(owner: &'static str, pairs: impl IntoIterator<Item = (String, String)>) -> Result<Self> {
+        let mut given = BTreeMap::new();
+        for (name, value) in pairs {
+            if given.insert(name.to_lowercase(), value).is_some() {
+                bail!(SyntaxError, "option {name} is given more than once");
+            }
+        }
+        Ok(Self { owner, given, asked: Vec::new() })
+    }
+
+    /// The same for two lists that say the same. It is stored, as part of a definition.
+    pub fn spelled(&self) -> String {
+        self.given.iter().map(|(name, value)| format!(" {name}={}", text::quote_literal(value))).collect()
+    }
+
+    pub fn text(&mut self, name: &'static str) -> Option<String> {
+        self.asked.push(name);
+        self.given.remove(&name.to_lowercase())
+    }
+
+    /// Lets an option go by another name too.
+    pub fn alias(&mut self, other: &'static str, name: &'static str) -> Result<()> {
+        match self.text(other).and_then(|value| self.given.insert(name.to_lowercase(), value)) {
+            Some(_) => bail!(SyntaxError, "options {name} and {other} are the same, and both are given"),
+            None => Ok(()),
+        }
+    }
+
+    pub fn parsed<T>(&mut self, name: &'static str, parse: impl FnOnce(&str) -> Result<T>) -> Result<Option<T>> {
+        let parsed = self.text(name).map(|value| parse(&value)).transpose();
+        parsed.map_err(|error| error.without_position().map_message(|message| format!("option {name}: {message}")))
+    }
+
+    pub fn flag(&mut self, name: &'static str, default: bool) -> Result<bool> {
+        let parse = |value: &str| match text::parse(value, &Type::Bool, &Env::default()) {
+            Ok(Value::Bool(flag)) => Ok(flag),
+            _ => Err(invalid(value, "true or false")),
+        };
+        Ok(self.parsed(name, parse)?.unwrap_or(default))
+    }
+
+    pub fn number<T: FromStr + PartialOrd + From<u8>>(&mut self, name: &'static str, least: u8) -> Result<Option<T>> {
+        self.parsed(name, |value| {
+            let number = value.trim().parse().ok().filter(|number| *number >= T::from(least));
+            number.ok_or_else(|| invalid(value, &format!("a whole number from {least} up")))
+        })
+    }
+
+    /// A size such as `10g` or `512mb`.
+    pub fn bytes(&mut self, name: &'static str) -> Result<Option<u64>> {
+        self.parsed(name, |value| {
+            let size = value.trim().to_lowercase();
+            let digits = size.trim_end_matches(|letter: char| letter.is_ascii_alphabetic());
+            let unit =
+                ["", "k", "m", "g", "t"].iter().position(|unit| *unit == size[digits.len()..].trim_end_matches('b'));
+            let bytes = unit
+                .zip(digits.trim().parse::<u64>().ok())
+                .and_then(|(unit, count)| count.checked_mul(1 << (10 * unit)));
+            bytes.filter(|bytes| *bytes > 0).ok_or_else(|| invalid(value, "a size such as 512m or 10g"))
+        })
+    }
+
+    /// In microseconds since the Unix epoch.
+    pub fn time(&mut self, name: &'static str, env: &Env) -> Result<Option<i64>> {
+        self.parsed(name, |value| lakewire_values::datetime::parse_timestamptz(value, env))
+    }
+
+    pub fn choice<T: Copy>(&mut self, name: &'static str, choices: &[(&str, T)]) -> Result<Option<T>> {
+        self.parsed(name, |value| {
+            let names = || choices.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ");
+            let chosen = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(value));
+            chosen.map(|(_, meaning)| *meaning).ok_or_else(|| invalid(value, &format!("one of {}", names())))
+        })
+    }
+
+    /// Takes the options whose names begin so, without that beginning.
+    pub fn prefixed(&mut self, prefix: &str) -> BTreeMap<String, String> {
+        let taken = self.given.extract_if(.., |name, _| name.starts_with(prefix));
+        taken.map(|(name, value)| (name[prefix.len()..].to_owned(), value)).collect()
+    }
+
+    /// Refuses those of these options that are given.
+    pub fn refuse(&mut self, names: &[&'static str], refusal: impl Fn(&str) -> Error) -> Result<()> {
+        names
+            .iter()
+            .find(|name| self.given.contains_key(&name.to_lowercase()))
+            .map_or(Ok(()), |name| Err(refusal(name)))
+    }
+
+    /// Databricks has the `unsupported` ones, and Lakewire does not.
+    pub fn finish(mut self, unsupported: &[&'static str]) -> Result<()> {
+        let owner = self.owner;
+        self.refuse(unsupported, |name| Error::unsupported(format!("the option {name} of {owner}")))?;
+        let Some(name) = self.given.into_keys().next() else { return Ok(()) };
+        let error = error!(InvalidParameterValue, "{owner} has no option \"{name}\"");
+        let likeness = |known: &str| strsim::jaro_winkler(&known.to_lowercase(), &name);
+        Err(match self.asked.into_iter().max_by(|left, right| likeness(left).total_cmp(&likeness(right))) {
+            Some(nearest) => error.with_hint(format!("The nearest name is {nearest}.")),
+            None => error,
+        })
+    }
+}
+
+pub(crate) fn invalid(value: &str, wanted: &str) -> Error {
+    error!(InvalidParameterValue, "\"{value}\" is not {wanted}")
+}
