@@ -1,10 +1,13 @@
 //! What feeds a dataset, what it expects of its rows, and where a sink sends them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
 use crate::Definition;
+
+/// The property that, when false, keeps a streaming table from being emptied.
+pub const RESET_ALLOWED: &str = "pipelines.reset.allowed";
 
 /// A query that feeds its parent, a streaming table or a sink.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -14,12 +17,38 @@ pub struct Flow {
     /// Whether it is written in its target's own definition.
     pub inline: bool,
     pub once: bool,
-    /// Whether the text is that of AUTO CDC.
-    pub captures_changes: bool,
-    /// Whether each run replaces its target's rows.
-    pub keeps_totals: bool,
+    /// With `Changes`, the text is that of AUTO CDC.
+    pub manner: Manner,
     /// Set when a new definition cannot use the state that the old one built. A full refresh clears it.
     pub outdated: bool,
+    /// Set from when its query is stated until it next runs.
+    pub restated: bool,
+}
+
+/// What a streaming table's rows have come from since its last full refresh.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Provenance {
+    /// Once a flow has run. One of another manner cannot build on its rows.
+    pub manner: Option<Manner>,
+    pub has_dropped_flow: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Manner {
+    #[default]
+    Appends,
+    /// Each run replaces the target's rows.
+    Totals,
+    /// AUTO CDC, with what all such flows into one table must agree on. Names are in lower case.
+    Changes { keys: BTreeSet<String>, ignores_nulls: Option<NameSet>, tracked: Option<NameSet> },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum NameSet {
+    Only(BTreeSet<String>),
+    AllExcept(BTreeSet<String>),
 }
 
 /// Its predicate names the dataset's columns, which a streaming table may not have until its first flow.

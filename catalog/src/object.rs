@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::schedule::Schedule;
-use crate::{Expectation, Flow, Sink, Verifier};
+use crate::{Expectation, Flow, Provenance, Sink, Verifier};
 
 /// An object's identity for life, and its OID.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -103,6 +103,7 @@ pub struct Relation {
     pub expectations: Vec<Expectation>,
     /// The columns that a streaming table declared, whose types a full refresh keeps.
     pub declared: Vec<ColumnId>,
+    pub provenance: Provenance,
     pub arrangement: Arrangement,
     pub properties: BTreeMap<String, String>,
     /// Raised when the contents are replaced, so that readers of its changes start over.
@@ -354,6 +355,7 @@ impl Relation {
             constraints: Vec::new(),
             expectations: Vec::new(),
             declared: Vec::new(),
+            provenance: Provenance::default(),
             arrangement: Arrangement::AsWritten,
             properties: BTreeMap::new(),
             generation: 0,

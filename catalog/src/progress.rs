@@ -11,8 +11,8 @@ use crate::{DataFile, Id};
 pub struct Cursor {
     /// Raised by every advance, so that the committer can tell that a refresh built on the latest one.
     pub batch: u64,
-    /// Whether a flow has run since it was created or reset.
-    pub begun: bool,
+    /// When a flow first ran since it was created or reset, in microseconds since the Unix epoch.
+    pub began: Option<i64>,
     pub sources: Vec<SourceVersion>,
     /// By topic, then partition.
     pub offsets: BTreeMap<String, BTreeMap<i32, Offsets>>,
@@ -61,6 +61,10 @@ pub struct Delivery {
 }
 
 impl Cursor {
+    pub fn has_begun(&self) -> bool {
+        self.began.is_some()
+    }
+
     pub fn source(&self, table: Id) -> Option<SourceVersion> {
         self.sources.iter().copied().find(|source| source.table == table)
     }

@@ -94,6 +94,13 @@ pub(crate) fn store_failure(action: impl std::fmt::Display, cause: &object_store
     let state =
         if matches!(cause, object_store::Error::NotFound { .. }) { SqlState::UndefinedFile } else { SqlState::IoError };
     let cause = without_queries(&cause.to_string());
+    // Of a server's XML, only the message is for people.
+    let message =
+        cause.split_once("<Message>").and_then(|(_, rest)| rest.split_once("</Message>")).map(|(message, _)| message);
+    let cause = cause
+        .split_once("<?xml")
+        .zip(message)
+        .map_or(cause.clone(), |((start, _), message)| format!("{start}{message}"));
     let error = Error::new(state, format!("could not {action}: {cause}"));
     match cause.contains("401") || cause.contains("403") {
         true => {

@@ -9,19 +9,27 @@ use parking_lot::Mutex;
 const MAX_REMARKS: usize = 20;
 
 #[derive(Clone, Default)]
-pub(crate) struct Notices(Arc<Mutex<Vec<Notice>>>);
+pub(crate) struct Notices(Arc<Mutex<Raised>>);
+
+#[derive(Default)]
+struct Raised {
+    unsent: Vec<Notice>,
+    /// The statement's remarks, sent or not.
+    remarks: Vec<(Severity, String)>,
+}
 
 impl Notices {
     pub fn push(&self, notice: Notice) {
-        self.0.lock().push(notice);
+        self.0.lock().unsent.push(notice);
     }
 
-    /// Adds one about the input, unless it is there already or there are enough of its severity.
+    /// Adds one about the input, unless the statement has made it already, or has made enough of its severity.
     pub fn remark(&self, severity: Severity, report: Error) {
-        let mut notices = self.0.lock();
-        let alike = || notices.iter().filter(|notice| notice.severity == severity);
-        if alike().count() < MAX_REMARKS && alike().all(|notice| notice.report.message() != report.message()) {
-            notices.push(Notice { severity, report });
+        let mut raised = self.0.lock();
+        let alike = || raised.remarks.iter().filter(|(other, _)| *other == severity);
+        if alike().count() < MAX_REMARKS && alike().all(|(_, message)| message != report.message()) {
+            raised.remarks.push((severity, report.message().to_owned()));
+            raised.unsent.push(Notice { severity, report });
         }
     }
 
@@ -29,17 +37,22 @@ impl Notices {
         self.remark(Severity::Warning, report);
     }
 
-    pub fn count(&self) -> usize {
-        self.0.lock().len()
+    pub fn begin_statement(&self) {
+        self.0.lock().remarks.clear();
     }
 
-    pub fn warnings_after(&self, count: usize) -> Vec<String> {
-        let notices = self.0.lock();
-        let warnings = notices.iter().skip(count).filter(|notice| notice.severity == Severity::Warning);
-        warnings.map(|notice| notice.report.message().to_owned()).collect()
+    /// The statement's warnings about its input.
+    pub fn warnings(&self) -> Vec<String> {
+        let raised = self.0.lock();
+        raised
+            .remarks
+            .iter()
+            .filter(|(severity, _)| *severity == Severity::Warning)
+            .map(|(_, message)| message.clone())
+            .collect()
     }
 
     pub fn take(&self) -> Vec<Notice> {
-        std::mem::take(&mut self.0.lock())
+        std::mem::take(&mut self.0.lock().unsent)
     }
 }

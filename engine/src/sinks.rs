@@ -134,6 +134,10 @@ impl OutsideTable {
     }
 
     fn load(&self) -> Result<Option<Loaded>> {
+        // The library would log an error for a table that is yet to be made.
+        if self.cancel.wait(self.store().list(Some(&"_delta_log".into())).next())?.is_none() {
+            return Ok(None);
+        }
         let mut table =
             DeltaTable::new(default_logstore(self.store(), self.root.clone(), &self.url, &StorageConfig::default()));
         match self.cancel.wait(table.load())? {

@@ -4,7 +4,7 @@ use lakewire_tests::Connection;
 use lakewire_tests::tools::{Oracle, run_all};
 use rand::prelude::*;
 
-use crate::support::{NO_ROWS, assert_mentions, start};
+use crate::support::{NO_ROWS, assert_mentions, assert_notice, start};
 
 const EVENTS: &str = "CREATE TABLE events (k int, a text, b int, seq int, op text)";
 
@@ -167,6 +167,47 @@ fn a_change_feed_can_be_captured_and_shows_only_what_changed() {
         db.sorted("REFRESH TABLE log; SELECT * FROM log"),
         ["1|0|update_postimage", "1|1|update_preimage", "3|3|delete"]
     );
+}
+
+#[test]
+fn a_mirror_of_a_change_feed_equals_its_source_whatever_one_version_does() {
+    let (_server, db) = start();
+    db.run("CREATE TABLE source AS SELECT k, 'first' AS v FROM generate_series(1, 3) g (k)");
+    for (table, kind) in [("mirror", 1), ("history", 2)] {
+        db.run(&format!(
+            "CREATE STREAMING TABLE {table} FLOW AUTO CDC FROM STREAM source WITH (readChangeFeed, maxFilesPerTrigger = 1) KEYS (k)
+             APPLY AS DELETE WHEN _change_type = 'delete' SEQUENCE BY _commit_version COLUMNS k, v STORED AS SCD TYPE {kind}"
+        ));
+    }
+    for change in [
+        "DELETE FROM source WHERE k = 1; INSERT INTO source VALUES (1, 'again')",
+        "UPDATE source SET k = 4 WHERE k = 2",
+        "UPDATE source SET v = 'z' WHERE k = 3; UPDATE source SET v = 'm' WHERE k = 3",
+        "INSERT INTO source VALUES (9, 'brief'); DELETE FROM source WHERE k IN (1, 9)",
+        "UPDATE source SET k = 7 - k",
+        "INSERT OVERWRITE source VALUES (3, 'new'), (4, 'm'), (5, 'x')",
+    ] {
+        db.run(change);
+        let rows = db.sorted("REFRESH TABLE mirror; REFRESH TABLE history; SELECT * FROM source");
+        assert_eq!(db.sorted("SELECT * FROM mirror"), rows, "{change}");
+        assert_eq!(db.sorted("SELECT k, v FROM history WHERE __end_at IS NULL"), rows, "{change}");
+    }
+}
+
+#[test]
+fn rows_of_one_manner_are_not_built_on_in_another() {
+    let (_server, db) = start();
+    db.run(&format!("{EVENTS}; CREATE TABLE other AS TABLE events; INSERT INTO events VALUES (1, 'a', 1, 1, 'u'), (1, 'b', 1, 2, 'u')"));
+    db.run("CREATE STREAMING TABLE t");
+    let apply = |source, rest| format!("APPLY CHANGES INTO t FROM STREAM {source} KEYS (k) SEQUENCE BY seq {rest}");
+    (0..2).for_each(|_| db.run(&format!("{}; REFRESH TABLE t", apply("events", "STORED AS SCD TYPE 2"))));
+    assert_mentions(&db.fails(&apply("other", "STORED AS SCD TYPE 2"), "42710"), &["CREATE FLOW"]);
+    assert_notice(&db, "DELETE FROM t WHERE a = 'a'", "WARNING", &["may undo"]);
+    db.run("DROP FLOW t");
+    assert_notice(&db, &apply("events", ""), "WARNING", &["cannot go on", "FULL"]);
+    db.fails("REFRESH TABLE t", "55000");
+    assert_notice(&db, "REFRESH TABLE t FULL", "WARNING", &["flow that fed it was dropped"]);
+    assert_eq!(db.rows("SELECT k, a FROM t"), ["1|b"]);
 }
 
 #[test]

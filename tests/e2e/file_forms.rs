@@ -83,6 +83,8 @@ fn every_form_of_a_csv_file_gives_one_table() {
         ("a title", format!("Sales report\n\n{CSV}")),
         ("a title with a comma", format!("Sales, March 2025\nExported:,2025-04-01\n{CSV}")),
         ("a padded title", format!("Sales report;;;;\n;;;;\n{semicolons}")),
+        ("a padded title of two lines", format!("Sales,,,,\nRegion:,North,,,\n{CSV}")),
+        ("the header twice", CSV.replace("\n2,", "\nid,name,price,day,zip\n2,")),
         ("empty rows", CSV.replace('\n', "\n,,,,\n")),
         ("separators at line ends", CSV.replace('\n', ",\n")),
         ("header case and spaces", CSV.replace("id,name,price", "ID, Name , PRICE")),
@@ -166,12 +168,35 @@ fn an_ambiguous_value_stays_text_until_an_option_settles_it() {
 }
 
 #[test]
+fn a_mark_that_the_first_rows_do_not_settle_is_not_guessed() {
+    let ((_server, db), folder) = (start(), Folder::new());
+    let far = "x;1\n".repeat(500);
+    for (rows, expected) in [
+        (format!("x;1.234\n{far}x;2,5\n"), "1.234"),
+        ("x;1.234\nx;1.234,50\nx;1.25\n".into(), "1.234"),
+        ("x;1.200\nx;999\n".into(), "1.200"),
+    ] {
+        folder.write("a.csv", format!("a;p\n{rows}"));
+        let query = format!("SELECT p FROM read_files('{folder}') LIMIT 1");
+        assert_eq!((db.columns(&query), db.row(&query)), (vec!["p text".into()], expected.into()));
+        assert_notice(&db, &query, "NOTICE", &["\"p\"", "decimalSeparator"]);
+    }
+    folder.write("a.csv", "a;p\nx;2,5\n");
+    db.run(&stream_files("s", &folder, "csv"));
+    folder.write("b.csv", "a;p\ny;1.234\n");
+    assert_eq!(db.row("REFRESH TABLE s; SELECT p, _rescued_data::json ->> 'p' FROM s WHERE a = 'y'"), "NULL|1.234");
+}
+
+#[test]
 fn text_that_only_resembles_numbers_stays_as_it_is() {
     let ((_server, db), folder) = (start(), Folder::new());
-    folder.write("a.csv", "price;address;list;phone;version\n1,5;192.168.100.200;100,200,300;+4930123;1.200\n");
+    folder.write(
+        "a.csv",
+        "price;address;list;phone;version;code;day\n1,5;192.168.100.200;100,200,300;+4930123;1.200;12E3;03/04/24\n",
+    );
     assert_eq!(
-        db.row(&format!("SELECT * FROM read_files('{folder}')")),
-        "1.5|192.168.100.200|100,200,300|+4930123|1.200|NULL"
+        db.row(&format!("SELECT * FROM read_files('{folder}', dateFormat => 'dd/MM/yyyy')")),
+        "1.5|192.168.100.200|100,200,300|+4930123|1.200|12E3|03/04/24|NULL"
     );
 }
 
@@ -190,7 +215,12 @@ fn a_header_is_not_taken_for_a_title() {
     folder.write("a.csv", ",name\na,x\nb,y\n");
     assert_eq!(db.sorted(&query), ["a|x|NULL", "b|y|NULL"]);
     folder.write("a.csv", "name,city\nann,Lyon,x\nbob,Nice,y\n");
-    assert_mentions(&db.error(&query), &["line 2", "3 fields"]);
+    assert_mentions(&db.error(&query), &["line 2", "2 fields"]);
+    folder.write("a.csv", "name\nSmith, John\nDoe, Jane\n");
+    assert_mentions(&db.error(&query), &["line 2", "skipRows"]);
+    folder.write("a.csv", "1,Ann\n2,Bob\n");
+    assert_notice(&db, &query, "NOTICE", &["looks like data", "header => false"]);
+    assert_eq!(db.notices(&query).len(), 1);
     folder.write("a.csv", "price\n1,5\n2,25\n");
     assert_mentions(&db.error(&query), &["line 2", "sep"]);
     assert_eq!(db.sorted(&query.replace("')", "', sep => ';')")), ["1.5|NULL", "2.25|NULL"]);

@@ -225,9 +225,24 @@ fn a_full_refresh_warns_of_what_it_cannot_rebuild() {
     assert!(db.notices("REFRESH TABLE s FULL; REFRESH TABLE d FULL").is_empty());
     fs::remove_file(archived).unwrap();
     db.run("DELETE FROM t WHERE a = 1; ALTER TABLE s SET TBLPROPERTIES (pipelines.reset.allowed = false)");
-    db.fails("REFRESH TABLE s FULL", "55000");
+    db.run(&stream_files("s", &folder, "json"));
+    for emptying in ["REFRESH TABLE s FULL", "TRUNCATE s"] {
+        db.fails(emptying, "55000");
+    }
     db.run("ALTER TABLE s SET TBLPROPERTIES (pipelines.reset.allowed = true)");
     assert_notice(&db, "REFRESH TABLE s FULL", "WARNING", &["archived.json"]);
     assert_notice(&db, "REFRESH TABLE d FULL", "WARNING", &["main.public.t"]);
     assert!(db.notices("REFRESH TABLE s FULL; REFRESH TABLE d FULL").is_empty());
+    folder.write("kept.json", ids([20]));
+    assert_notice(&db, "REFRESH TABLE s FULL", "WARNING", &["kept.json"]);
+}
+
+#[test]
+fn a_note_among_tables_is_not_read_as_rows() {
+    let ((_server, db), folder) = (start(), Folder::new());
+    let query = format!("SELECT * FROM read_files('{folder}')");
+    folder.write("README.txt", "About these files\n");
+    assert_eq!(db.row(&query), "About these files|NULL");
+    folder.write("a.json", ids([1]));
+    assert_mentions(&db.error(&query), &["README.txt", "fileNamePattern"]);
 }

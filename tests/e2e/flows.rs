@@ -3,7 +3,7 @@
 use lakewire_tests::tools::Python;
 use lakewire_tests::{Connection, Folder};
 
-use crate::support::{NO_ROWS, assert_mentions, ids, read_with_deltalake, start};
+use crate::support::{NO_ROWS, assert_mentions, assert_notice, ids, read_with_deltalake, start};
 
 const SOURCES: &str = "CREATE TABLE a AS SELECT 1 AS id, 'a' AS name; CREATE TABLE b AS SELECT true AS flag, 2 AS id";
 
@@ -106,4 +106,16 @@ fn flows_and_sinks_need_their_owners_rights() {
     }
     db.run("REVOKE SELECT ON a FROM ann");
     db.fails("REFRESH TABLE own", "42501");
+}
+
+#[test]
+fn what_would_lose_rows_or_stop_a_stream_warns() {
+    let (_server, db) = start();
+    db.run(SOURCES);
+    db.run("CREATE STREAMING TABLE s AS SELECT id FROM STREAM a WITH (startingVersion = latest)");
+    db.run("CREATE STREAMING TABLE filled FLOW INSERT ONCE BY NAME SELECT id FROM b");
+    db.run("INSERT INTO a VALUES (5); DELETE FROM b; REFRESH TABLE s");
+    assert_notice(&db, "REFRESH TABLE s FULL", "WARNING", &["main.public.a"]);
+    assert_notice(&db, "REFRESH TABLE filled FULL", "WARNING", &["main.public.b"]);
+    assert_notice(&db, "ALTER TABLE a RENAME name TO title", "WARNING", &["main.public.s", "full refresh"]);
 }

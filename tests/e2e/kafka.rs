@@ -51,7 +51,7 @@ fn a_record_becomes_a_row() {
             "headers json"
         ]
     );
-    let parts = "CAST(key AS STRING), from_json(value, 'id INT, name STRING'), partition, `offset`, headers[1].key";
+    let parts = "CAST(key AS STRING), from_json(value, 'id INT, name STRING'), partition, offset, headers[1].key";
     assert_eq!(
         db.rows(&format!("SELECT {parts} FROM {from}")),
         [r#"k|{"id":7,"name":"Zoë"}|1|0|h"#, "gone|NULL|1|1|NULL"]
@@ -177,7 +177,7 @@ fn a_sink_sends_each_part_of_a_record() {
     let (topic, servers) = (kafka.topic(2), &kafka.servers);
     db.run(r"CREATE TABLE t AS SELECT 1 AS id, 'a\b' AS name");
     let parts = format!(
-        "id::text AS key, to_json(t) AS value, 1 AS partition, '{topic}' AS topic, ARRAY[named_struct('key', 'h', 'value', 'v'::bytea)] AS headers"
+        "id::text AS key, to_json(struct(*)) AS value, 1 AS partition, '{topic}' AS topic, ARRAY[named_struct('key', 'h', 'value', 'v'::bytea)] AS headers"
     );
     db.run(&format!(
         "CREATE SINK k USING KAFKA OPTIONS (`kafka.bootstrap.servers` '{servers}') AS SELECT {parts} FROM STREAM t"

@@ -73,6 +73,7 @@ fn a_named_table_is_an_ordinary_one() {
     db.run("ALTER SINK k ADD SCHEDULE EVERY 1 SECOND");
     eventually("the schedule has run", || db.number("SELECT count(*) FROM out") == 2);
     assert_eq!(db.sorted("DROP SINK k; SELECT * FROM out"), ["10|n", "2|n"]);
+    db.fails("CREATE SINK k USING DELTA OPTIONS (tableName 'out') AS SELECT * FROM STREAM out", "42P17");
     db.fails("CREATE SINK k USING DELTA OPTIONS (tableName 'main.absent.out')", "3F000");
     assert_mentions(&db.fails("CREATE SINK k USING DELTA OPTIONS (tabelName 'x')", "22023"), &["tableName"]);
 }

@@ -151,6 +151,7 @@ fn another_aggregate_cannot_go_on_from_the_old_ones_state() {
     db.run("INSERT INTO e VALUES (NULL, 'a', 4)");
     assert!(db.notices(&define("sum(x.n) * 10 AS v FROM STREAM e x WHERE n > 0 GROUP BY k")).is_empty());
     assert_eq!(db.rows("SELECT * FROM t"), ["a|90"]);
+    assert_eq!(db.rows(&format!("{}; SELECT * FROM t", define("-sum(n) AS v FROM STREAM e GROUP BY k"))), ["a|-9"]);
     assert_notice(&db, &define("sum(n * n) AS v FROM STREAM e GROUP BY k"), "WARNING", &["cannot go on", "FULL"]);
     assert_mentions(&db.fails("REFRESH TABLE t", "55000"), &["FULL"]);
     assert_eq!(db.rows("REFRESH TABLE t FULL; SELECT * FROM t"), ["a|29"]);

@@ -57,6 +57,15 @@ pub(super) fn json_string(text: &str) -> String {
     json
 }
 
+/// For a broken record.
+pub(super) fn with_remedy(cause: Error) -> Error {
+    if cause.hint().is_some() {
+        cause
+    } else {
+        cause.with_hint("Mend or remove the file. The option mode can keep or drop such records.")
+    }
+}
+
 impl Assembler {
     pub fn new(decoding: Arc<Decoding>, file: InputFile) -> Result<Self> {
         let Decoding { source, columns, projection, .. } = decoding.as_ref();
@@ -175,10 +184,7 @@ impl Assembler {
     /// Deals with a record that cannot be cut into values. It is a row of its own, unless it is an error.
     pub fn broken(&mut self, line: usize, text: &[u8], cause: Error) -> Result<()> {
         let outcome = match self.source().read.malformed {
-            Malformed::Fail if cause.hint().is_some() => return Err(cause),
-            Malformed::Fail => {
-                return Err(cause.with_hint("Mend or remove the file. The option mode can keep or drop such records."));
-            }
+            Malformed::Fail => return Err(with_remedy(cause)),
             Malformed::Keep => format!("the record is in {}", FileRead::CORRUPT),
             Malformed::Drop => "the record is dropped".into(),
         };

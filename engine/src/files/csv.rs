@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use lakewire_planner::{CsvOptions, Malformed};
 use lakewire_values::text::same_name;
-use lakewire_values::{Error, Result, SqlState, Type, bail, error};
+use lakewire_values::{Error, Field, Result, SqlState, Type, bail, error};
 
 use super::assembler::{Assembler, Route, json_string};
 use super::decoding::{Reader, place};
-use super::dialect::{self, Layout};
+use super::dialect::{self, Layout, is_datum};
 use super::encoding::with_line_feeds;
 use super::input::Input;
 use super::notation::Notation;
@@ -34,14 +34,18 @@ enum Next {
     End,
 }
 
+fn single_spaced(name: &str) -> String {
+    name.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
 fn numbered(index: usize) -> String {
     format!("_c{index}")
 }
 
 impl Table {
-    fn open(source: &Arc<FileSource>, file: &InputFile) -> Result<Self> {
+    fn open(source: &Arc<FileSource>, file: &InputFile, known: &[Field]) -> Result<Self> {
         let (head, input) = with_line_feeds(source.open_text(file)?, dialect::HEAD_BYTES)?;
-        let Layout { dialect, skipped, title, notations } = dialect::layout(&head, &source.read.csv)?;
+        let Layout { dialect, skipped, title, notations } = dialect::layout(&head, &source.read.csv, known)?;
         if let Some(title) = title {
             let message = format!("line {} is taken as the header, and \"{title}\" above it as a title", skipped + 1);
             source.remark(file, message, "If that is wrong, give the option skipRows.");
@@ -56,11 +60,27 @@ impl Table {
                 "If they are not, give the column a type with schemaHints.",
             );
         }
+        if source.read.csv.escape.is_none() && dialect.escape != dialect.quote {
+            source.remark(
+                file,
+                "a backslash within quotes is read as an escape".into(),
+                "If it is none, give escape => ''.",
+            );
+        }
         let records = Records::new(BufReader::with_capacity(1 << 16, input));
         let mut table =
             Self { source: source.clone(), records, dialect, names: Vec::new(), notations, is_ahead: false };
         table.blamed(file, |table| table.records.skip_to(skipped).and_then(|()| table.read_names()))?;
         table.notations.resize(table.names.len(), Notation::default());
+        if let Some(name) = table.names.iter().flatten().find(|name| is_datum(name) && place(known, name).is_none()) {
+            let hint =
+                "If the file has no header, give header => false. If that line is a title, give the option skipRows.";
+            source.remark(
+                file,
+                format!("line {} is taken as the header, though \"{name}\" looks like data", table.records.line_number),
+                hint,
+            );
+        }
         Ok(table)
     }
 
@@ -72,13 +92,23 @@ impl Table {
         read(self).map_err(|cause| self.source.blame(file, Some(self.records.line_number), cause))
     }
 
+    /// Files that were joined end to end have it more than once.
+    fn is_header_again(&self) -> bool {
+        let is_name = |(index, name): (usize, &Option<String>)| {
+            self.records.field(index).0.trim_ascii() == name.as_deref().unwrap_or_default().as_bytes()
+        };
+        let is_named =
+            || self.options().header && self.names.iter().flatten().filter(|name| !is_datum(name)).count() > 1;
+        self.records.len() == self.names.len() && self.names.iter().enumerate().all(is_name) && is_named()
+    }
+
     /// Skips empty rows.
     fn next_record(&mut self) -> Result<bool> {
         loop {
             self.source.read.csv.comment.map(|mark| self.records.skip_comments(mark)).transpose()?;
             let found = self.records.next_csv(self.dialect)?;
             // DOS ends a file with Ctrl-Z.
-            if !found || !self.records.is_blank() && !self.records.is(b"\x1a") {
+            if !found || !self.records.is_blank() && !self.records.is(b"\x1a") && !self.is_header_again() {
                 return Ok(found);
             }
         }
@@ -93,12 +123,13 @@ impl Table {
             let name = if self.is_ahead {
                 Some(numbered(index))
             } else {
-                Some(name.trim().to_owned()).filter(|name| !name.is_empty())
+                Some(single_spaced(name)).filter(|name| !name.is_empty())
             };
             if let Some(name) =
                 name.as_ref().filter(|name| self.names.iter().flatten().any(|earlier| same_name(earlier, name)))
             {
-                bail!(DuplicateColumn, "the header has the column \"{name}\" twice");
+                return Err(error!(DuplicateColumn, "the header has the column \"{name}\" twice")
+                    .with_hint("Rename one, or give header => false and skipRows => 1."));
             }
             self.names.push(name);
         }
@@ -122,7 +153,7 @@ impl Table {
         let (found, wanted) = (self.records.len(), self.names.len());
         let is_spare = |index: usize| self.records.field(index).0.is_empty();
         if found != wanted && !((wanted..found).all(is_spare) && self.names.iter().skip(found).all(Option::is_none)) {
-            let cause = error!(BadCopyFileFormat, "the record has {found} fields, where the first line has {wanted}");
+            let cause = error!(BadCopyFileFormat, "the first line has {wanted} fields, and this record has {found}");
             return Ok(Next::Broken(
                 cause.with_hint("Mend or remove the file, or check the options sep, skipRows and mode."),
             ));
@@ -148,7 +179,7 @@ fn unreadable(cause: Error) -> Error {
 }
 
 pub(super) fn infer(source: &Arc<FileSource>, file: &InputFile, sample: usize) -> Result<Shape> {
-    let (mut table, read) = (Table::open(source, file)?, &source.read);
+    let (mut table, read) = (Table::open(source, file, &source.read.hints)?, &source.read);
     let text = Shape::Scalar(Type::Text);
     let unread = |name: &Option<String>| if read.infer_types || name.is_none() { Shape::Unknown } else { text.clone() };
     let mut shapes: Vec<_> = table.names.iter().map(unread).collect();
@@ -246,7 +277,7 @@ impl Slot {
 
 pub(super) fn read(assembler: Assembler) -> Result<Reader> {
     let (source, file) = (assembler.source().clone(), assembler.file.clone());
-    let mut table = Table::open(&source, &file)?;
+    let mut table = Table::open(&source, &file, &assembler.decoding.columns)?;
     let mut slots = table.blamed(&file, |table| slots(&assembler, table))?;
     let mut fill = move |table: &mut Table, assembler: &mut Assembler| {
         let mut bytes = 0;
@@ -279,7 +310,7 @@ fn slots(assembler: &Assembler, table: &Table) -> Result<Vec<Slot>> {
     let (columns, header) = (&assembler.decoding.columns, table.options().header);
     if header && !table.names.is_empty() && table.names.iter().flatten().all(|name| place(columns, name).is_none()) {
         return Err(error!(BadCopyFileFormat, "the first line names none of the columns")
-            .with_hint("Give the file its header. If no file has one, use header => false."));
+            .with_hint("Give the file its header, or give the option skipRows or header => false."));
     }
     let partitions = table.source.partitions(&assembler.file);
     let own =

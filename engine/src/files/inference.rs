@@ -86,11 +86,11 @@ impl FileSource {
         let Shape::Doubtful(doubt, example) = shape else { return };
         let (cause, hint) = match doubt {
             Doubt::Date => (
-                "the order of the day and the month in",
+                "the form of the date",
                 "Say which with the option dateFormat or timestampFormat, as in dateFormat => 'dd/MM/yyyy'.",
             ),
             Doubt::Number => {
-                ("the decimal mark of", "Say which with the option decimalSeparator, as in decimalSeparator => ','.")
+                ("the decimal mark of", "Say which with the option decimalSeparator, which is '.' or ','.")
             }
         };
         let message = format!("column \"{name}\" stays text, since {cause} \"{example}\" is not certain");

@@ -11,6 +11,7 @@ use lakewire_planner::FileFormat;
 use lakewire_values::{Error, Result, SqlState, error};
 use object_store::{GetOptions, GetRange};
 
+use super::encoding::with_line_feeds;
 use super::listing::store_path;
 use super::location::file_name;
 use super::{FileSource, InputFile, dialect};
@@ -49,7 +50,9 @@ impl FileSource {
             }
             [b'B', b'Z', b'h', b'1'..=b'9', b'1', b'A', b'Y', ..] => refusal("bzip2"),
             [0xfd, b'7', b'z', b'X', b'Z', ..] => refusal("xz"),
-            [b'P', b'K', 3, 4, ..] => refusal("a zip archive, such as a workbook,"),
+            [b'P', b'K', 3, 4, ..] => {
+                Err(Error::unsupported("a zip archive").with_hint("Unpack it. Save a workbook as CSV."))
+            }
             _ => Ok(input),
         }
     }
@@ -85,7 +88,7 @@ impl FileSource {
             b"Obj\x01" => return Ok(FileFormat::Avro),
             _ => {}
         }
-        let (head, _) = peek(self.open_text(file)?, dialect::HEAD_BYTES)?;
+        let (head, _) = with_line_feeds(self.open_text(file)?, dialect::HEAD_BYTES)?;
         let start: Vec<u8> = head.iter().copied().filter(|byte| !byte.is_ascii_whitespace()).take(2).collect();
         match &start[..] {
             [] | [b'{', b'"' | b'}'] | [b'[', b'{' | b']'] => Ok(FileFormat::Json),

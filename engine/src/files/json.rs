@@ -13,7 +13,7 @@ use serde::Deserialize;
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::assembler::{Assembler, Route};
+use super::assembler::{Assembler, Route, with_remedy};
 use super::decoding::{Decoding, Reader, place};
 use super::input::Input;
 use super::scalars::number_shape;
@@ -161,8 +161,11 @@ impl Objects {
                 }
                 Some(Err(cause)) if !cause.is_eof() && (self.has_ended || !is_at_end(&cause, rest)) => {
                     let message = cause.to_string();
-                    let lines =
-                        if cause.line() > 1 { format!(", {} further down", cause.line() - 1) } else { String::new() };
+                    let lines = if cause.line() > 1 {
+                        format!(" in line {} of the object", cause.line())
+                    } else {
+                        String::new()
+                    };
                     invalid(format_args!(
                         "invalid JSON: {}{lines}",
                         message.rsplit_once(" at line ").map_or(&*message, |(what, _)| what)
@@ -202,7 +205,7 @@ pub(super) fn infer(source: &Arc<FileSource>, file: &InputFile, sample: usize) -
             let members = match record {
                 Record::Object(members) => members,
                 Record::Broken(_, cause) => {
-                    return if source.read.malformed == Malformed::Fail { Err(cause) } else { Ok(()) };
+                    return if source.read.malformed == Malformed::Fail { Err(with_remedy(cause)) } else { Ok(()) };
                 }
             };
             rows += 1;

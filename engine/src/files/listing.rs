@@ -41,8 +41,7 @@ impl Location {
         let file = |object: ObjectMeta| InputFile {
             path: format!("{bucket}/{}", object.location),
             bytes: object.size,
-            // A listing may give a finer time than a request for one object does.
-            modified: object.last_modified.timestamp() * 1_000_000,
+            modified: object.last_modified.timestamp_micros(),
         };
         let failure = |cause| store_failure(format_args!("list \"{}\"", self.base), &cause);
         let files: Vec<_> = cancel.wait(store.list(Some(&prefix)).map_ok(file).try_collect())?.map_err(failure)?;

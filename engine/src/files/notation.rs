@@ -4,13 +4,15 @@ use std::borrow::Cow;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) enum Notation {
-    /// Plain numbers, and those that are their own evidence.
+    /// A point is decimal, and commas group digits only before one.
     #[default]
-    Unknown,
+    Plain,
     Point,
     Comma,
     /// Other columns have decimal commas, so a point here may be either mark.
     CommaNearby,
+    /// Each value must be its own evidence.
+    Unsettled,
 }
 
 /// The marks that some values have shown to be decimal.
@@ -30,12 +32,19 @@ impl Evidence {
         Self { point: self.point || other.point, comma: self.comma || other.comma }
     }
 
-    pub fn notation(self, of_file: Self) -> Notation {
+    pub fn is_comma(self) -> bool {
+        self.comma && !self.point
+    }
+
+    /// Semicolons are the separator of the countries that write a thousand as 1.000.
+    pub fn notation(self, of_file: Self, separator: u8) -> Notation {
         match (self.point, self.comma) {
             (true, false) => Notation::Point,
             (false, true) => Notation::Comma,
-            (false, false) if of_file.comma && !of_file.point => Notation::CommaNearby,
-            _ => Notation::Unknown,
+            (true, true) => Notation::Plain,
+            _ if of_file.is_comma() => Notation::CommaNearby,
+            _ if of_file.comma || separator == b';' && !of_file.point => Notation::Unsettled,
+            _ => Notation::Plain,
         }
     }
 }
@@ -64,7 +73,7 @@ fn plain(text: &str, decimal: char) -> Option<String> {
 impl Notation {
     /// Whether text that reads as a plain number is that number.
     pub fn takes_plain(self) -> bool {
-        matches!(self, Self::Unknown | Self::Point)
+        matches!(self, Self::Plain | Self::Point)
     }
 
     /// The text as a plain number if it is one in this notation, and otherwise as it is. `None` could be two numbers.
@@ -86,9 +95,9 @@ impl Notation {
             Self::Point => marked('.').or(Some(as_it_is)),
             Self::Comma => marked(',').or_else(|| marked('.').is_none().then_some(as_it_is)),
             Self::CommaNearby if trimmed.contains(',') => marked(',').or(Some(as_it_is)),
-            Self::Unknown | Self::CommaNearby => match Evidence::of(trimmed) {
+            Self::Plain | Self::Unsettled | Self::CommaNearby => match Evidence::of(trimmed) {
                 Evidence { point: true, .. } => marked('.'),
-                Evidence { comma: true, .. } => marked(','),
+                Evidence { comma: true, .. } => marked(',').filter(|_| self != Self::Plain),
                 _ if trimmed.contains(['.', ',']) && marked('.').and(marked(',')).is_some() => None,
                 _ => Some(as_it_is),
             },

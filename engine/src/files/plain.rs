@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader, Read};
 
 use lakewire_planner::FileFormat;
-use lakewire_values::{Result, Type, Value, bail, text};
+use lakewire_values::{Result, Type, Value, bail, error, text};
 
 use super::assembler::{Assembler, Route, json_string};
 use super::decoding::Reader;
@@ -50,6 +50,14 @@ fn next_line(input: &mut impl BufRead, separator: Option<&[u8]>, line: &mut Vec<
 }
 
 pub(super) fn read_text(assembler: Assembler) -> Result<Reader> {
+    // A stray note among tables is not a table of one column.
+    let (columns, source) = (&assembler.decoding.columns, assembler.source());
+    let is_own =
+        |name: &str| name == "value" || source.partitions(&assembler.file).iter().any(|(folder, _)| folder == name);
+    if source.read.format.is_none() && !columns.iter().all(|column| is_own(&column.name)) {
+        return Err(error!(InvalidParameterValue, "it is plain text, and other files are not")
+            .with_hint("Choose the files with a glob or with fileNamePattern, or give the option format."));
+    }
     let (source, route) = (assembler.source().clone(), assembler.route("value")?);
     let (options, input) = (source.read.text.clone(), source.open_text(&assembler.file)?);
     let is_by_lines = !options.whole && options.line_separator.is_none();

@@ -1,7 +1,7 @@
 //! What a piece of text could be, and reading it as a type without guessing.
 
 use chrono::format::{Item, Parsed, StrftimeItems};
-use chrono::{NaiveDate, NaiveTime};
+use chrono::{Datelike, NaiveDate, NaiveTime};
 use lakewire_planner::TextOptions;
 use lakewire_values::cast::{self, Context};
 use lakewire_values::datetime::{MICROS_PER_DAY, MICROS_PER_SECOND};
@@ -48,8 +48,10 @@ impl Scalars {
     pub fn shape_of(&self, text: &str) -> Shape {
         let text = text.trim_ascii();
         let formatted = self.formatted(text).map(|(_, ty)| Shape::Scalar(ty));
+        // A spreadsheet writes an exponent with a point or a sign, so 12E3 is a code.
+        let is_code = || text.contains(['e', 'E']) && !text.trim_start_matches('-').contains(['.', '+', '-']);
         formatted
-            .or_else(|| number_shape(text))
+            .or_else(|| number_shape(text).filter(|_| !is_code()))
             .unwrap_or_else(|| if is_flag(text) { Shape::Scalar(Type::Bool) } else { self.shape_of_string(text) })
     }
 
@@ -66,7 +68,10 @@ impl Scalars {
         self.formats.iter().find_map(|(items, is_date)| {
             let mut parsed = Parsed::new();
             chrono::format::parse(&mut parsed, text, items.iter()).ok()?;
-            let (date, has_time) = (parsed.to_naive_date().ok()?, parsed.hour_mod_12().is_some());
+            let (date, has_time) = (
+                parsed.to_naive_date().ok().filter(|date| (1000..=9999).contains(&date.year()))?,
+                parsed.hour_mod_12().is_some(),
+            );
             if *is_date && !has_time {
                 return Some((Value::Date(date.to_epoch_days()), Type::Date));
             }

@@ -226,7 +226,7 @@ pub(crate) fn whole_spans(read: &KafkaRead, cancel: &Cancel, notices: &Notices) 
 pub(crate) fn stream_spans(read: &KafkaRead, cursor: &Cursor, cancel: &Cancel, notices: &Notices) -> Result<Vec<Span>> {
     let cluster = Cluster::connect(read, cancel)?;
     let held = cluster.held(&read.subscription)?;
-    let position = if cursor.begun { &KafkaPosition::Earliest } else { &read.start };
+    let position = if cursor.has_begun() { &KafkaPosition::Earliest } else { &read.start };
     for (topic, partitions) in &cursor.offsets {
         let now: Vec<i32> = held.iter().filter(|span| span.topic == *topic).map(|span| span.partition).collect();
         let is_whole_topic = !now.is_empty() && !matches!(read.subscription, Subscription::Partitions(_));

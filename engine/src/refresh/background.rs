@@ -37,7 +37,7 @@ fn run(core: &Arc<Core>, request: Request) -> Result<()> {
     }
     transaction.started = core.clock.now().timestamp_micros();
     let outcome = refresh(&mut transaction, &cancel, request);
-    for warning in transaction.notices.warnings_after(0) {
+    for warning in transaction.notices.warnings() {
         tracing::warn!(dataset = root.full_name(request.dataset), "{warning}");
     }
     outcome?;

@@ -51,7 +51,12 @@ impl Run<'_> {
         self.transaction.staged.files_read.push_back(FilesRead { flow, reset: false, files: files_read.into() });
         self.advance(
             flow,
-            Cursor { begun: true, event_times: meters.event_times(), watermark: meters.watermark(), ..cursor },
+            Cursor {
+                began: cursor.began.or(Some(bound.env.statement_time)),
+                event_times: meters.event_times(),
+                watermark: meters.watermark(),
+                ..cursor
+            },
         )?;
         if sink.is_some() {
             self.commit()?;

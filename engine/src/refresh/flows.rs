@@ -1,6 +1,6 @@
 //! Running the flows of a streaming table or a sink.
 
-use lakewire_catalog::{Id, Kind, Sink, Technique};
+use lakewire_catalog::{Id, Kind, Manner, Sink, Technique};
 use lakewire_planner::{FileColumns, bind_flow};
 use lakewire_values::{Error, Result, error};
 
@@ -27,7 +27,7 @@ impl Run<'_> {
             )));
         }
         all.iter().try_for_each(|flow| self.deliver(flow.id))?;
-        let is_first = all.iter().all(|flow| !root.cursor(flow.id).begun);
+        let is_first = all.iter().all(|flow| !root.cursor(flow.id).has_begun());
         self.technique = if self.request.full || is_first { Technique::Full } else { Technique::NoOp };
         let is_new =
             is_first && root.version(dataset).is_none() && !self.transaction.staged.tables.contains_key(&dataset);
@@ -93,21 +93,23 @@ impl Run<'_> {
         if stored.outdated {
             let error = error!(
                 ObjectNotInPrerequisiteState,
-                "the query has changed, and cannot go on from what the old one had computed"
+                "the query has changed, and cannot go on from what its table holds"
             );
             return Err(blame(error.with_hint(format!("Start over with {start_over}."))));
         }
-        if stored.once && cursor.begun {
+        if stored.once && cursor.has_begun() {
             return Ok(());
         }
-        self.take_backlog(flow, &start_over).map_err(blame)
+        // Totals that are stated anew are worked out anew, with or without new rows.
+        self.take_backlog(flow, stored.restated && stored.manner == Manner::Totals || !cursor.has_begun(), &start_over)
+            .map_err(blame)
     }
 
-    fn take_backlog(&mut self, flow: Id, start_over: &str) -> Result<()> {
+    fn take_backlog(&mut self, flow: Id, must_run: bool, start_over: &str) -> Result<()> {
         let mut bound = self.bind_flow(flow, FileColumns::AsDefined)?;
         let cursor = self.cursor(flow)?;
         let mut backlog = Backlog::find(&bound, flow, &cursor, start_over, self.cancel)?;
-        if backlog.is_empty() && cursor.begun {
+        if backlog.is_empty() && !must_run {
             // Even with no rows, what was seen is where the flow now stands.
             let mut seen = cursor.clone();
             backlog.take(&mut seen);

@@ -49,7 +49,7 @@ struct Run<'a> {
 /// The transaction holds the dataset's lock. Returns the count of rows written.
 pub(crate) fn refresh(transaction: &mut Transaction, cancel: &Cancel, request: Request) -> Result<u64> {
     let Snapshot { core, root, notices, .. } = transaction.snapshot()?;
-    let (started, timer, earlier_notices) = (core.clock.now(), Instant::now(), notices.count());
+    let (started, timer) = (core.clock.now(), Instant::now());
     let (staged, committed) = Default::default();
     let mut run = Run {
         transaction,
@@ -62,6 +62,15 @@ pub(crate) fn refresh(transaction: &mut Transaction, cancel: &Cancel, request: R
         is_outgrown: false,
     };
     let outcome = if root.object(request.dataset)?.kind().takes_flows() { run.run_flows() } else { run.recompute() };
+    let stands = request.trigger == Trigger::Create
+        && core.committer.root().relation(request.dataset).is_ok_and(|dataset| dataset.sink.is_some());
+    let outcome = outcome.map_err(|error| {
+        if stands && error.detail().is_none() {
+            error.with_detail("The sink exists, and its next refresh tries again.")
+        } else {
+            error
+        }
+    });
     let mut counts = run.committed;
     if outcome.is_ok() {
         counts.add(run.staged);
@@ -76,7 +85,7 @@ pub(crate) fn refresh(transaction: &mut Transaction, cancel: &Cancel, request: R
         started,
         duration_micros: timer.elapsed().as_micros() as i64,
         counts,
-        warnings: notices.warnings_after(earlier_notices),
+        warnings: notices.warnings(),
         failure: outcome
             .as_ref()
             .err()

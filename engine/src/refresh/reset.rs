@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use lakewire_catalog::{Change, Cursor, Effect, FilesRead, Flow, Id, Kind, Relation};
-use lakewire_planner::FileColumns;
+use lakewire_catalog::{Change, Cursor, Effect, FilesRead, Flow, Id, Kind, Object, Relation, VersionSummary};
+use lakewire_planner::{FileColumns, TableStart};
 use lakewire_values::{Result, error};
 
 use super::Run;
@@ -21,32 +21,34 @@ impl Run<'_> {
         self.transaction.change(root.states(dataset).map(|state| Change::Remove(state.id)));
         if target.kind() == Kind::StreamingTable && self.request.full {
             self.transaction.truncate(dataset, "WRITE")?;
-            self.transaction.change([Change::put(
-                target.with_relation(Relation { generation: relation.generation + 1, ..relation.clone() }),
-            )]);
+            self.transaction.change([Change::put(target.with_relation(Relation {
+                generation: relation.generation + 1,
+                provenance: Default::default(),
+                ..relation.clone()
+            }))]);
         }
+        let mut losses =
+            Vec::from_iter(relation.provenance.has_dropped_flow.then(|| "a flow that fed it was dropped".to_owned()));
         for flow in root.flows(dataset) {
             let old = self.cursor(flow.id)?;
             self.transaction
                 .change(flow.flow().map(|old| Change::put(flow.with_flow(Flow { outdated: false, ..old.clone() }))));
-            let mut losses = Vec::new();
             if flow.definition().is_some() {
                 let bound = self.bind_flow(flow.id, FileColumns::InferAgain { sample })?;
-                losses = self.losses(flow.id, &old, &bound)?;
+                losses.extend(self.losses(flow.id, &old, &bound)?);
                 let described = bound.plan.evolved.into_iter().filter(|object| [dataset, flow.id].contains(&object.id));
                 self.transaction.change(described.map(Change::put));
-            } else if old.begun {
+            } else if old.has_begun() {
                 losses.push(format!("the source of \"{}\" was dropped", flow.name));
-            }
-            for loss in losses.into_iter().filter(|_| target.kind() == Kind::StreamingTable) {
-                let warning =
-                    error!(Warning, "the full refresh cannot rebuild all that \"{}\" held: {loss}", target.name);
-                self.transaction.notices.warn(warning.with_hint(
-                    "Inside BEGIN, ROLLBACK undoes it. The property pipelines.reset.allowed = false forbids it.",
-                ));
             }
             self.transaction.staged.files_read.push_back(FilesRead { flow: flow.id, reset: true, files: Arc::new([]) });
             self.advance(flow.id, Cursor { application: old.application, ..Cursor::default() })?;
+        }
+        for loss in losses.into_iter().filter(|_| target.kind() == Kind::StreamingTable) {
+            let warning = error!(Warning, "the full refresh cannot rebuild all that \"{}\" held: {loss}", target.name);
+            self.transaction.notices.warn(warning.with_hint(
+                "Inside BEGIN, ROLLBACK undoes it. The property pipelines.reset.allowed = false forbids it.",
+            ));
         }
         Ok(())
     }
@@ -59,32 +61,41 @@ impl Run<'_> {
             streams.files.iter().filter(|(read, _)| read.include_existing && !gone.is_empty()).collect::<Vec<_>>()
         {
             for file in FileSource::new(snapshot, read.clone(), &bound.env, self.cancel)?.list()? {
-                gone.remove(file_key(snapshot, &file));
+                let key = file_key(snapshot, &file);
+                if gone.get(key) == Some(&(file.bytes as i64, file.modified)) {
+                    gone.remove(key);
+                }
             }
         }
         if let Some(first) = gone.keys().min() {
             losses.push(format!(
-                "{} of the files that it has read would not be read again, such as \"{first}\"",
+                "{} of the files that it has read are gone, changed or left out, such as \"{first}\"",
                 gone.len()
             ));
         }
+        let (root, history) = (&snapshot.root, |table, after| snapshot.core.reader.summaries(table, after));
+        let mut changed = Vec::new();
         for seen in &old.sources {
             let stream = streams.tables.iter().find(|stream| stream.table == seen.table);
-            let has_changed = || {
-                Ok::<_, lakewire_values::Error>(
-                    snapshot
-                        .core
-                        .reader
-                        .summaries(seen.table, seen.first)?
-                        .iter()
-                        .any(|version| version.effect == Effect::Changes),
-                )
+            let is_lost = |version: &VersionSummary| match stream.map(|stream| stream.start) {
+                Some(TableStart::Latest) => version.effect != Effect::None && version.version <= seen.version,
+                _ => version.effect == Effect::Changes,
             };
-            if stream.is_none() || has_changed()? {
-                let name =
-                    snapshot.root.get(seen.table).map_or("a source".into(), |table| snapshot.root.full_name(table.id));
-                losses.push(format!("{name} no longer has all the rows that were streamed from it"));
-            }
+            changed.extend(
+                (stream.is_none() || history(seen.table, seen.first)?.iter().any(is_lost)).then_some(seen.table),
+            );
+        }
+        for table in
+            bound.plan.tables.iter().filter(|_| root.get(flow).and_then(Object::flow).is_some_and(|flow| flow.once))
+        {
+            let is_lost = |version: &VersionSummary| {
+                version.effect == Effect::Changes && old.began.is_some_and(|began| version.time > began)
+            };
+            changed.extend(history(*table, -1)?.iter().any(is_lost).then_some(*table));
+        }
+        for table in changed {
+            let name = root.get(table).map_or("a source".into(), |_| root.full_name(table));
+            losses.push(format!("{name} would not give all the rows that it gave before"));
         }
         for read in &streams.topics {
             for span in kafka::stream_spans(read, &Cursor::default(), self.cancel, &Notices::default())? {

@@ -3,7 +3,8 @@
 use chrono::{DateTime, Utc};
 use glob::{MatchOptions, Pattern};
 use lakewire_catalog::{
-    Arrangement, Body, Expectation, Flow, Id, Kind, Namespace, Need, Object, OnViolation, Relation, Right, Sink, Volume,
+    Arrangement, Body, Expectation, Flow, Id, Kind, Manner, Namespace, Need, Object, OnViolation, Relation, Right,
+    Sink, Volume,
 };
 use lakewire_planner::{Caller, Inspect};
 use lakewire_syntax::{HIDDEN, hide_secrets, is_secret};
@@ -85,10 +86,10 @@ fn list_row(snapshot: &Snapshot, object: &Object) -> Row {
 fn flow_row(snapshot: &Snapshot, schema: Id, flow: &Object) -> Row {
     let kind = match flow.flow().filter(|_| flow.definition().is_some()) {
         None => "NO QUERY",
-        Some(Flow { captures_changes: true, once: true, .. }) => "AUTO CDC ONCE",
-        Some(Flow { captures_changes: true, .. }) => "AUTO CDC",
+        Some(Flow { manner: Manner::Changes { .. }, once: true, .. }) => "AUTO CDC ONCE",
+        Some(Flow { manner: Manner::Changes { .. }, .. }) => "AUTO CDC",
         Some(Flow { once: true, .. }) => "INSERT ONCE",
-        Some(Flow { keeps_totals: true, .. }) => "TOTALS",
+        Some(Flow { manner: Manner::Totals, .. }) => "TOTALS",
         Some(_) => "INSERT",
     };
     [

@@ -159,6 +159,7 @@ impl State {
     pub fn execute(&mut self, statement: &Statement, parameters: Parameters) -> Result<Started> {
         let tree = &statement.parsed.statement;
         self.expect_usable(tree)?;
+        self.notices.begin_statement();
         self.block();
         self.apply_setting_changes()?;
         self.report_activity(Some(statement));

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use lakewire_catalog::{Change, Definition, Flow, Id, Kind, Object, Privilege, Relation, Right};
+use lakewire_catalog::{Change, Definition, Flow, Id, Kind, Manner, Object, Privilege, RESET_ALLOWED, Relation, Right};
 use lakewire_syntax::ast;
 use lakewire_values::datetime::TimeZone;
 use lakewire_values::{Env, Error, Field, Result, bail, error};
 
 use super::ddl::{Typing, only_adds_fields};
+use super::dml::relation_of;
 use super::flow::{Feeding, FlowQuery};
 use super::names::{kind_of, wrong_kind};
 use super::{Binder, Text};
@@ -47,7 +48,11 @@ pub fn bind_flow(context: Context<'_>, flow: Id, files: FileColumns) -> Result<B
     }
     let old = flow.flow().cloned().unwrap_or_default();
     let definition = Definition { file_schemas: recorded.file_schemas, ..old.definition };
-    let objects = [fed, flow.with_flow(Flow { definition, ..old })].into_iter().chain(others);
+    let mut relation = relation_of(&fed)?.clone();
+    relation.provenance.manner = Some(old.manner.clone());
+    let objects = [fed.with_relation(relation), flow.with_flow(Flow { definition, restated: false, ..old })]
+        .into_iter()
+        .chain(others);
     let evolved = objects.filter(|object| context.root.get(object.id) != Some(object)).collect();
     let tables = binder.tables_read.iter().copied().filter(|table| *table != target.id).collect();
     let streams = binder.streams.clone();
@@ -66,7 +71,7 @@ impl Binder<'_> {
         self.need(Right::Privilege(object.id, Privilege::Refresh));
         let (dataset, full, relation) = (object.id, *full, self.root.relation(object.id)?);
         let resets = full && object.kind().takes_flows();
-        if resets && relation.property_is("pipelines.reset.allowed", "false") {
+        if resets && relation.property_is(RESET_ALLOWED, "false") {
             return Err(error!(ObjectNotInPrerequisiteState, "\"{}\" may not be refreshed in full", object.name)
                 .with_detail("Its property pipelines.reset.allowed is false."));
         }
@@ -121,7 +126,7 @@ impl Binder<'_> {
     pub(super) fn run_flow(&mut self, flow: &Object, files: FileColumns) -> Result<Feeding> {
         let (mut text, target) = (self.running_text(flow)?, self.root.object(flow.parent)?);
         let sql = flow.definition().map_or("", |definition| &definition.text);
-        let (query, changes) = match flow.flow().is_some_and(|flow| flow.captures_changes) {
+        let (query, changes) = match flow.flow().is_some_and(|flow| matches!(flow.manner, Manner::Changes { .. })) {
             true => lakewire_syntax::parse_changes(sql).map(|(query, rules)| (query, Some(rules))),
             false => lakewire_syntax::parse_query(sql).map(|query| (query, None)),
         }

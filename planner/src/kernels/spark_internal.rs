@@ -33,7 +33,12 @@ pub(super) fn register(table: &mut Table) {
             error!(ArraySubscriptError, "index {index} is outside an array of {} elements", elements.len())
         })
     });
-    table.scalar("from_json(text) any", |args| json::read_value(args.text(0), args.result, args.env));
+    table.scalar("from_json(text) any", |args| {
+        let hint = "To get NULL for such text, pass map('mode', 'PERMISSIVE') to from_json.";
+        let shown = || args.text(0).chars().take(200).collect::<String>();
+        json::read_value(args.text(0), args.result, args.env)
+            .map_err(|error| error.with_context(format!("from_json of {}", shown())).with_hint(hint))
+    });
     table.scalar("try_from_json(text) any", |args| {
         Ok(json::read_value(args.text(0), args.result, args.env).unwrap_or_default())
     });
@@ -44,7 +49,10 @@ pub(super) fn register(table: &mut Table) {
 
 fn utf8_text<'a>(args: &Args<'a>) -> Result<Value<'a>> {
     let Value::Bytes(bytes) = &args.values[0] else { return Ok(Value::Null) };
-    Ok(text::from_utf8(bytes)?.to_owned().into())
+    Ok(text::from_utf8(bytes)
+        .map_err(|error| error.with_hint("try_cast gives NULL for such bytes."))?
+        .to_owned()
+        .into())
 }
 
 /// An array's elements, or one side of each of a map's entries.

@@ -46,7 +46,7 @@ impl Backlog {
             }
             topics.push((read.clone(), spans));
         }
-        Ok(Self { files: FileBacklog::find(bound, flow, cursor.begun, cancel)?, tables, topics })
+        Ok(Self { files: FileBacklog::find(bound, flow, cursor.has_begun(), cancel)?, tables, topics })
     }
 
     pub fn is_empty(&self) -> bool {

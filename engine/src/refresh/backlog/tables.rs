@@ -85,7 +85,13 @@ impl TableBacklog {
     }
 
     pub fn take(&mut self, cursor: &mut Cursor) -> (Id, Vec<TableFile>) {
-        let count = self.stream.limits.count(self.unread.iter().map(|(unread, _)| unread.file.bytes as u64));
+        let mut count = self.stream.limits.count(self.unread.iter().map(|(unread, _)| unread.file.bytes as u64));
+        // The changes of one version are netted against each other, so they stay together.
+        let splits =
+            |(_, part): &(_, Option<Part>)| self.stream.read_change_feed && part.is_some_and(|part| !part.whole_table);
+        while count > 0 && splits(&self.unread[count - 1]) {
+            count += 1;
+        }
         let taken: Vec<_> = self.unread.drain(..count).collect();
         cursor.set_source(match taken.last().filter(|_| !self.unread.is_empty()) {
             Some((last, part)) => SourceVersion { version: last.version, part: *part, ..self.end },

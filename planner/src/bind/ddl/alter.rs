@@ -3,7 +3,7 @@
 use lakewire_catalog::{Arrangement, ColumnDefault, Kind, Namespace, Object, Relation};
 use lakewire_syntax::ast::{self, AlterAction, ColumnDef, Ident, Name, ObjectKind};
 use lakewire_values::cast::{self, Context};
-use lakewire_values::{Error, Result, Type, bail, error};
+use lakewire_values::{Error, Notice, Result, Type, bail, error};
 
 use super::columns::{add_column, column_type, expect_flat_generation, expect_name_free};
 use super::details::arrange;
@@ -109,6 +109,19 @@ impl Binder<'_> {
                     .with_hint("Drop the dependent, retype the column, and create it again."),
                 false => error,
             })?;
+        }
+        let streams = self
+            .root
+            .dependents(object.id)
+            .filter(|dependent| dependent.kind() == Kind::Flow && table.work == Work::Rewrite);
+        for flow in streams.filter(|flow| self.root.cursor(flow.id).source(object.id).is_some()) {
+            let warning = error!(
+                Warning,
+                "this rewrites \"{}\", so {} cannot go on without a full refresh",
+                object.name,
+                self.label(flow)
+            );
+            table.steps.push(Step::Notice(Notice::warning(warning)));
         }
         table.steps.extend(self.stale_indexes(&altered));
         table.steps.push(put(altered.clone()));

@@ -1,13 +1,13 @@
 //! Defining and dropping flows.
 
-use lakewire_catalog::{Body, Change, Definition, Flow, Kind, Object};
+use lakewire_catalog::{Body, Change, Definition, Flow, Id, Kind, Manner, Object, Sink};
 use lakewire_syntax::ast::{CreateFlow, CreateMode, FlowBody, Name};
 use lakewire_values::{Error, Notice, Result, bail, error};
 
 use super::relation::Draft;
 use super::{Typing, notice, put, skip, steps};
 use crate::bind::dml::relation_of;
-use crate::bind::flow::{FlowQuery, rules_signature};
+use crate::bind::flow::FlowQuery;
 use crate::bind::names::wrong_kind;
 use crate::bind::{Binder, FileColumns};
 use crate::{Command, LockMode, Parameters, Step};
@@ -17,6 +17,14 @@ struct Defined {
     target: Object,
     steps: Vec<Step>,
     is_outdated: bool,
+    sources: Sources,
+}
+
+/// The tables that a query reads, and its calls of `read_files`.
+type Sources = (Vec<Id>, usize);
+
+fn sources(definition: &Definition) -> Sources {
+    (definition.references.iter().map(|reference| reference.object).collect(), definition.file_schemas.len())
 }
 
 impl<'a> Binder<'a> {
@@ -28,6 +36,7 @@ impl<'a> Binder<'a> {
             return Err(wrong_kind(target, "streaming table or a sink").at(target_name.position()));
         }
         self.manage(target);
+        let is_named = name.is_some();
         let name = name.as_ref().map_or(&target.name, |name| &name.name);
         let flow = match (self.root.child(target.id, Kind::Flow.namespace(), name), mode) {
             (None, _) => self.new_flow(target, name)?,
@@ -43,7 +52,15 @@ impl<'a> Binder<'a> {
                     .with_hint("Give this flow another name, or use CREATE OR REPLACE FLOW."));
             }
         };
+        let old_sources = flow.definition().map(sources);
         let defined = self.define_flow(target, Object { comment: comment.clone(), ..flow }, body, false)?;
+        // Running a statement again replaces its flow. One with another source was meant to stand beside it.
+        if !is_named && old_sources.is_some_and(|old| old != defined.sources) {
+            return Err(error!(DuplicateObject, "\"{name}\" already captures the changes of another source")
+                .with_hint(format!(
+                    "Add this one with CREATE FLOW name AS AUTO CDC INTO …, or first DROP FLOW {name}."
+                )));
+        }
         steps(TAG, [put(defined.target)].into_iter().chain(defined.steps).collect())
     }
 
@@ -82,12 +99,12 @@ impl<'a> Binder<'a> {
     fn define_flow(&mut self, target: &Object, flow: Object, body: &FlowBody, inline: bool) -> Result<Defined> {
         let FlowBody { once, query, changes } = body;
         let old = flow.flow().cloned().unwrap_or_default();
-        let has_begun = self.root.cursor(flow.id).begun;
+        let has_begun = self.root.cursor(flow.id).has_begun();
         let old_signature = (has_begun && flow.definition().is_some()).then(|| self.signature_of(&flow)).flatten();
         let mut text = self.new_text();
         text.earlier_file_schemas = old.definition.file_schemas;
         text.samples = self.root.get(target.id).is_none() && target.kind() == Kind::StreamingTable;
-        let new = Flow { inline, once: *once, captures_changes: changes.is_some(), ..Flow::default() };
+        let new = Flow { inline, once: *once, restated: true, ..Flow::default() };
 
         self.defining = true;
         let written = FlowQuery { query: &query.tree, changes: changes.as_ref(), text, typing: Typing::Kept };
@@ -97,18 +114,21 @@ impl<'a> Binder<'a> {
         definition.references.iter().for_each(|reference| self.lock(reference.object, LockMode::Shared));
         self.expect_lasting_sources(target, &definition)?;
         self.expect_acyclic(target, Some(&definition))?;
-        self.expect_agreeing_flows(&flow, body, feeding.keeps_totals)?;
+        if let Some(Sink::Table(name)) = &relation_of(target)?.sink
+            && let (_, Some(table)) = self.sink_table(name)?
+        {
+            self.expect_acyclic(&table, Some(&definition))?;
+        }
+        self.expect_agreeing_flows(&flow, &feeding.manner)?;
 
+        let sources = sources(&definition);
         let outdated = old.outdated
             || old_signature.is_some_and(|old| old != feeding.signature)
-            || has_begun
-                && (old.keeps_totals, old.captures_changes, old.once)
-                    != (feeding.keeps_totals, new.captures_changes, new.once);
-        let mut steps =
-            vec![put(flow.with_flow(Flow { definition, keeps_totals: feeding.keeps_totals, outdated, ..new }))];
+            || has_begun && old.once != *once
+            || relation_of(target)?.provenance.manner.as_ref().is_some_and(|manner| *manner != feeding.manner);
+        let mut steps = vec![put(flow.with_flow(Flow { definition, manner: feeding.manner, outdated, ..new }))];
         if outdated {
-            let warning =
-                error!(Warning, "the new query of \"{}\" cannot go on from what the old one had computed", target.name);
+            let warning = error!(Warning, "the new query of \"{}\" cannot go on from what it holds", target.name);
             steps.push(Step::Notice(Notice::warning(warning.with_hint(format!(
                 "Until REFRESH {} {} FULL, it takes no more input.",
                 target.kind().keyword(),
@@ -119,7 +139,7 @@ impl<'a> Binder<'a> {
             (!feeding.unsent.is_empty())
                 .then(|| notice(format!("a Kafka record has no place for {}", feeding.unsent.join(", ")))),
         );
-        Ok(Defined { target: feeding.target, steps, is_outdated: outdated })
+        Ok(Defined { target: feeding.target, steps, is_outdated: outdated, sources })
     }
 
     fn signature_of(&self, flow: &Object) -> Option<String> {
@@ -128,20 +148,17 @@ impl<'a> Binder<'a> {
     }
 
     /// Many flows may append to one table, or many may capture changes by the same rules.
-    fn expect_agreeing_flows(&self, flow: &Object, body: &FlowBody, keeps_totals: bool) -> Result<()> {
-        for other in self.root.flows(flow.parent).into_iter().filter(|other| other.id != flow.id) {
-            let Some((stored, definition)) = other.flow().zip(other.definition()) else { continue };
-            let rules =
-                stored.captures_changes.then(|| lakewire_syntax::parse_changes(&definition.text)).transpose()?;
-            let reason = match (rules, &body.changes) {
-                _ if keeps_totals || stored.keeps_totals => {
+    fn expect_agreeing_flows(&self, flow: &Object, manner: &Manner) -> Result<()> {
+        for other in
+            self.root.flows(flow.parent).into_iter().filter(|other| other.id != flow.id && other.definition().is_some())
+        {
+            let reason = match (other.flow().map_or(manner, |other| &other.manner), manner) {
+                (Manner::Totals, _) | (_, Manner::Totals) => {
                     "A flow that keeps totals replaces all of its table's rows."
                 }
-                (Some((_, theirs)), Some(own)) if rules_signature(&theirs) != rules_signature(own) => {
-                    "They differ in KEYS, IGNORE NULL UPDATES, the SCD type or TRACK HISTORY."
-                }
-                (Some(_), None) | (None, Some(_)) => "One captures changes, and the other appends.",
-                _ => continue,
+                (theirs, own) if theirs == own => continue,
+                (Manner::Appends, _) | (_, Manner::Appends) => "One captures changes, and the other appends.",
+                _ => "They differ in KEYS, IGNORE NULL UPDATES, the SCD type or TRACK HISTORY.",
             };
             return Err(Error::unsupported(format!("this flow beside the flow \"{}\"", other.name)).with_detail(reason));
         }
@@ -167,14 +184,13 @@ impl<'a> Binder<'a> {
             [] if if_exists => skip(TAG, Notice::new(format!("flow \"{name}\" does not exist, skipping"))),
             [] => Err(self.missing(Kind::Flow, name)),
             [flow] => {
-                self.manage(root.object(flow.parent)?);
-                steps(
-                    TAG,
-                    root.children(flow.id)
-                        .chain([flow])
-                        .map(|object| Step::Change(Change::Remove(object.id)))
-                        .collect(),
-                )
+                let target = root.object(flow.parent)?;
+                self.manage(target);
+                let mut relation = relation_of(target)?.clone();
+                relation.provenance.has_dropped_flow |= root.cursor(flow.id).has_begun();
+                let removals =
+                    root.children(flow.id).chain([flow]).map(|object| Step::Change(Change::Remove(object.id)));
+                steps(TAG, removals.chain([put(target.with_relation(relation))]).collect())
             }
             _ => Err(error!(AmbiguousAlias, "several tables have a flow \"{name}\"")
                 .with_hint(format!("Say which, with DROP FLOW {} ON table.", name.last().name))),

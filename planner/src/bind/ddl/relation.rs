@@ -1,6 +1,6 @@
 //! Creating tables and views, and what all relations share.
 
-use lakewire_catalog::{Body, Change, ColumnDefault, Definition, Id, Kind, Object, Relation};
+use lakewire_catalog::{Body, Change, ColumnDefault, Definition, Id, Kind, Object, RESET_ALLOWED, Relation};
 use lakewire_syntax::ast::{self, ColumnDef, CreateRelation, Stored};
 use lakewire_values::{Error, Result, bail, error};
 
@@ -13,7 +13,7 @@ use crate::bind::{Binder, Text};
 use crate::{Command, LockMode, Operation, Step};
 
 /// The properties that Lakewire obeys.
-const FLAGS: [&str; 2] = ["delta.enableChangeDataFeed", "pipelines.reset.allowed"];
+const FLAGS: [&str; 2] = ["delta.enableChangeDataFeed", RESET_ALLOWED];
 
 /// A relation that is being defined.
 pub(super) struct Draft<'a> {
@@ -97,6 +97,13 @@ impl<'a> Binder<'a> {
             Slot::Replacing(existing) => {
                 let old = self.root.relation(existing.id)?;
                 (relation.storage, relation.last_column) = (old.storage, old.last_column);
+                // A guard against losing rows is lifted only in so many words.
+                if kind == Kind::StreamingTable {
+                    relation
+                        .properties
+                        .extend(old.properties.clone().into_iter().filter(|(key, _)| key == RESET_ALLOWED));
+                    relation.provenance = old.provenance.clone();
+                }
                 relation.generation = old.generation + u32::from(kind != Kind::StreamingTable);
                 (Object { comment: comment.clone(), ..existing.clone() }, Some(old))
             }

@@ -6,7 +6,7 @@ use lakewire_values::{Error, Result, bail};
 
 use super::containers::absolute_location;
 use super::relation::Draft;
-use super::{Slot, put, skip, steps};
+use super::{Slot, notice, put, skip, steps};
 use crate::Command;
 use crate::bind::Binder;
 use crate::kafka::client_settings;
@@ -29,6 +29,15 @@ impl Binder<'_> {
         let relation = Relation { sink, ..old.cloned().unwrap_or_else(|| Relation::new(Kind::Sink)) };
         let mut draft = Draft { object, relation, old, steps: Vec::new() };
         self.reschedule(&mut draft, schedule.as_ref())?;
+        let place = |sink: &Option<Sink>| match sink.clone() {
+            Some(Sink::Kafka { topic, .. }) => Some(Sink::Kafka { topic, client: Default::default() }),
+            other => other,
+        };
+        if old.is_some_and(|old| place(&old.sink) != place(&draft.relation.sink)) {
+            draft.steps.push(notice(format!(
+                "\"{name}\" keeps its progress, so its new target gets earlier rows only from REFRESH SINK … FULL"
+            )));
+        }
         let flow_steps = self.inline_flow(&mut draft, flow.as_ref())?;
         draft.steps.push(put(draft.finished()));
         draft.steps.extend(flow_steps);

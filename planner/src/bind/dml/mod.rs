@@ -6,7 +6,7 @@ mod merge;
 mod row;
 mod update;
 
-use lakewire_catalog::{Change, ColumnDefault, Kind, Object, Privilege, Right};
+use lakewire_catalog::{Change, ColumnDefault, Kind, Object, Privilege, RESET_ALLOWED, Right};
 use lakewire_syntax::ast::{self, Name, SelectItem};
 use lakewire_values::{Result, error};
 
@@ -62,6 +62,11 @@ impl<'a> Binder<'a> {
         let mut steps = Vec::new();
         for name in tables {
             let table = self.writable(name, &[Privilege::Truncate], LockMode::Exclusive)?.id;
+            let relation = self.root.relation(table)?;
+            if relation.kind == Kind::StreamingTable && relation.property_is(RESET_ALLOWED, "false") {
+                return Err(error!(ObjectNotInPrerequisiteState, "\"{name}\" may not be truncated")
+                    .with_detail(format!("Its property {RESET_ALLOWED} is false.")));
+            }
             steps.push(Step::Truncate(table));
             for column in self.root.relation(table)?.columns.iter().filter(|_| restart_identity) {
                 if matches!(column.default, Some(ColumnDefault::Identity { .. })) {

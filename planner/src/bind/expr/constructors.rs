@@ -33,6 +33,15 @@ impl Binder<'_> {
         Ok(self.internal_call("row", values, kind(fields)))
     }
 
+    pub(super) fn struct_of_all(&mut self) -> Result<Typed> {
+        let columns =
+            self.frame().scope.columns.iter().map(|column| Ok((column.name.clone(), column.usable()?.typed())));
+        match columns.collect::<Result<Vec<_>>>()? {
+            none if none.is_empty() => bail!(SyntaxError, "STRUCT(*) with no tables specified is not valid"),
+            fields => self.composite(fields, Type::Struct),
+        }
+    }
+
     pub(super) fn struct_constructor(&mut self, fields: &[(ast::Expr, Option<Ident>)]) -> Result<Typed> {
         let mut named = Vec::new();
         for ((value, alias), number) in fields.iter().zip(1..) {

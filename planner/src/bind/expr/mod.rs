@@ -127,6 +127,7 @@ impl Binder<'_> {
             }
             ExprKind::Call(call) => self.call(call),
             ExprKind::Row(fields) => self.row_fields(fields).and_then(|fields| self.anonymous_row(fields)),
+            ExprKind::StructOfAll => self.struct_of_all(),
             ExprKind::Struct(fields) => self.struct_constructor(fields),
             ExprKind::Array(elements) => self.array_constructor(elements, None),
             ExprKind::Subquery(query) => self.scalar_subquery(query),

@@ -4,7 +4,7 @@
 //! target is changed where it differs; and under SCD type 1, the events that can no longer matter are forgotten.
 
 use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, lit};
-use lakewire_catalog::{ColumnDefault, Object};
+use lakewire_catalog::{ColumnDefault, Manner, NameSet, Object};
 use lakewire_syntax::ast::{ChangeRules, ColumnSet, Ident};
 use lakewire_values::text::same_name;
 use lakewire_values::{Field, Result, Type, Value, error};
@@ -17,26 +17,23 @@ use crate::bind::query::RowIds;
 use crate::bind::scope::{Col, Rel, Typed, find_column};
 use crate::bind::{Binder, plan};
 use crate::kernels::{Action, EVENT_FIELDS};
-use crate::{Operation, Source, Write};
+use crate::{Operation, Write};
 
 const PERIOD: [&str; 2] = ["__START_AT", "__END_AT"];
 /// The state's first columns. The batch is told by its time, so two may share one, which only costs work.
 const OWN_COLUMNS: [&str; 3] = ["__sequence", "__action", "__batch"];
 
-/// What all the flows that capture changes into one table must agree on.
-pub(in crate::bind) fn rules_signature(rules: &ChangeRules) -> String {
-    let names =
-        |names: &[Ident]| names.iter().map(|name| name.name.to_lowercase()).collect::<std::collections::BTreeSet<_>>();
+pub(super) fn manner_of(rules: &ChangeRules) -> Manner {
+    let names = |names: &[Ident]| names.iter().map(|name| name.name.to_lowercase()).collect();
     let set = |set: &ColumnSet| match set {
-        ColumnSet::Only(list) => (true, names(list)),
-        ColumnSet::AllExcept(list) => (false, names(list)),
+        ColumnSet::Only(list) => NameSet::Only(names(list)),
+        ColumnSet::AllExcept(list) => NameSet::AllExcept(names(list)),
     };
-    format!(
-        "{:?} {:?} {:?}",
-        names(&rules.keys),
-        rules.ignores_nulls.as_ref().map(set),
-        rules.tracked.as_ref().map(set)
-    )
+    Manner::Changes {
+        keys: names(&rules.keys),
+        ignores_nulls: rules.ignores_nulls.as_ref().map(set),
+        tracked: rules.tracked.as_ref().map(set),
+    }
 }
 
 fn find<'c>(columns: &'c [Col], name: &Ident) -> Result<&'c Col> {
@@ -80,17 +77,15 @@ impl Binder<'_> {
         rules: &ChangeRules,
         typing: Typing,
     ) -> Result<()> {
-        let added = source.columns.split_off(source.columns.len() - ChangeRules::EVENT_COLUMNS.len());
+        let mut added = source.columns.split_off(source.columns.len() - ChangeRules::EVENT_COLUMNS.len());
         for set in [Some(&rules.columns), rules.ignores_nulls.as_ref(), rules.tracked.as_ref()].into_iter().flatten() {
             let (ColumnSet::Only(list) | ColumnSet::AllExcept(list)) = set;
             list.iter().try_for_each(|name| find(&source.columns, name).map(drop))?;
         }
-        // A change feed gives an update as two rows of one version, and the first is no event.
-        let kind =
-            source.columns.iter().find(|column| column.name == Source::CHANGE_COLUMNS[0] && column.ty == Type::Text);
-        if let Some(kind) = kind.filter(|_| self.streams.tables.iter().any(|stream| stream.read_change_feed)) {
-            let before = literal("update_preimage".into(), Type::Text)?.expr;
-            source.plan = plan::filter(source.plan, kind.expr().eq(before).is_not_true())?;
+        if self.streams.tables.iter().any(|stream| stream.read_change_feed) {
+            let keys = rules.keys.iter().map(|key| find(&source.columns, key).cloned()).collect::<Result<Vec<_>>>()?;
+            source.plan =
+                self.net_changes(source.plan, &source.columns, &keys, rules.deletes.then_some(&mut added[1]))?;
         }
         source.columns = match &rules.columns {
             ColumnSet::Only(list) => {
@@ -123,7 +118,7 @@ impl Binder<'_> {
             .map(|(name, ty)| Field::new(name, ty));
         let state = self.state_table(&target, own.chain(fed_fields).collect())?;
         let capture = Capture { state, rules, batch: self.text.env.statement_time };
-        feeding.signature += &format!("{} {sequence_type}", rules_signature(rules));
+        feeding.signature += &sequence_type.to_string();
 
         feeding.writes.push(self.record_events(&capture, &target, source, &added)?);
         feeding.writes.push(self.apply_events(&capture, &target)?);

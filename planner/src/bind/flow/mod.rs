@@ -9,19 +9,19 @@
 
 mod aggregate;
 mod changes;
+mod net_changes;
 mod sink;
 mod state;
 
 use std::sync::Arc;
 
-use lakewire_catalog::{Definition, Object, Relation};
+use lakewire_catalog::{Definition, Manner, Object, Relation};
 use lakewire_syntax::ast::{self, ChangeRules};
 use lakewire_values::text::same_name;
 use lakewire_values::{Error, Result, Type, bail, error};
 
 use aggregate::Aggregation;
 pub(super) use aggregate::merged_result;
-pub(super) use changes::rules_signature;
 
 use super::ddl::{Typing, feed_columns, file_hints};
 use super::dml::relation_of;
@@ -56,7 +56,7 @@ pub(super) struct Feeding {
     pub writes: Vec<Write>,
     pub delivery: Option<Query>,
     pub meters: Arc<Meters>,
-    pub keeps_totals: bool,
+    pub manner: Manner,
     /// Whether the query is being defined, and so may give no column that the target did not declare.
     is_new: bool,
     /// Two definitions with one signature can use each other's state. It is compared and never stored.
@@ -92,7 +92,7 @@ impl Binder<'_> {
             writes,
             delivery: None,
             meters,
-            keeps_totals,
+            manner: changes.map_or(if keeps_totals { Manner::Totals } else { Manner::Appends }, changes::manner_of),
             is_new,
             signature,
             unsent,

@@ -18,7 +18,7 @@ impl Binder<'_> {
         }
         let streaming = left.streaming || right.streaming;
         refuse_over_stream(streaming && (op, all) != (SetOperator::Union, true), &keyword)?;
-        refuse_over_stream(left.streaming != right.streaming, "UNION ALL of a query that is not a stream")?;
+        refuse_over_stream(left.streaming != right.streaming, "UNION ALL with a table")?;
 
         let (mut columns, mut left_exprs, mut right_exprs) = (Vec::new(), Vec::new(), Vec::new());
         for (left, right) in left.items.into_iter().zip(right.items) {

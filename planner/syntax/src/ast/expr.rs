@@ -107,6 +107,8 @@ pub enum ExprKind {
     Row(Vec<Expr>),
     /// `STRUCT(a, b AS name)`.
     Struct(Vec<(Expr, Option<Ident>)>),
+    /// `STRUCT(*)`.
+    StructOfAll,
     Array(Vec<Expr>),
     Subquery(Box<Query>),
     Exists(Box<Query>),

@@ -25,6 +25,7 @@ pub struct FlowBody {
 pub struct ChangeRules {
     pub keys: Vec<Ident>,
     pub ignores_nulls: Option<ColumnSet>,
+    pub deletes: bool,
     pub truncates: bool,
     pub columns: ColumnSet,
     /// The columns whose history SCD type 2 tracks. Type 1 has none.

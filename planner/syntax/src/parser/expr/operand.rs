@@ -77,7 +77,10 @@ impl Parser<'_> {
 
     fn column_or_call(&mut self) -> Result<ExprKind> {
         let token = self.peek();
-        let is_column = token.is_ident() || (token.key() == "window" && self.expr_follows(0));
+        // Kafka has a column named offset, and where an operand must stand the word can mean nothing else.
+        let is_column = token.is_ident()
+            || token.key() == "offset" && !matches!(self.ahead(1).kind, Kind::Number | Kind::Parameter)
+            || (token.key() == "window" && self.expr_follows(0));
         let first = if is_column { self.label() } else { self.unreserved() }?;
         if !is_column && !self.at("(") {
             return Err(self.unexpected());

@@ -112,7 +112,10 @@ impl Parser<'_> {
 
     fn struct_of(&mut self) -> Result<ExprKind> {
         self.expect("struct (")?;
-        self.refuse_as("*", "STRUCT(*)")?;
+        if self.eat("* )") {
+            return Ok(ExprKind::StructOfAll);
+        }
+        self.refuse_as("*", "STRUCT(*) with more")?;
         self.list_until(")", |parser| Ok((parser.expr()?, parser.after("as", Self::label)?))).map(ExprKind::Struct)
     }
 

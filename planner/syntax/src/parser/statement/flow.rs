@@ -99,6 +99,7 @@ impl Parser<'_> {
         let rules = ChangeRules {
             keys,
             ignores_nulls,
+            deletes: delete.is_some(),
             truncates: truncate.is_some(),
             columns: columns.unwrap_or_else(all),
             tracked: keeps_history.then(|| tracked.unwrap_or_else(all)),
