@@ -41,7 +41,7 @@ def lakewire(binary: str, work: Path) -> Iterator[Lakewire]:
     password = secrets.token_hex()
     with tempfile.TemporaryDirectory(dir=work) as data:
         command = [binary, "serve", "--listen", "127.0.0.1:0", "--data-dir", data]
-        environment = os.environ | {"LAKEWIRE_ADMIN_PASSWORD": password}
+        environment = os.environ | {"LAKEWIRE_ADMIN_PASSWORD": password, "LAKEWIRE_LOG": "warn"}
         with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as process:
             try:
                 address = next(found[1] for line in process.stdout or () if (found := re.search(r"on (\S+)$", line)))

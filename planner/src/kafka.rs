@@ -173,9 +173,10 @@ pub(crate) fn client_settings(options: &mut Options) -> Result<BTreeMap<String, 
         bail!(InvalidParameterValue, "option kafka.{name} cannot be set");
     }
     for store in ["ssl.truststore.type", "ssl.keystore.type"] {
-        if client.remove(store).is_some_and(|kind| {
-            !kind.eq_ignore_ascii_case("pem") && !(store.contains("key") && kind.eq_ignore_ascii_case("pkcs12"))
-        }) {
+        let is_readable = |kind: &str| {
+            kind.eq_ignore_ascii_case("pem") || store.contains("key") && kind.eq_ignore_ascii_case("pkcs12")
+        };
+        if client.remove(store).is_some_and(|kind| !is_readable(&kind)) {
             return Err(Error::unsupported(format!("this kafka.{store}")).with_hint("Convert the store to PEM."));
         }
     }

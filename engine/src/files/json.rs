@@ -99,7 +99,7 @@ impl Objects {
     /// Gives `visit` each record of the next chunk with its text, and says whether there was any.
     fn next_chunk(&mut self, bytes: usize, mut visit: impl FnMut(Record<'_>, &[u8]) -> Result<()>) -> Result<bool> {
         let mut visited = false;
-        while !visited && !(self.has_ended && self.buffer.is_empty()) {
+        while !(visited || self.has_ended && self.buffer.is_empty()) {
             let wanted = bytes.max(self.buffer.len());
             self.buffer.reserve(wanted.min(self.file.bytes as usize));
             let read = self.input.by_ref().take(wanted as u64).read_to_end(&mut self.buffer).map_err(input_failure);
