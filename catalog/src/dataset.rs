@@ -9,6 +9,27 @@ use crate::Definition;
 /// The property that, when false, keeps a streaming table from being emptied.
 pub const RESET_ALLOWED: &str = "pipelines.reset.allowed";
 
+/// How a materialized view chooses between following its sources' changes and being computed again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RefreshPolicy {
+    Auto,
+    Incremental,
+    IncrementalStrict,
+    Full,
+}
+
+impl RefreshPolicy {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Auto => "AUTO",
+            Self::Incremental => "INCREMENTAL",
+            Self::IncrementalStrict => "INCREMENTAL STRICT",
+            Self::Full => "FULL",
+        }
+    }
+}
+
 /// A query that feeds its parent, a streaming table or a sink.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Flow {

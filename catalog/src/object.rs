@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::schedule::Schedule;
-use crate::{Expectation, Flow, Provenance, Sink, Verifier};
+use crate::{Expectation, Flow, Provenance, RefreshPolicy, Sink, Verifier};
 
 /// An object's identity for life, and its OID.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -113,6 +113,7 @@ pub struct Relation {
     /// The query of a view or a materialized view.
     pub definition: Option<Definition>,
     pub schedule: Option<Scheduled>,
+    pub policy: RefreshPolicy,
     /// False for a materialized view left WITH NO DATA.
     pub populated: bool,
     pub sink: Option<Sink>,
@@ -362,6 +363,7 @@ impl Relation {
             storage: (!matches!(kind, Kind::View | Kind::Sink)).then(Uuid::new_v4),
             definition: None,
             schedule: None,
+            policy: RefreshPolicy::Auto,
             populated: true,
             sink: None,
         }

@@ -24,6 +24,29 @@ pub struct Cursor {
     pub application: Option<String>,
     /// Files that a sink has written beside its Delta table, and may not have added to it yet.
     pub undelivered: Option<Delivery>,
+    pub basis: Option<Basis>,
+}
+
+/// What a materialized view's rows and states were built by, and what that cost.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Basis {
+    /// Fingerprints of its bound query, and of its states if it has kept them.
+    pub query: u64,
+    pub states: Option<u64>,
+    /// The plain views that it reads through, with their generations.
+    pub views: BTreeMap<Id, u32>,
+    /// Its last full refresh.
+    pub full: Cost,
+    /// Its last incremental one, and the count of full ones since.
+    pub incremental: Option<(Cost, u32)>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cost {
+    pub micros: u64,
+    /// What the sources held, and how many in a million of their rows had changed.
+    pub source_rows: u64,
+    pub changed_per_million: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

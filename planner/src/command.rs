@@ -37,7 +37,9 @@ impl Bound<Command> {
     pub fn columns(&self) -> Option<&[Column]> {
         match &self.plan {
             Command::Query(query) => Some(&query.columns),
-            Command::Explain { columns, .. } | Command::Inspect { columns, .. } => Some(columns),
+            Command::Explain { columns, .. }
+            | Command::ExplainRefresh { columns, .. }
+            | Command::Inspect { columns, .. } => Some(columns),
             Command::Write(write) if !write.returning.is_empty() => Some(&write.returning),
             Command::Write(_) | Command::CopyIn { .. } | Command::CopyOut { .. } | Command::Steps { .. } => None,
             Command::Use { .. } => None,
@@ -103,6 +105,14 @@ pub enum Command {
         verbose: bool,
         columns: Vec<Column>,
     },
+    /// What a materialized view's refresh would do, if these changes were made first.
+    ExplainRefresh {
+        changes: Vec<Change>,
+        view: Id,
+        full: bool,
+        creating: bool,
+        columns: Vec<Column>,
+    },
     Write(Write),
     CopyIn {
         write: Write,
@@ -158,6 +168,7 @@ pub enum Step {
 /// 1. if `removes`, the file number and row number of a row to remove, or NULLs;
 /// 2. if `adds`, whether there is a row to add, then that row, then whether it passes each of `checks`;
 /// 3. the `returning` columns, or else whether the row meets each of `expectations`.
+#[derive(Clone)]
 pub struct Write {
     pub table: Id,
     pub operation: Operation,
@@ -228,6 +239,8 @@ pub struct Refresh {
     pub delivery: Option<Query>,
     /// The tables that it reads whole.
     pub tables: Vec<Id>,
+    /// The plain views that it reads them through.
+    pub views: Vec<Id>,
     pub streams: StreamSources,
     pub meters: Arc<Meters>,
 }

@@ -9,6 +9,8 @@
 //! 3. The engine optimizes the plan with [`optimize::optimize`], and turns each [`Source`] leaf into a scan.
 //! 4. As it runs, the `kernels` apply PostgreSQL's functions to Arrow [`columns`].
 //!
+//! A materialized view is refreshed by the [`incremental`] rules where it can be.
+//!
 //! The planner does no I/O. What it cannot know it asks of a [`Host`] while binding, or a [`Runtime`] while running.
 
 mod bind;
@@ -17,6 +19,7 @@ mod command;
 mod context;
 mod error;
 mod files;
+pub mod incremental;
 mod kafka;
 mod kernels;
 pub mod optimize;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::arrow::record_batch::RecordBatch;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableSource};
-use lakewire_catalog::Id;
+use lakewire_catalog::{DataFile, Id};
 use lakewire_values::functions::Set;
 use lakewire_values::{Env, Field, Result, Type, bail};
 
@@ -31,6 +31,11 @@ pub enum SourceKind {
     TableStream {
         table: Id,
         changes: bool,
+    },
+    /// Files that a table has or had, or its change files.
+    TableFiles {
+        table: Id,
+        files: Vec<Arc<DataFile>>,
     },
     Kafka {
         read: Arc<KafkaRead>,

@@ -16,6 +16,7 @@ mod flights;
 mod flows;
 mod grants;
 mod histories;
+mod incremental;
 mod kafka;
 mod login;
 mod misfits;

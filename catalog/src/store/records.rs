@@ -116,6 +116,8 @@ pub struct RefreshRecord {
     pub name: Vec<String>,
     pub trigger: Trigger,
     pub technique: Technique,
+    /// Why it was full.
+    pub reason: Option<String>,
     pub started: DateTime<Utc>,
     pub duration_micros: i64,
     pub counts: Counts,
@@ -126,6 +128,9 @@ pub struct RefreshRecord {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Counts {
     pub written: u64,
+    /// These two are kept for materialized views. The rows read are those of tables, after whole files and pages were skipped.
+    pub removed: u64,
+    pub read: u64,
     /// By expectations.
     pub dropped: u64,
     /// Dropped because their windows had closed.
@@ -144,6 +149,8 @@ pub struct Tally {
 impl Counts {
     pub fn add(&mut self, other: Counts) {
         self.written += other.written;
+        self.removed += other.removed;
+        self.read += other.read;
         self.dropped += other.dropped;
         self.late += other.late;
         for tally in other.expectations {

@@ -1,6 +1,7 @@
 //! Running a bound plan over a snapshot.
 
 mod barrier;
+mod change;
 mod compact;
 mod expectations;
 mod host;
@@ -23,14 +24,16 @@ use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion::prelude::SessionConfig;
 use futures::{StreamExt, TryStreamExt};
 use lakewire_catalog::{ColumnId, DataFile, Id};
+use lakewire_planner::incremental::Strategy;
 use lakewire_planner::{IntoSql, KafkaRead, Runtime, Source, SourceKind};
 use lakewire_values::{Env, Error, Result};
 use parking_lot::Mutex;
 
+pub(crate) use change::{apply_change, stored_rows};
 pub(crate) use compact::compact;
 pub(crate) use host::BindingHost;
 pub(crate) use live::{LiveServer, SettingChanges};
-pub(crate) use write::write;
+pub(crate) use write::{Target, write, write_batches};
 
 use crate::cancel::Cancel;
 use crate::files::{Growth, InputFile, Reading};
@@ -91,31 +94,50 @@ pub(crate) struct Execution {
     pub env: Env,
     pub stream_input: OnceLock<Arc<StreamInput>>,
     pub copy_input: Mutex<Option<Reading>>,
+    /// Its scans of tables, which count their rows.
+    scans: Mutex<Vec<Arc<dyn ExecutionPlan>>>,
     this: Weak<Execution>,
 }
 
 impl Execution {
     pub fn new(snapshot: Snapshot, cancel: Cancel, env: Env) -> Arc<Self> {
-        let (stream_input, copy_input) = Default::default();
-        Arc::new_cyclic(|this| Self { snapshot, cancel, env, stream_input, copy_input, this: this.clone() })
+        let (stream_input, copy_input, scans) = Default::default();
+        Arc::new_cyclic(|this| Self { snapshot, cancel, env, stream_input, copy_input, scans, this: this.clone() })
     }
 
     pub fn plan(&self, plan: LogicalPlan) -> Result<(LogicalPlan, Arc<dyn ExecutionPlan>)> {
         let plan = lakewire_planner::optimize::optimize(plan, &SERIAL)?;
+        self.physical(&plan).map(|physical| (plan, physical))
+    }
+
+    pub fn strategy(&self, plan: LogicalPlan, state_id: &mut dyn FnMut(usize) -> Result<Id>) -> Result<Strategy> {
+        Strategy::new(plan, &SERIAL, state_id)
+    }
+
+    /// Runs a plan that the change rules put together, which needs no more optimizing.
+    pub fn run_derived(&self, plan: LogicalPlan) -> Result<Vec<RecordBatch>> {
+        let physical = self.physical(&lakewire_planner::optimize::guard(plan)?)?;
+        self.cancel.wait(self.run(physical)?.try_collect())?
+    }
+
+    /// Of tables other than states, so far.
+    pub fn rows_read(&self) -> u64 {
+        self.scans.lock().iter().filter_map(|scan| scan.metrics()?.output_rows()).sum::<usize>() as u64
+    }
+
+    fn physical(&self, plan: &LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
         let state = if plan.exists(|node| Ok(self.is_large(node))).sql()? { &PARALLEL } else { &SERIAL };
         let this = self.this.upgrade().ok_or_else(|| Error::internal("a plan outlived its statement"))?;
         let planner = DefaultPhysicalPlanner::with_extension_planners(vec![this]);
-        let physical = self.cancel.wait(planner.create_physical_plan(&plan, &**state))?.sql()?;
-        Ok((plan, physical))
+        self.cancel.wait(planner.create_physical_plan(plan, &**state))?.sql()
     }
 
     fn is_large(&self, node: &LogicalPlan) -> bool {
         let LogicalPlan::TableScan(scan) = node else { return false };
+        let are_large = |files: &[Arc<DataFile>]| files.iter().map(|file| file.rows).sum::<i64>() > PARALLEL_ROWS;
         match scan.source.downcast_ref::<Source>().map(|source| &source.kind) {
-            Some(SourceKind::Table { table, .. }) => self
-                .snapshot
-                .files(*table)
-                .is_ok_and(|files| files.iter().map(|file| file.rows).sum::<i64>() > PARALLEL_ROWS),
+            Some(SourceKind::Table { table, .. }) => self.snapshot.files(*table).is_ok_and(|files| are_large(&files)),
+            Some(SourceKind::TableFiles { files, .. }) => are_large(files),
             _ => false,
         }
     }

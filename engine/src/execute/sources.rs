@@ -17,6 +17,7 @@ use datafusion::physical_plan::stream::RecordBatchReceiverStream;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_planner::{ExtensionPlanner, PhysicalPlanner};
+use lakewire_catalog::Kind;
 use lakewire_planner::{IntoDataFusion, IntoSql, Source, SourceKind, columns, optimize, system};
 use lakewire_values::functions::Args;
 use lakewire_values::{Error, Result, Value};
@@ -60,9 +61,12 @@ impl Execution {
             let batches = batches.iter().map(|batch| relabel(batch, schema)).collect::<Result<_>>()?;
             Ok(MemorySourceConfig::try_new_exec(&[batches], schema.clone(), Some(projection.clone())).sql()?)
         };
-        let stored = |table, files: &[_], added| {
+        let stored = |table, files: &[_], added| -> Result<_> {
             let (folder, projection) = (&self.snapshot.folder(table)?, Some(projection.clone()));
-            Scan { folder, files, schema: schema.clone(), added, projection, filters: &scan.filters }.plan()
+            let scan =
+                Scan { folder, files, schema: schema.clone(), added, projection, filters: &scan.filters }.plan()?;
+            self.scans.lock().extend((self.snapshot.root.object(table)?.kind() != Kind::State).then(|| scan.clone()));
+            Ok(scan)
         };
         let stream_input =
             || self.stream_input.get().ok_or_else(|| Error::internal("a stream was read outside a refresh"));
@@ -82,6 +86,7 @@ impl Execution {
                     buffered => UnionExec::try_new(vec![files, in_memory(buffered)?]).sql(),
                 }
             }
+            SourceKind::TableFiles { table, files } => stored(*table, files, Added::Nothing),
             SourceKind::TableStream { table, changes } => {
                 let taken = stream_input()?.tables.get(table).map_or(&[][..], Vec::as_slice);
                 let constants = |TableFile { kind, version, time, .. }: &TableFile| {

@@ -6,14 +6,16 @@ use std::sync::Arc;
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
 use datafusion::arrow::compute::{filter_record_batch, not};
 use datafusion::arrow::datatypes::{Int64Type, SchemaRef};
+use datafusion::logical_expr::LogicalPlan;
 use futures::StreamExt;
-use lakewire_catalog::{Change, ColumnDefault, Counts, DataFile, Id, Relation};
-use lakewire_planner::{IntoSql, Operation, Write, columns};
+use lakewire_catalog::{Change, ColumnDefault, Counts, DataFile, Expectation, Id, Relation};
+use lakewire_planner::{Column, IntoSql, Operation, Write, columns};
 use lakewire_values::{Error, Result, error};
 
 use super::Execution;
 use super::expectations::Judge;
 use super::scan::Scan;
+use crate::rows::Batches;
 use crate::storage::{ChangeKind, ChangeWriter, TableWriter, has_change_files};
 use crate::transaction::{BUFFER_BYTES, Transaction};
 
@@ -25,26 +27,63 @@ pub(crate) struct Written {
 /// The rows to remove from one file, each with whether another takes its place.
 type Removals = Vec<(i64, bool)>;
 
+/// A write, apart from its plan.
+pub(crate) struct Target {
+    pub table: Id,
+    pub operation: Operation,
+    pub removes: bool,
+    pub adds: bool,
+    pub checks: Vec<Error>,
+    pub returning: Vec<Column>,
+    pub expectations: Vec<Expectation>,
+    /// Further rows to remove, by the numbers of their files.
+    pub removals: BTreeMap<i64, Removals>,
+}
+
+impl Target {
+    pub fn of(write: Write) -> (Self, LogicalPlan) {
+        let Write { table, operation, plan, removes, adds, checks, returning, expectations } = write;
+        (Self { table, operation, removes, adds, checks, returning, expectations, removals: BTreeMap::new() }, plan)
+    }
+
+    /// For the rows that [`stored_rows`](super::stored_rows) gives.
+    pub fn state(table: Id, operation: Operation) -> Self {
+        let (checks, returning, expectations, removals) = Default::default();
+        Self { table, operation, removes: false, adds: true, checks, returning, expectations, removals }
+    }
+}
+
 /// The plan reads the execution's snapshot. Its rows go into the table as the transaction has it now.
 pub(crate) fn write(transaction: &mut Transaction, execution: &Execution, write: Write) -> Result<Written> {
-    let Write { table, operation, plan, removes, adds, checks, returning, expectations } = write;
+    let (target, plan) = Target::of(write);
+    write_batches(transaction, execution, target, || execution.stream(plan))
+}
+
+/// The batches have the columns of a [`Write`]'s plan.
+pub(crate) fn write_batches(
+    transaction: &mut Transaction,
+    execution: &Execution,
+    target: Target,
+    batches: impl FnOnce() -> Result<Batches>,
+) -> Result<Written> {
+    let Target { table, operation, removes, adds, checks, returning, expectations, mut removals } = target;
     let now = transaction.snapshot()?;
     let (relation, folder) = (now.root.relation(table)?, now.folder(table)?);
     let schema = columns::stored_schema(&relation.fields());
     // A partition's value may be refused, and that must be told to the statement that gave it.
     let may_wait = operation == Operation::Insert && relation.arrangement.partition_columns().is_empty();
     let mut sink = Sink {
-        writer: TableWriter::new(folder.clone(), &relation.arrangement),
-        changes: (removes && has_change_files(relation)).then(|| ChangeWriter::new(folder, relation)),
+        writer: TableWriter::of(folder.clone(), relation),
+        changes: ((removes || !removals.is_empty()) && has_change_files(relation))
+            .then(|| ChangeWriter::new(folder, relation)),
         small: may_wait.then(Vec::new),
         bytes: 0,
     };
-    let (mut removals, mut judge, mut returned) =
-        (BTreeMap::<i64, Removals>::new(), Judge::new(&expectations), Vec::new());
+    let (mut judge, mut returned) = (Judge::new(&expectations), Vec::new());
     let start = if removes { 2 } else { 0 };
 
     sync_identities(transaction, table)?;
-    let mut batches = execution.stream(plan)?;
+    let mut batches = batches()?;
     while let Some(batch) = execution.cancel.wait(batches.next())?.transpose()? {
         judge.counts.written += batch.num_rows() as u64;
         let last = batch.num_columns() - returning.len() - expectations.len();
@@ -63,8 +102,9 @@ pub(crate) fn write(transaction: &mut Transaction, execution: &Execution, write:
             let kept = judge.keep(present, &batch.columns()[last..], (relation, values), &execution.env)?;
             let batch = filter_record_batch(&batch, &kept).sql()?;
             let rows = new_rows(&batch.columns()[start + 1..], relation, &schema, &checks)?;
-            let kind =
-                |index| if batch.column(0).is_valid(index) { ChangeKind::AfterUpdate } else { ChangeKind::Insert };
+            let kind = |index| {
+                if removes && batch.column(0).is_valid(index) { ChangeKind::AfterUpdate } else { ChangeKind::Insert }
+            };
             sink.changes.iter_mut().try_for_each(|changes| changes.write(&rows, (0..rows.num_rows()).map(kind)))?;
             sink.add(rows)?;
         }
@@ -92,7 +132,7 @@ pub(crate) fn write(transaction: &mut Transaction, execution: &Execution, write:
     }
     let counts = Counts { written: judge.counts.written - judge.counts.dropped, ..judge.counts };
     match sink.small {
-        _ if counts.written == 0 => {}
+        _ if counts.written == 0 && removed.is_empty() => {}
         Some(batches) => transaction.buffer(table, batches, sink.bytes)?,
         None => {
             // Where rows were only added, their own files are the changes.

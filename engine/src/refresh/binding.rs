@@ -30,6 +30,13 @@ pub(super) struct Prepared {
 /// Runs a plan's subqueries over the snapshot of whichever of its writes is running.
 struct Current(Mutex<Arc<Execution>>);
 
+impl Prepared {
+    /// By the last of its writes.
+    pub fn rows_read(&self) -> u64 {
+        self.current.get().rows_read()
+    }
+}
+
 impl Current {
     fn get(&self) -> Arc<Execution> {
         self.0.lock().clone()

@@ -1,6 +1,6 @@
 //! The one refresh function, which a statement, a schedule and ASYNC all run.
 //!
-//! A refresh stages its rows together with its progress, and its caller commits them. A materialized view is one plan.
+//! A refresh stages its rows together with its progress, and its caller commits them. A materialized `view` is one step.
 //! A streaming table or a sink runs its `flows`: each finds its `backlog` once, and then takes it a `batch` at a time.
 
 mod background;
@@ -10,16 +10,17 @@ mod binding;
 mod flows;
 mod reset;
 mod scheduler;
+mod view;
 
 use std::sync::Arc;
 use std::time::Instant;
 
-use lakewire_catalog::{Change, Counts, Cursor, Failure, Id, RefreshRecord, SourceVersion, Technique, Trigger};
-use lakewire_planner::bind_recompute;
-use lakewire_values::Result;
+use lakewire_catalog::{Change, Counts, Cursor, Failure, Id, RefreshRecord, Technique, Trigger};
+use lakewire_values::{Notice, Result, Severity, error};
 
 pub(crate) use background::refresh_in_background;
 pub(crate) use scheduler::{next_run, start_scheduler};
+pub(crate) use view::explain_refresh;
 
 use crate::cancel::Cancel;
 use crate::transaction::{Snapshot, Transaction};
@@ -38,6 +39,8 @@ struct Run<'a> {
     cancel: &'a Cancel,
     request: Request,
     technique: Technique,
+    /// Why a view was refreshed in full.
+    reason: Option<String>,
     /// What the open transaction holds, and what earlier ones of this refresh have committed.
     staged: Counts,
     committed: Counts,
@@ -50,18 +53,9 @@ struct Run<'a> {
 pub(crate) fn refresh(transaction: &mut Transaction, cancel: &Cancel, request: Request) -> Result<u64> {
     let Snapshot { core, root, notices, .. } = transaction.snapshot()?;
     let (started, timer) = (core.clock.now(), Instant::now());
-    let (staged, committed) = Default::default();
-    let mut run = Run {
-        transaction,
-        cancel,
-        request,
-        technique: Technique::Full,
-        staged,
-        committed,
-        is_provisional: false,
-        is_outgrown: false,
-    };
-    let outcome = if root.object(request.dataset)?.kind().takes_flows() { run.run_flows() } else { run.recompute() };
+    let mut run = Run::new(transaction, cancel, request);
+    let takes_flows = root.object(request.dataset)?.kind().takes_flows();
+    let outcome = if takes_flows { run.run_flows() } else { run.refresh_view() };
     let stands = request.trigger == Trigger::Create
         && core.committer.root().relation(request.dataset).is_ok_and(|dataset| dataset.sink.is_some());
     let outcome = outcome.map_err(|error| {
@@ -82,6 +76,7 @@ pub(crate) fn refresh(transaction: &mut Transaction, cancel: &Cancel, request: R
         name: root.name_parts(request.dataset),
         trigger: request.trigger,
         technique: run.technique,
+        reason: run.reason,
         started,
         duration_micros: timer.elapsed().as_micros() as i64,
         counts,
@@ -91,6 +86,9 @@ pub(crate) fn refresh(transaction: &mut Transaction, cancel: &Cancel, request: R
             .err()
             .map(|error| Failure { sqlstate: error.state().code().into(), message: error.message().into() }),
     };
+    if outcome.is_ok() && !takes_flows && request.trigger == Trigger::Manual {
+        notices.push(summary(&record));
+    }
     // A run that the server's stop cut short is still due.
     let scheduled_run =
         (request.trigger == Trigger::Schedule && !core.stopping.is_cancelled()).then_some((request.dataset, started));
@@ -106,19 +104,22 @@ pub(crate) fn refresh(transaction: &mut Transaction, cancel: &Cancel, request: R
         .map_err(|error| error.with_context(format!("refresh of {}", root.full_name(request.dataset))))
 }
 
-impl Run<'_> {
-    fn recompute(&mut self) -> Result<()> {
-        let view = self.request.dataset;
-        let mut bound = self.bind(view, |context| bind_recompute(context, view))?;
-        let mut cursor = Cursor::default();
-        for &table in &bound.plan.tables {
-            let (generation, version) =
-                (bound.snapshot.root.relation(table)?.generation, bound.snapshot.version(table));
-            cursor.set_source(SourceVersion { table, generation, version, first: version, part: None });
-        }
-        let counts = self.write(&mut bound, &Arc::default())?;
-        self.staged.add(counts);
-        self.advance(view, cursor)
+fn summary(RefreshRecord { technique, reason, counts, duration_micros, .. }: &RefreshRecord) -> Notice {
+    let (technique, millis) = (technique.name(), *duration_micros as f64 / 1000.0);
+    let report = error!(
+        SuccessfulCompletion,
+        "{technique} refresh in {millis:.1} ms: rows added {}, removed {}", counts.written, counts.removed
+    );
+    let report =
+        reason.iter().fold(report, |report, reason| report.with_detail(format!("It was full since {reason}.")));
+    Notice { severity: Severity::Notice, report }
+}
+
+impl<'a> Run<'a> {
+    fn new(transaction: &'a mut Transaction, cancel: &'a Cancel, request: Request) -> Self {
+        let (reason, staged, committed) = Default::default();
+        let (technique, is_provisional, is_outgrown) = (Technique::Full, false, false);
+        Self { transaction, cancel, request, technique, reason, staged, committed, is_provisional, is_outgrown }
     }
 
     fn cursor(&mut self, progress: Id) -> Result<Cursor> {

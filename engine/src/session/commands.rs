@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use futures::{StreamExt, stream};
+use lakewire_catalog::Trigger;
 use lakewire_catalog::{Id, Manner};
 use lakewire_planner::{Column, Command, Operation, Query, columns};
 use lakewire_values::text::quote_ident;
@@ -13,6 +14,7 @@ use super::{Outcome, explain, inspect};
 use crate::copy::copy_in;
 use crate::execute::{self, Execution};
 use crate::files::Row;
+use crate::refresh::{Request, explain_refresh};
 use crate::rows::{Batches, Delivery};
 use crate::{CopyOut, Rows, Tag};
 
@@ -25,6 +27,12 @@ impl State {
             }
             Command::Explain { query, analyze, verbose, columns } => {
                 self.listing(columns, explain::rows(&execution, query.plan, analyze, verbose)?, Tag::Fixed("EXPLAIN"))?
+            }
+            Command::ExplainRefresh { changes, view, full, creating, columns } => {
+                let trigger = if creating { Trigger::Create } else { Trigger::Manual };
+                let request = Request { dataset: view, full, trigger, alone: false };
+                let lines = explain_refresh(self.transaction(), &execution.cancel, request, changes)?;
+                self.listing(columns, lines.into_iter().map(|line| vec![line.into()]).collect(), Tag::Fixed("EXPLAIN"))?
             }
             Command::Inspect { what, columns } => {
                 let user = self.role(&self.settings, &execution.snapshot.root)?;

@@ -209,7 +209,7 @@ fn describe(execution: &Execution, object: &Object, extended: bool) -> Result<Ve
     Ok(rows)
 }
 
-fn refresh_information(execution: &Execution, dataset: Id, relation: &Relation) -> Result<[(&'static str, String); 7]> {
+fn refresh_information(execution: &Execution, dataset: Id, relation: &Relation) -> Result<Vec<(&'static str, String)>> {
     let snapshot = &execution.snapshot;
     let time = |time: Option<DateTime<Utc>>| {
         time.map(|time| text::to_string(&Value::Timestamp(time.timestamp_micros()), &Type::TIMESTAMPTZ, &execution.env))
@@ -218,7 +218,7 @@ fn refresh_information(execution: &Execution, dataset: Id, relation: &Relation) 
     let (latest, success) = (snapshot.last_refresh(dataset, false)?, snapshot.last_refresh(dataset, true)?);
     let next =
         relation.schedule.as_ref().map(|scheduled| next_run(&snapshot.core, dataset, scheduled)).transpose()?.flatten();
-    Ok([
+    let mut lines = vec![
         ("", String::new()),
         ("# Refresh Information", String::new()),
         (
@@ -229,5 +229,7 @@ fn refresh_information(execution: &Execution, dataset: Id, relation: &Relation) 
         ("Last Refreshed", time(success.as_ref().map(|record| record.finished()))),
         ("Last Refresh Type", success.map_or("", |record| record.technique.name()).into()),
         ("Latest Refresh Status", latest.map_or("", |record| record.status()).into()),
-    ])
+    ];
+    lines.extend((relation.kind == Kind::MaterializedView).then(|| ("Refresh Policy", relation.policy.name().into())));
+    Ok(lines)
 }

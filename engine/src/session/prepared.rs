@@ -207,6 +207,7 @@ fn may_return_rows(statement: &ast::Statement) -> bool {
         statement,
         Query(_)
             | Explain { .. }
+            | ExplainRefresh(_)
             | Insert(_)
             | Update(_)
             | Delete(_)

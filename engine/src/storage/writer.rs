@@ -9,7 +9,7 @@ use datafusion::parquet::arrow::ArrowWriter;
 use datafusion::parquet::arrow::arrow_writer::ArrowWriterOptions;
 use datafusion::parquet::basic::Compression;
 use datafusion::parquet::file::properties::WriterProperties;
-use lakewire_catalog::{Arrangement, DataFile};
+use lakewire_catalog::{Arrangement, DataFile, Kind, Relation};
 use lakewire_planner::IntoSql;
 use lakewire_values::{Error, Result};
 use uuid::Uuid;
@@ -32,6 +32,7 @@ pub(crate) struct TableWriter {
     /// What each file's path begins with, within the folder.
     prefix: &'static str,
     arrangement: Arrangement,
+    file_rows: usize,
     unarranged: Vec<RecordBatch>,
     unarranged_bytes: usize,
     open: Option<(ArrowWriter<File>, Collector)>,
@@ -46,12 +47,22 @@ impl TableWriter {
         Self::with_prefix(folder, arrangement, "part")
     }
 
+    /// The files of what a refresh maintains are kept small, since each is rewritten when one of its rows changes.
+    pub fn of(folder: PathBuf, table: &Relation) -> Self {
+        let mut writer = Self::new(folder, &table.arrangement);
+        if matches!(table.kind, Kind::MaterializedView | Kind::State) {
+            writer.file_rows = ROW_GROUP_ROWS;
+        }
+        writer
+    }
+
     pub(super) fn with_prefix(folder: PathBuf, arrangement: &Arrangement, prefix: &'static str) -> Self {
         let (unarranged, partition, names, files) = Default::default();
         Self {
             folder,
             prefix,
             arrangement: arrangement.clone(),
+            file_rows: usize::MAX,
             unarranged,
             unarranged_bytes: 0,
             open: None,
@@ -92,7 +103,7 @@ impl TableWriter {
         if writer.in_progress_size() >= ROW_GROUP_BYTES {
             writer.flush().sql()?;
         }
-        let is_full = writer.bytes_written() >= FILE_BYTES;
+        let is_full = writer.bytes_written() >= FILE_BYTES || collector.rows >= self.file_rows;
         self.open = Some((writer, collector));
         if is_full { self.close() } else { Ok(()) }
     }

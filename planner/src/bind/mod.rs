@@ -79,6 +79,7 @@ struct Binder<'a> {
     /// Whether the query is bound only to be stored or checked, and will not run.
     defining: bool,
     tables_read: Vec<Id>,
+    views_read: Vec<Id>,
     streams: StreamSources,
     /// Set while a flow's query is bound.
     flowing: Option<flow::Flowing>,
@@ -152,6 +153,7 @@ impl<'a> Binder<'a> {
             volatile_calls: 0,
             defining: false,
             tables_read: Vec::new(),
+            views_read: Vec::new(),
             streams: StreamSources::default(),
             flowing: None,
             text: Text::new(context.caller.user, context.caller.env.clone()),
@@ -178,6 +180,7 @@ impl<'a> Binder<'a> {
                 let columns = vec![Column::new("QUERY PLAN", Type::Text)];
                 Command::Explain { query: self.top_query(query)?, analyze: *analyze, verbose: *verbose, columns }
             }
+            Statement::ExplainRefresh(statement) => self.explain_refresh(statement)?,
             Statement::Insert(insert) => Command::Write(self.insert(insert)?),
             Statement::Update(update) => Command::Write(self.update(update)?),
             Statement::Delete(delete) => Command::Write(self.delete(delete)?),

@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use lakewire_catalog::{Change, Definition, Flow, Id, Kind, Manner, Object, Privilege, RESET_ALLOWED, Relation, Right};
 use lakewire_syntax::ast;
 use lakewire_values::datetime::TimeZone;
-use lakewire_values::{Env, Error, Field, Result, bail, error};
+use lakewire_values::{Env, Error, Field, Result, Type, bail, error};
 
 use super::ddl::{Typing, only_adds_fields};
 use super::dml::relation_of;
 use super::flow::{Feeding, FlowQuery};
 use super::names::{kind_of, wrong_kind};
 use super::{Binder, Text};
-use crate::{Bound, Command, Context, LockMode, Operation, Parameters, Refresh, Step};
+use crate::{Bound, Column, Command, Context, LockMode, Operation, Parameters, Refresh, Step};
 
 /// What to do about the columns of the files that a flow reads.
 #[derive(Clone)]
@@ -55,8 +55,8 @@ pub fn bind_flow(context: Context<'_>, flow: Id, files: FileColumns) -> Result<B
         .chain(others);
     let evolved = objects.filter(|object| context.root.get(object.id) != Some(object)).collect();
     let tables = binder.tables_read.iter().copied().filter(|table| *table != target.id).collect();
-    let streams = binder.streams.clone();
-    Ok(binder.finish(Refresh { evolved, writes, delivery, tables, streams, meters }))
+    let (views, streams) = (binder.views_read.clone(), binder.streams.clone());
+    Ok(binder.finish(Refresh { evolved, writes, delivery, tables, views, streams, meters }))
 }
 
 impl Binder<'_> {
@@ -95,6 +95,23 @@ impl Binder<'_> {
         Ok(Command::Steps { tag: format!("REFRESH {}", object.kind().keyword()), steps })
     }
 
+    /// It needs the privileges of the statement, and takes none of its locks.
+    pub(super) fn explain_refresh(&mut self, statement: &ast::Statement) -> Result<Command> {
+        let steps = if let Command::Steps { steps, .. } = self.statement(statement)? { steps } else { Vec::new() };
+        let (mut changes, columns) = (Vec::new(), vec![Column::new("plan", Type::Text)]);
+        self.locks.clear();
+        for step in steps {
+            match step {
+                Step::Change(change) => changes.push(change),
+                Step::Refresh { dataset: view, full, creating } => {
+                    return Ok(Command::ExplainRefresh { changes, view, full, creating, columns });
+                }
+                _ => {}
+            }
+        }
+        Err(Error::unsupported("EXPLAIN of a statement that would not refresh at once"))
+    }
+
     /// The text of a view, a materialized view or a flow, as it is bound when it runs.
     pub(super) fn running_text(&self, defined: &Object) -> Result<Text> {
         let definition = defined.definition().ok_or_else(|| Error::internal("a refresh has no query"))?;
@@ -118,6 +135,7 @@ impl Binder<'_> {
             evolved: Vec::from_iter((updated != *view).then_some(updated)),
             delivery: None,
             tables: self.tables_read.clone(),
+            views: self.views_read.clone(),
             streams: Default::default(),
             meters: Default::default(),
         })

@@ -25,6 +25,8 @@ pub(crate) struct Fold {
     pub arg_types: Vec<Type>,
     pub order: Vec<FoldKey>,
     pub distinct: bool,
+    /// Whether all the values of a group are the same, so that any will do for good.
+    pub is_representative: bool,
     pub result: Type,
     env: Env,
     signature: Signature,
@@ -40,7 +42,16 @@ pub(crate) struct FoldKey {
 impl Fold {
     pub fn new(function: &'static Function, arg_types: Vec<Type>, result: Type, env: Env) -> Self {
         let signature = any_signature(Volatility::Immutable);
-        Self { function: FunctionRef(function), arg_types, order: Vec::new(), distinct: false, result, env, signature }
+        Self {
+            function: FunctionRef(function),
+            arg_types,
+            order: Vec::new(),
+            distinct: false,
+            is_representative: false,
+            result,
+            env,
+            signature,
+        }
     }
 
     pub fn into_udaf(self) -> Arc<AggregateUDF> {

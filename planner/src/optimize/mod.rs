@@ -20,30 +20,62 @@ use lakewire_values::Result;
 
 use crate::{IntoDataFusion, IntoSql};
 
-static OPTIMIZER: LazyLock<Optimizer> = LazyLock::new(|| {
-    Optimizer::with_rules(vec![
-        Arc::new(optimize_unions::OptimizeUnions::new()),
-        Arc::new(simplify_expressions::SimplifyExpressions::new()),
-        Arc::new(extract_equijoin_predicate::ExtractEquijoinPredicate::new()),
-        Arc::new(eliminate_duplicated_expr::EliminateDuplicatedExpr::new()),
-        Arc::new(eliminate_filter::EliminateFilter::new()),
-        Arc::new(eliminate_cross_join::EliminateCrossJoin::new()),
-        Arc::new(eliminate_limit::EliminateLimit::new()),
-        Arc::new(propagate_empty_relation::PropagateEmptyRelation::new()),
-        Arc::new(eliminate_outer_join::EliminateOuterJoin::new()),
-        Arc::new(push_down_limit::PushDownLimit::new()),
-        Arc::new(filters::PushDownFilters::default()),
-        Arc::new(common_subexpr_eliminate::CommonSubexprEliminate::new()),
-        Arc::new(optimize_projections::OptimizeProjections::new()),
-    ])
-});
+/// No result is this long, and the sum of two such counts cannot overflow.
+pub(crate) const ENDLESS: i64 = 1 << 48;
+
+static OPTIMIZER: LazyLock<Optimizer> = LazyLock::new(|| optimizer(true));
+static NORMALIZER: LazyLock<Optimizer> = LazyLock::new(|| optimizer(false));
+
+/// The rules that are only for a plan that is about to run repeat a limit in several places, and name new columns.
+fn optimizer(is_final: bool) -> Optimizer {
+    let rules: [(Arc<dyn OptimizerRule + Send + Sync>, bool); 13] = [
+        (Arc::new(optimize_unions::OptimizeUnions::new()), true),
+        (Arc::new(simplify_expressions::SimplifyExpressions::new()), true),
+        (Arc::new(extract_equijoin_predicate::ExtractEquijoinPredicate::new()), true),
+        (Arc::new(eliminate_duplicated_expr::EliminateDuplicatedExpr::new()), true),
+        (Arc::new(eliminate_filter::EliminateFilter::new()), true),
+        (Arc::new(eliminate_cross_join::EliminateCrossJoin::new()), true),
+        (Arc::new(eliminate_limit::EliminateLimit::new()), true),
+        (Arc::new(propagate_empty_relation::PropagateEmptyRelation::new()), true),
+        (Arc::new(eliminate_outer_join::EliminateOuterJoin::new()), true),
+        (Arc::new(push_down_limit::PushDownLimit::new()), is_final),
+        (Arc::new(filters::PushDownFilters::default()), true),
+        (Arc::new(common_subexpr_eliminate::CommonSubexprEliminate::new()), is_final),
+        (Arc::new(optimize_projections::OptimizeProjections::new()), true),
+    ];
+    Optimizer::with_rules(rules.into_iter().filter_map(|(rule, applies)| applies.then_some(rule)).collect())
+}
 
 /// May run the plan's uncorrelated subqueries, and so may block.
 pub fn optimize(plan: LogicalPlan, state: &SessionState) -> Result<LogicalPlan> {
-    let plan = subqueries::to_joins(plan)?;
-    let plan = plan.transform_up(|node| settle_limit(node, state)).sql()?.data;
-    let plan = OPTIMIZER.optimize(plan, state, |_, _| {}).sql()?;
+    guard(apply(&OPTIMIZER, subqueries::to_joins(plan, false)?, state)?)
+}
+
+/// All that a plan still needs, to run, if it was put together from normalized parts.
+pub fn guard(plan: LogicalPlan) -> Result<LogicalPlan> {
     guard::guard_fallible_operands(plan).sql()
+}
+
+/// The form that the change rules work on. `inspect` sees the subqueries that stay ones, before any becomes a constant.
+pub(crate) fn normalize(
+    plan: LogicalPlan,
+    state: &SessionState,
+    inspect: impl FnOnce(&LogicalPlan),
+) -> Result<LogicalPlan> {
+    let plan = subqueries::to_joins(plan, true)?;
+    inspect(&plan);
+    apply(&NORMALIZER, plan, state)
+}
+
+/// Lets a sort under a limit keep only the rows that can be among the first.
+pub(crate) fn limit_sorts(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let limiter = Optimizer::with_rules(vec![Arc::new(push_down_limit::PushDownLimit::new())]);
+    limiter.optimize(plan, &OptimizerContext::new(), |_, _| {}).sql()
+}
+
+fn apply(optimizer: &Optimizer, plan: LogicalPlan, state: &SessionState) -> Result<LogicalPlan> {
+    let plan = plan.transform_up(|node| settle_limit(node, state)).sql()?.data;
+    optimizer.optimize(plan, state, |_, _| {}).sql()
 }
 
 /// The value of an expression that reads no column.
@@ -68,8 +100,7 @@ fn settle_limit(node: LogicalPlan, state: &SessionState) -> datafusion::common::
     let LogicalPlan::Limit(mut limit) = node else { return Ok(Transformed::no(node)) };
     for count in [&mut limit.skip, &mut limit.fetch] {
         *count = match count.as_deref().map(|count| evaluate(count, state)).transpose().external()? {
-            // No result is this long, and the sum of two such counts cannot overflow.
-            Some(ScalarValue::Int64(Some(rows))) => Some(Box::new(lit(rows.min(1 << 48)))),
+            Some(ScalarValue::Int64(Some(rows))) => Some(Box::new(lit(rows.min(ENDLESS)))),
             _ => None,
         };
     }

@@ -14,12 +14,15 @@ use crate::bind::{native_aggregate, plan};
 use crate::kernels::{Call, Subquery, SubqueryKind, called, internal};
 use crate::{IntoDataFusion, IntoSql};
 
-pub(super) fn to_joins(plan: LogicalPlan) -> Result<LogicalPlan> {
-    Rewriter { names_given: 0 }.rewrite(plan)
+/// A subquery that uses no outer value is best run once, as a constant. With `constants_too`, one that aggregates becomes a
+/// join as well, so that its changes can be followed.
+pub(super) fn to_joins(plan: LogicalPlan, constants_too: bool) -> Result<LogicalPlan> {
+    Rewriter { names_given: 0, constants_too }.rewrite(plan)
 }
 
 struct Rewriter {
     names_given: usize,
+    constants_too: bool,
 }
 
 fn has_subquery(expr: &Expr) -> bool {
@@ -120,6 +123,14 @@ impl Rewriter {
 
     fn as_column(&mut self, call: &Expr, input: &mut LogicalPlan) -> Result<Option<Expr>> {
         match called::<Subquery>(call) {
+            Some((subquery, []))
+                if self.constants_too && subquery.kind == SubqueryKind::Scalar && is_one_row(&subquery.plan) =>
+            {
+                let (id, value) = (self.name(), plan::all_columns(&subquery.plan).remove(0));
+                let row = plan::project(self.rewrite(subquery.plan.clone())?, vec![value.alias(&id)])?;
+                *input = plan::join(input.clone(), row, JoinType::Inner, None)?;
+                Ok(Some(plan::column(&id)))
+            }
             Some((subquery, _)) if subquery.parameters.is_empty() || subquery.is_volatile() => Ok(None),
             Some((subquery, args)) if subquery.kind == SubqueryKind::Scalar => self.scalar(subquery, args, input),
             Some((subquery, _)) if subquery.kind == SubqueryKind::Exists => {
@@ -205,6 +216,14 @@ impl Rewriter {
         let is_single = Call::new(internal("is_single"), vec![Type::Int8], Type::Bool, Env::default());
         let is_single = if first_by.is_some() { found } else { is_single.on(vec![plan::column(&count)]) };
         Ok(Some(plan::case(None, vec![(is_single, value)], plan::null(&subquery.result), &subquery.result)))
+    }
+}
+
+fn is_one_row(plan: &LogicalPlan) -> bool {
+    match plan {
+        LogicalPlan::Projection(projection) => is_one_row(&projection.input),
+        LogicalPlan::Aggregate(aggregate) => aggregate.group_expr.is_empty(),
+        _ => false,
     }
 }
 

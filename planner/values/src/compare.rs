@@ -107,6 +107,13 @@ fn span(interval: Interval) -> i128 {
     days * i128::from(MICROS_PER_DAY) + i128::from(interval.micros)
 }
 
+/// Undoes [`write_key`] for a row of two integers or times, neither of them NULL.
+pub fn read_integer_pair(key: &[u8]) -> Option<(i64, i64)> {
+    let integer = |at: usize| Some(i64::from_be_bytes(*key.get(at..)?.first_chunk()?) ^ i64::MIN);
+    // The row and each of its fields begin with a byte that says that they are present.
+    integer(2).zip(integer(11))
+}
+
 fn write_integer(value: i64, out: &mut Vec<u8>) {
     out.extend((value ^ i64::MIN).to_be_bytes());
 }

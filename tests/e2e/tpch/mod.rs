@@ -17,30 +17,7 @@ use crate::support::start;
 const SCALE: f64 = 0.01;
 
 /// Each query's parameters, chosen so that it finds rows at this scale.
-const PARAMETERS: [&str; 22] = [
-    "90",
-    "15,BRASS,EUROPE",
-    "BUILDING,1995-03-15",
-    "1993-07-01",
-    "ASIA,1994-01-01",
-    "1994-01-01,0.06,24",
-    "FRANCE,GERMANY",
-    "PERU,AMERICA,ECONOMY ANODIZED STEEL",
-    "green",
-    "1993-10-01",
-    "GERMANY,0.001",
-    "MAIL,SHIP,1994-01-01",
-    "special,requests",
-    "1995-09-01",
-    "1996-01-01",
-    "Brand#45,MEDIUM POLISHED,49,14,23,45,19,3,36,9",
-    "Brand#23,MED BAG",
-    "280",
-    "Brand#12,Brand#23,Brand#34,1,10,20",
-    "forest,1994-01-01,CANADA",
-    "SAUDI ARABIA",
-    "13,31,23,29,30,18,17",
-];
+const PARAMETERS: &str = include_str!("parameters.txt");
 
 /// Each table as COPY's text, with `|` between the values.
 fn generate() -> [(&'static str, String); 8] {
@@ -108,7 +85,7 @@ fn all_22_queries_give_postgresqls_answers() {
         assert!(expected.first().is_some_and(|row| row != "NULL"), "Q{number} finds nothing, so it tests little");
         (number, sql, expected)
     };
-    let cases: Vec<_> = (1..).zip(PARAMETERS).map(answer).collect();
+    let cases: Vec<_> = (1..).zip(PARAMETERS.lines()).map(answer).collect();
 
     let (_server, db) = start();
     load(&db, &tables);

@@ -1,6 +1,8 @@
 //! Creating tables and views, and what all relations share.
 
-use lakewire_catalog::{Body, Change, ColumnDefault, Definition, Id, Kind, Object, RESET_ALLOWED, Relation};
+use lakewire_catalog::{
+    Body, Change, ColumnDefault, Definition, Id, Kind, Object, RESET_ALLOWED, RefreshPolicy, Relation,
+};
 use lakewire_syntax::ast::{self, ColumnDef, CreateRelation, Stored};
 use lakewire_values::{Error, Result, bail, error};
 
@@ -68,6 +70,7 @@ impl<'a> Binder<'a> {
             properties,
             schedule,
             arrangement,
+            policy,
             query,
             flow: _,
             no_data,
@@ -109,6 +112,12 @@ impl<'a> Binder<'a> {
             }
         };
         set_properties(&mut relation, properties)?;
+        relation.policy = match policy {
+            None | Some(ast::RefreshPolicy::Auto) => RefreshPolicy::Auto,
+            Some(ast::RefreshPolicy::Incremental) => RefreshPolicy::Incremental,
+            Some(ast::RefreshPolicy::IncrementalStrict) => RefreshPolicy::IncrementalStrict,
+            Some(ast::RefreshPolicy::Full) => RefreshPolicy::Full,
+        };
         let mut draft = Draft { object, relation, old, steps: prelude };
         draft.steps.extend(arrangement.as_ref().and_then(|arrangement| arrange(&mut draft.relation, arrangement)));
         self.reschedule(&mut draft, schedule.as_ref())?;

@@ -31,6 +31,16 @@ pub(crate) fn native_aggregate(function: Arc<AggregateUDF>, args: Vec<Expr>, fil
     Expr::AggregateFunction(AggregateFunction::new_udf(function, args, false, filter.map(Box::new), Vec::new(), None))
 }
 
+/// Whether equal values are the same in every way, as `1 month` and `30 days` are not.
+fn has_one_form(ty: &Type) -> bool {
+    match ty {
+        Type::Array(element) => has_one_form(element),
+        Type::Struct(fields) | Type::Record(fields) => fields.iter().all(|field| has_one_form(&field.ty)),
+        Type::Interval | Type::Jsonb | Type::Float4 | Type::Float8 | Type::Bpchar(None) | Type::Map(..) => false,
+        _ => true,
+    }
+}
+
 /// The clauses of a call, which apply to each part that it is recast into.
 struct Site {
     distinct: bool,
@@ -245,7 +255,9 @@ impl Binder<'_> {
 
     fn plain_fold(&mut self, name: &str, result: Type, value: Typed) -> Result<Expr> {
         let Applied { function, .. } = self.resolve_call(name, vec![value.clone()])?;
-        let fold = Fold::new(function, vec![value.ty], result, self.text.env.clone());
+        let is_representative = name == "any_value" && has_one_form(&value.ty);
+        let mut fold = Fold::new(function, vec![value.ty], result, self.text.env.clone());
+        fold.is_representative = is_representative;
         Ok(native_aggregate(fold.into_udaf(), vec![value.expr], None))
     }
 }

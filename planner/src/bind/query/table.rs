@@ -111,6 +111,7 @@ impl<'a> Binder<'a> {
 
     fn view(&mut self, view: &Object) -> Result<Rel> {
         let definition = view.definition().ok_or_else(|| Error::internal("a view has no query"))?;
+        self.views_read.push(view.id);
         let text = self.stored_text(view, definition, self.text.env.clone());
         let (rel, _) = self
             .stored_query(text)

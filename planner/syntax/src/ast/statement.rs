@@ -20,6 +20,8 @@ pub enum Statement {
         analyze: bool,
         verbose: bool,
     },
+    /// Of CREATE MATERIALIZED VIEW, or of REFRESH.
+    ExplainRefresh(Box<Statement>),
     Insert(Box<Insert>),
     Update(Box<Update>),
     Delete(Box<Delete>),
@@ -253,11 +255,20 @@ pub struct CreateRelation {
     pub properties: Vec<(String, String)>,
     pub schedule: Option<Schedule>,
     pub arrangement: Option<Arrangement>,
+    pub policy: Option<RefreshPolicy>,
     pub query: Option<Stored<Query>>,
     /// A streaming table has this in place of a query.
     pub flow: Option<FlowBody>,
     /// WITH NO DATA.
     pub no_data: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum RefreshPolicy {
+    Auto,
+    Incremental,
+    IncrementalStrict,
+    Full,
 }
 
 #[derive(Clone, Debug, PartialEq)]

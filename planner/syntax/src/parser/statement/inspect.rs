@@ -31,6 +31,13 @@ const UNEXPLAINED: &[&str] = &[
     "codegen",
 ];
 
+const EXPLAINED_REFRESHES: &[&str] = &[
+    "create materialized view",
+    "create or replace materialized view",
+    "create or refresh materialized view",
+    "refresh materialized view",
+];
+
 impl Parser<'_> {
     pub(super) fn explain(&mut self) -> Result<Statement> {
         let (mut analyze, mut verbose) = (false, false);
@@ -40,8 +47,11 @@ impl Parser<'_> {
             analyze = self.eat_any(&["analyze", "analyse"]);
             verbose = self.eat("verbose");
         }
-        self.refuse_after("EXPLAIN", UNEXPLAINED)?;
         let position = self.position();
+        if !analyze && self.at_any(EXPLAINED_REFRESHES) {
+            return self.statement().map(|statement| Statement::ExplainRefresh(Box::new(statement)));
+        }
+        self.refuse_after("EXPLAIN", UNEXPLAINED)?;
         match self.data_statement()? {
             Statement::Query(query) => Ok(Statement::Explain { query, analyze, verbose }),
             _ => Err(unsupported("EXPLAIN of a statement that writes", position)),

@@ -2,7 +2,9 @@
 
 use lakewire_values::{Result, error};
 
-use crate::ast::{Arrangement, CreateMode, CreateRelation, Name, ObjectKind, Refresh, Schedule, Statement};
+use crate::ast::{
+    Arrangement, CreateMode, CreateRelation, Name, ObjectKind, Refresh, RefreshPolicy, Schedule, Statement,
+};
 use crate::lexer::Token;
 use crate::parser::Parser;
 
@@ -25,6 +27,7 @@ pub(super) fn empty_relation(kind: ObjectKind, name: Name, mode: CreateMode, tem
         properties: Vec::new(),
         schedule: None,
         arrangement: None,
+        policy: None,
         query: None,
         flow: None,
         no_data: false,
@@ -92,6 +95,8 @@ impl<'a> Parser<'a> {
         while self.once("comment", &mut relation.comment, Self::string)?
             || self.once("tblproperties", &mut properties, Self::properties)?
             || (is_dataset(kind) && self.once("schedule", &mut relation.schedule, Self::schedule)?)
+            || (kind == ObjectKind::MaterializedView
+                && self.once("refresh policy", &mut relation.policy, Self::refresh_policy)?)
             || (kind != ObjectKind::View && self.once("using", &mut format, Self::table_format)?)
             || (kind != ObjectKind::View && self.once("cluster by", &mut clusters, Self::clustering)?)
             || (kind != ObjectKind::View
@@ -130,6 +135,15 @@ impl<'a> Parser<'a> {
             return Ok(Arrangement::ClusterAutomatically);
         }
         Ok(Arrangement::ClusterBy(if self.eat("none") { Vec::new() } else { self.columns()? }))
+    }
+
+    fn refresh_policy(&mut self) -> Result<RefreshPolicy> {
+        self.expect_choice(&[
+            ("auto", RefreshPolicy::Auto),
+            ("incremental strict", RefreshPolicy::IncrementalStrict),
+            ("incremental", RefreshPolicy::Incremental),
+            ("full", RefreshPolicy::Full),
+        ])
     }
 
     fn table_format(&mut self) -> Result<()> {

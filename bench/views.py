@@ -1,0 +1,201 @@
+"""Refreshing materialized views of TPC-H, beside DuckDB and PostgreSQL computing them again.
+
+Usage: views.py BINARY WORK_FOLDER
+
+PostgreSQL takes part where LAKEWIRE_ORACLE_URL names a server, in a transaction that is rolled back.
+"""
+
+import itertools
+import json
+import os
+import re
+import statistics
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import psycopg
+from harness import Lakewire, duck, expect_equal, lakewire, medians, seconds, tpch
+
+SUITE = Path(__file__).parent.parent / "tests/e2e/tpch"
+TABLES = ["region", "nation", "part", "supplier", "partsupp", "customer", "orders", "lineitem"]
+REVENUE = """SELECT o_orderpriority, l_shipmode, count(*) AS lines, sum(l_extendedprice * (1 - l_discount)) AS revenue
+             FROM lineitem JOIN orders ON l_orderkey = o_orderkey GROUP BY 1, 2"""
+# Keys are sparse: 6,000 of them are 1,500 orders, or 0.1% of those at scale factor 1.
+STEP = 6_000
+
+
+class Shop:
+    """The tables in a server, and the changes that the cases make to them."""
+
+    def __init__(self, server: Lakewire, work: Path, scale: int, tables: list[str]) -> None:
+        self.server, self.batches = server, itertools.count()
+        server.run((SUITE / "schema.sql").read_text())
+        for table in tables:
+            columns = f"* EXCEPT (_rescued_data) FROM read_files('{tpch(work, table, scale)}')"
+            server.run(f"INSERT INTO {table} SELECT {columns}")
+
+    def append(self) -> None:
+        """Copies of early orders and their lines, under new keys."""
+        first = next(self.batches) * STEP
+        for table, key in [("orders", "o_orderkey"), ("lineitem", "l_orderkey")]:
+            rows = f"SELECT {key} + 100000000, * EXCEPT ({key}) FROM {table}"
+            self.server.run(f"INSERT INTO {table} {rows} WHERE {key} > {first} AND {key} <= {first + STEP}")
+
+    def alter(self) -> None:
+        """Lines from all over the table: half are updated, and half deleted."""
+        batch = next(self.batches)
+        self.server.run(f"UPDATE lineitem SET l_discount = l_discount + 0.01 WHERE l_partkey % 2000 = {batch}")
+        self.server.run(f"DELETE FROM lineitem WHERE l_partkey % 2000 = {1000 + batch}")
+
+    def create(self, view: str, policy: str, query: str) -> None:
+        self.server.run(f"CREATE OR REPLACE MATERIALIZED VIEW {view} REFRESH POLICY {policy} AS {query}")
+
+    def refresh(self, view: str) -> float:
+        return seconds(lambda: self.server.run(f"REFRESH MATERIALIZED VIEW {view}"))
+
+    def technique(self, view: str) -> str:
+        latest = f"SELECT technique FROM system.pipelines.refreshes WHERE dataset_name = '{view}' ORDER BY id DESC"
+        return str(self.server.run(latest)[0][0])
+
+    def files(self, table: str) -> list[str]:
+        """Those of its latest version, by its Delta log."""
+        folder = Path(next(row[1] for row in self.server.run(f"DESCRIBE EXTENDED {table}") if row[0] == "Location"))
+        live: dict[str, bool] = {}
+        for commit in sorted(folder.glob("_delta_log/*[0-9].json")):
+            for action in map(json.loads, commit.read_text().splitlines()):
+                live |= {action[kind]["path"]: kind == "add" for kind in ("add", "remove") if kind in action}
+        # DuckDB plans by the size of the first.
+        return sorted((str(folder / path) for path in live if live[path]), key=os.path.getsize, reverse=True)
+
+
+def rounded(rows: list[tuple[Any, ...]]) -> list[str]:
+    """To 12 digits, since DuckDB's quotients are floats."""
+
+    def cell(value: object) -> str:
+        text = str(value).rstrip()
+        return f"{float(text):.12g}" if re.fullmatch(r"-?[\d.]+", text) else text
+
+    return sorted("|".join(map(cell, row)) for row in rows)
+
+
+def duck_over(shop: Shop, tables: list[str]) -> Any:
+    peer = duck()
+    for table in tables:
+        peer.execute(f"CREATE VIEW {table} AS FROM read_parquet({shop.files(table)})")
+    return peer
+
+
+def compare_change(shop: Shop, case: str, change: Callable[[], object], technique: str) -> None:
+    def refresh() -> float:
+        change()
+        time = shop.refresh("revenue")
+        expect_equal(shop.technique("revenue"), technique)
+        return time
+
+    def recompute() -> float:
+        peer = duck_over(shop, TABLES[-2:])
+        answer: list[tuple[Any, ...]] = []
+        time = seconds(lambda: answer.extend(peer.execute(REVENUE).fetchall()))
+        expect_equal(rounded(shop.server.run("SELECT * FROM revenue")), rounded(answer))
+        return time
+
+    own, theirs = medians(refresh, recompute)
+    print(f"{case}: Lakewire {own * 1000:.1f} ms, DuckDB {theirs * 1000:.0f} ms, {theirs / own:.1f} times", flush=True)
+
+
+def time_postgres(work: Path, url: str) -> None:
+    with psycopg.connect(url) as postgres, postgres.transaction(force_rollback=True):
+        postgres.execute(b"CREATE SCHEMA bench; SET LOCAL search_path = bench;" + (SUITE / "schema.sql").read_bytes())
+        for table in TABLES[-2:]:
+            text = work / "postgres.csv"
+            duck().execute(f"COPY (FROM '{tpch(work, table, 1)}') TO '{text}' (HEADER false)")
+            with postgres.cursor().copy(f"COPY {table} FROM STDIN CSV".encode()) as copy, text.open("rb") as rows:
+                while chunk := rows.read(1 << 20):
+                    copy.write(chunk)
+            text.unlink()
+        postgres.execute(f"ANALYZE orders, lineitem; CREATE MATERIALIZED VIEW revenue AS {REVENUE}".encode())
+        [time] = medians(lambda: seconds(lambda: postgres.execute("REFRESH MATERIALIZED VIEW revenue")))
+    print(f"PostgreSQL's REFRESH: {time * 1000:.0f} ms", flush=True)
+
+
+def tpch_queries() -> list[str]:
+    """From the source of the tpchgen crate, with the parameters of the tests."""
+    cargo = ["cargo", "metadata", "--format-version", "1", "--locked", "--filter-platform", "host-tuple"]
+    packages = json.loads(subprocess.run(cargo, check=True, capture_output=True).stdout)["packages"]
+    crate = Path(next(package["manifest_path"] for package in packages if package["name"] == "tpchgen")).parent
+    texts = re.findall(r'const Q\d+: &str = r#"(.*?)"#', (crate / "src/q_and_a/queries.rs").read_text(), re.S)
+    queries = []
+    for text, parameters in zip(texts, (SUITE / "parameters.txt").read_text().splitlines(), strict=True):
+        text = text.replace("day (3)", "day").replace(":s", "0")
+        for number, value in reversed(list(enumerate(parameters.split(","), 1))):
+            text = text.replace(f":{number}", value)
+        text = re.sub(r"create view (.*?\)) as(.*?);(.*?);\s*drop view.*", r"with \1 as (\2) \3", text, flags=re.S)
+        queries.append(text.strip().rstrip(";"))
+    return queries
+
+
+def compare_tpch(shop: Shop) -> None:
+    queries = dict(enumerate(tpch_queries(), 1))
+    for number, query in queries.items():
+        shop.create(f"q{number}", "AUTO", query)
+        shop.create(f"whole{number}", "FULL", query)
+    rounds = []
+    for _ in range(3):
+        shop.append()
+        rounds.append([(shop.refresh(f"q{number}"), shop.refresh(f"whole{number} FULL")) for number in queries])
+    peer = duck_over(shop, TABLES)
+    gains: dict[str, list[float]] = {}
+    for (number, query), times in zip(queries.items(), zip(*rounds, strict=True), strict=True):
+        expect_equal(rounded(shop.server.run(f"SELECT * FROM q{number}")), rounded(peer.execute(query).fetchall()))
+        own, whole = map(statistics.median, zip(*times, strict=True))
+        technique = shop.technique(f"q{number}")
+        gains.setdefault(technique, []).append(whole / own)
+        print(f"  Q{number}: {technique} {own * 1000:.1f} ms, in full {whole * 1000:.0f} ms", flush=True)
+    for technique, ratios in gains.items():
+        print(f"TPC-H, {len(ratios)} views {technique}: {statistics.geometric_mean(ratios):.1f} times a full refresh")
+
+
+def compare_auto(shop: Shop) -> None:
+    """On a copy of the columns that the view reads, which is quicker to update."""
+    columns = "l_orderkey, l_partkey, l_shipmode, l_extendedprice, l_discount"
+    shop.server.run(f"CREATE TABLE lines AS SELECT {columns} FROM lineitem")
+    policies = ["AUTO", "INCREMENTAL", "FULL"]
+    for policy in policies:
+        shop.create(f"by_{policy}", policy, REVENUE.replace("lineitem", "lines"))
+    for permille in (1, 10, 50, 100, 300, 1000):
+        times: dict[str, list[float]] = {policy: [] for policy in policies}
+        for turn, sign in enumerate("+-+"):
+            shop.server.run(f"UPDATE lines SET l_discount = l_discount {sign} 0.01 WHERE l_partkey % 1000 < {permille}")
+            for policy in policies[turn:] + policies[:turn]:
+                times[policy].append(shop.refresh(f"by_{policy}"))
+        auto, incremental, full = map(statistics.median, times.values())
+        expect_equal(*(rounded(shop.server.run(f"SELECT * FROM by_{policy}")) for policy in policies[1:]))
+        shown = f"AUTO {auto * 1000:.0f} ms, INCREMENTAL {incremental * 1000:.0f} ms, FULL {full * 1000:.0f} ms"
+        print(f"{permille / 10}% updated: {shown}, ratio {auto / min(incremental, full):.2f}", flush=True)
+
+
+def main(binary: str, work: Path) -> None:
+    with lakewire(binary, work) as server:
+        shop = Shop(server, work, 1, TABLES)
+        shop.create("revenue", "AUTO", REVENUE)
+        compare_change(shop, "0.1% new rows", shop.append, "INCREMENTAL")
+        compare_change(shop, "nothing changed", lambda: None, "NO_OP")
+        compare_tpch(shop)
+        shop.refresh("revenue")
+        compare_change(shop, "0.1% updated or deleted", shop.alter, "INCREMENTAL")
+        compare_auto(shop)
+    with lakewire(binary, work) as server:
+        shop = Shop(server, work, 10, TABLES[-2:])
+        shop.create("revenue", "AUTO", REVENUE)
+        compare_change(shop, "as many new rows at scale factor 10", shop.append, "INCREMENTAL")
+    if url := os.environ.get("LAKEWIRE_ORACLE_URL"):
+        time_postgres(work, url)
+    else:
+        print("PostgreSQL is left out, since LAKEWIRE_ORACLE_URL is not set")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], Path(sys.argv[2]))

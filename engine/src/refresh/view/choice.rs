@@ -1,0 +1,107 @@
+//! Choosing how a materialized view is refreshed.
+
+use std::sync::Arc;
+
+use datafusion::logical_expr::LogicalPlan;
+use lakewire_catalog::{Basis, Id, Namespace, RefreshPolicy, Root, Trigger};
+use lakewire_planner::incremental::{Reliance, Strategy};
+use lakewire_values::{Error, Result, error};
+
+use super::sources::Sources;
+use super::{cost, state_name};
+use crate::refresh::Run;
+use crate::refresh::binding::Prepared;
+
+pub(super) enum Way {
+    Skip,
+    Incremental,
+    /// With the reason.
+    Full(String),
+}
+
+pub(super) struct Choice {
+    pub way: Way,
+    /// Unless nothing is to be done, or the view can never be refreshed incrementally.
+    pub strategy: Option<Strategy>,
+    pub sources: Sources,
+    /// With the costs and the states of earlier refreshes.
+    pub basis: Basis,
+}
+
+pub(super) fn strict_refusal(root: &Root, view: Id, reason: &str) -> Error {
+    let name = root.full_name(view);
+    error!(ObjectNotInPrerequisiteState, "{name} cannot be refreshed incrementally: {reason}")
+        .with_detail("Its refresh policy is INCREMENTAL STRICT.")
+        .with_hint(format!("Run REFRESH MATERIALIZED VIEW {name} FULL."))
+}
+
+pub(super) fn obstacle(root: &Root, table: Id, reason: &str) -> String {
+    format!("{} {reason}", root.full_name(table))
+}
+
+impl Run<'_> {
+    pub(super) fn choose(&mut self, bound: &Prepared, plan: &LogicalPlan) -> Result<Choice> {
+        let (root, view) = (&bound.snapshot.root, self.request.dataset);
+        let (relation, cursor, reliance) = (root.relation(view)?, root.cursor(view), Reliance::of(plan));
+        let (policy, untracked) = (relation.policy, reliance.untracked.clone());
+        let rules =
+            Vec::from_iter(relation.expectations.iter().map(|rule| (&rule.predicate, rule.on_violation.name())));
+        let query = reliance.fingerprint((relation.generation, rules, plan.schema().fields().len()));
+        let views = bound.plan.views.iter().map(|view| Ok((*view, root.relation(*view)?.generation)));
+        let basis = Basis { query, views: views.collect::<Result<_>>()?, ..cursor.basis.clone().unwrap_or_default() };
+        let sources = Sources::find(&bound.snapshot, &bound.plan, &cursor)?;
+
+        // Starting afresh is no falling back, so every policy allows it.
+        let start = match &cursor.basis {
+            _ if self.request.trigger == Trigger::Create || !relation.populated => Some("it has no rows yet"),
+            _ if self.request.full => Some("FULL was asked for"),
+            Some(_) if sources.gap.is_some() || untracked.is_some() => None,
+            Some(old) if old.query == query && bound.plan.evolved.is_empty() => None,
+            _ => Some("its columns, its expectations or a constant such as 'today' changed"),
+        };
+        if start.is_none() && untracked.is_none() && sources.gap.is_none() && sources.changes.is_empty() {
+            return Ok(Choice { way: Way::Skip, strategy: None, sources, basis });
+        }
+        let never = untracked.or((policy == RefreshPolicy::Full).then(|| "its refresh policy is FULL".into()));
+        let strategy = never.is_none().then(|| self.strategy(bound, plan)).transpose()?;
+        let obstacles = || strategy.iter().flat_map(|strategy| &strategy.obstacles);
+        let describe = |(table, reason): (&Id, &String)| obstacle(root, *table, reason);
+        let is_hopeless = !sources.versions.is_empty() && obstacles().count() == sources.versions.len();
+
+        let is_strict = policy == RefreshPolicy::IncrementalStrict;
+        if self.request.trigger == Trigger::Create && (is_strict || policy == RefreshPolicy::Incremental) {
+            let blocked = obstacles().next().filter(|_| is_strict || is_hopeless).map(describe);
+            if let Some(reason) = never.clone().or(blocked) {
+                return Err(error!(
+                    FeatureNotSupported,
+                    "{} cannot be refreshed incrementally: {reason}",
+                    root.full_name(view)
+                )
+                .with_hint("Change the query, or give it REFRESH POLICY AUTO."));
+            }
+        }
+        let blocked = obstacles().find(|(table, _)| sources.changes.contains_key(table)).map(describe);
+        let way = match (start, never.or(sources.gap.clone()).or(blocked)) {
+            (Some(reason), _) => Way::Full(reason.into()),
+            (None, Some(reason)) if is_strict => return Err(strict_refusal(root, view, &reason)),
+            (None, Some(reason)) => Way::Full(reason),
+            _ if basis.states != strategy.as_ref().map(Strategy::fingerprint) => {
+                Way::Full("its stored state is of another version of Lakewire".into())
+            }
+            _ if policy == RefreshPolicy::Auto => {
+                cost::favours_full(&basis, sources.size).map_or(Way::Incremental, Way::Full)
+            }
+            _ => Way::Incremental,
+        };
+        Ok(Choice { way, strategy: strategy.filter(|_| !is_hopeless), sources, basis })
+    }
+
+    pub(super) fn strategy(&mut self, bound: &Prepared, plan: &LogicalPlan) -> Result<Strategy> {
+        let (snapshot, view) = (&bound.snapshot, self.request.dataset);
+        let mut state_id = |stage| match snapshot.root.child(view, Namespace::Relations, &state_name(stage)) {
+            Some(state) => Ok(state.id),
+            None => snapshot.core.new_id(),
+        };
+        self.execution(bound, &Arc::default())?.strategy(plan.clone(), &mut state_id)
+    }
+}

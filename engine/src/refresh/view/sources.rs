@@ -1,0 +1,93 @@
+//! What a view's sources have done since its last refresh.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use lakewire_catalog::{Cost, Cursor, DataFile, Effect, Id, SourceVersion};
+use lakewire_planner::Refresh;
+use lakewire_planner::incremental::TableChange;
+use lakewire_values::Result;
+
+use crate::storage::has_change_files;
+use crate::transaction::Snapshot;
+
+#[derive(Default)]
+pub(super) struct Sources {
+    pub versions: Vec<SourceVersion>,
+    /// Of those whose rows changed.
+    pub changes: HashMap<Id, TableChange>,
+    /// Why the changes are not all known, if they are not.
+    pub gap: Option<String>,
+    /// Without a duration.
+    pub size: Cost,
+}
+
+fn rows<'f>(files: impl Iterator<Item = &'f Arc<DataFile>>) -> u64 {
+    files.map(|file| file.rows as u64).sum()
+}
+
+impl Sources {
+    pub fn find(snapshot: &Snapshot, refresh: &Refresh, cursor: &Cursor) -> Result<Self> {
+        let (root, mut sources) = (&snapshot.root, Self::default());
+        let replaced = |source: Id| {
+            Some(format!("its source {} was replaced, or rewritten by ALTER TABLE", root.full_name(source)))
+        };
+        for &view in &refresh.views {
+            if cursor.basis.as_ref().and_then(|basis| basis.views.get(&view)) != Some(&root.relation(view)?.generation)
+            {
+                sources.gap = sources.gap.or_else(|| replaced(view));
+            }
+        }
+        for &table in &refresh.tables {
+            if sources.versions.iter().any(|known| known.table == table) {
+                continue;
+            }
+            let (relation, version, held) =
+                (root.relation(table)?, snapshot.version(table), rows(snapshot.files(table)?.iter()));
+            sources.versions.push(SourceVersion {
+                table,
+                generation: relation.generation,
+                version,
+                first: version,
+                part: None,
+            });
+            sources.size.source_rows += held;
+            let Some(seen) = cursor.source(table).filter(|seen| seen.generation == relation.generation) else {
+                sources.gap = sources.gap.or_else(|| replaced(table));
+                continue;
+            };
+            let change = if seen.version < version { change_since(snapshot, seen)? } else { continue };
+            let folder = snapshot.folder(table)?;
+            if change.removed.iter().chain(&change.mixed).any(|file| !folder.join(&file.path).exists())
+                || !change.mixed.is_empty() && !has_change_files(relation)
+            {
+                sources.gap = sources.gap.or(Some(format!("the history of {} is gone", root.full_name(table))));
+            }
+            // In a join, a tenth of a small table reaches about a tenth of the result, as a tenth of a large one does.
+            let changed = rows(change.files());
+            sources.size.changed_per_million += (changed * 1_000_000).div_ceil(held.max(changed).max(1));
+            sources.changes.extend((changed > 0).then_some((table, change)));
+        }
+        Ok(sources)
+    }
+}
+
+fn change_since(snapshot: &Snapshot, seen: SourceVersion) -> Result<TableChange> {
+    let mut change = TableChange::default();
+    for version in snapshot.changes(seen.table, seen.version)? {
+        match version.summary.effect {
+            Effect::None => {}
+            _ if !version.change_files.is_empty() => change.mixed.extend(version.change_files),
+            _ => {
+                change.added.extend(version.added);
+                change.removed.extend(version.removed);
+            }
+        }
+    }
+    // A source that was overwritten many times counts once.
+    let paths = |files: &[Arc<DataFile>]| files.iter().map(|file| file.path.clone()).collect::<HashSet<_>>();
+    let (added, removed) = (paths(&change.added), paths(&change.removed));
+    change.added.retain(|file| !removed.contains(&file.path));
+    change.removed.retain(|file| !added.contains(&file.path));
+    Ok(change)
+}

@@ -1,0 +1,135 @@
+//! Keeping a materialized view current by what changed.
+//!
+//! A view's plan is cut into `stages` at each operator that must remember its result: an aggregate, a window or a limit.
+//! That result is a private table, a `state`, which the stages above read as they would any other. So nothing that may
+//! come out otherwise a second time, such as a sum of floats or a tie, is ever computed twice and expected to match.
+//!
+//! A refresh takes the stages from the bottom up. The change of a node is the rows that it gains and those that it
+//! loses, and follows from the changes of its inputs by one rule: `linear`, `join`, `aggregate` or `partition`. A rule that
+//! needs unchanged rows asks for them by key (`lookup`), which is what keeps the cost near that of the change. No rule
+//! reads an old version: the old rows of a key are its new ones with the change undone.
+
+mod aggregate;
+mod join;
+mod keys;
+mod linear;
+mod lookup;
+mod partition;
+mod periods;
+mod reliance;
+mod rows;
+mod stages;
+mod state;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::logical_expr::LogicalPlan;
+use lakewire_catalog::{DataFile, Id};
+use lakewire_values::Error;
+
+pub use keys::bounds;
+pub use reliance::Reliance;
+pub use rows::{Multiset, RowChange};
+pub use stages::{Stage, Strategy};
+
+/// The engine, as the rules see it. These calls block.
+pub trait Evaluator {
+    /// Runs a plan as it stands, over the sources and the states that are stored so far.
+    fn run(&mut self, plan: LogicalPlan) -> Result<Vec<RecordBatch>, Error>;
+
+    /// The rows are in the state's stored form.
+    fn store(&mut self, state: Id, change: &RowChange) -> Result<(), Stop>;
+}
+
+/// How a table's rows have changed, as lists of files.
+#[derive(Clone, Default)]
+pub struct TableChange {
+    pub added: Vec<Arc<DataFile>>,
+    pub removed: Vec<Arc<DataFile>>,
+    /// Change files, each of whose rows says whether it came or went.
+    pub mixed: Vec<Arc<DataFile>>,
+}
+
+/// Why an incremental refresh did not finish.
+#[derive(Debug)]
+pub enum Stop {
+    /// This change needs a full refresh, for the reason given.
+    Recompute(String),
+    /// The stored rows are not those that the rules expect, which only a bug can cause.
+    Inconsistent,
+    Failed(Error),
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+type Step<T> = Result<T, Stop>;
+
+/// One incremental refresh.
+struct Maintainer<'a> {
+    evaluator: &'a mut dyn Evaluator,
+    /// Of the sources that changed.
+    tables: &'a HashMap<Id, TableChange>,
+    /// Of the states that it has changed so far, in their stored forms.
+    states: HashMap<Id, RowChange>,
+}
+
+impl TableChange {
+    pub fn files(&self) -> impl Iterator<Item = &Arc<DataFile>> {
+        self.added.iter().chain(&self.removed).chain(&self.mixed)
+    }
+}
+
+impl Strategy {
+    /// Brings the states up to date, and gives the change of the view's plan.
+    pub fn maintain(&self, tables: &HashMap<Id, TableChange>, evaluator: &mut dyn Evaluator) -> Step<RowChange> {
+        let mut maintainer = Maintainer { evaluator, tables, states: HashMap::new() };
+        for stage in &self.stages {
+            if maintainer.is_affected(&stage.plan) {
+                let change = maintainer.stage_change(stage)?;
+                if !change.is_empty() {
+                    let stored = change.try_map(|rows| stage.state.pack(rows))?;
+                    maintainer.evaluator.store(stage.state.table, &stored)?;
+                    maintainer.states.insert(stage.state.table, stored);
+                }
+            }
+        }
+        let change = maintainer.change(&self.result)?;
+        let change = maintainer.collect(change, self.result.schema())?;
+        Ok(if self.is_ordered { change.unless_idle()? } else { change.net()? })
+    }
+}
+
+impl Maintainer<'_> {
+    fn stage_change(&mut self, stage: &Stage) -> Step<RowChange> {
+        match &stage.rule {
+            stages::Rule::Copy => {
+                let change = self.change(&stage.plan)?;
+                Ok(self.collect(change, stage.plan.schema())?.net()?)
+            }
+            stages::Rule::Merge(merge) => self.merged_groups(stage, merge),
+            stages::Rule::Partitions(keys) => self.recomputed_partitions(stage, keys),
+            stages::Rule::Limit => {
+                let added = self.rows(crate::optimize::limit_sorts(stage.plan.clone())?)?;
+                Ok(RowChange { added, removed: self.rows(stage.state.rows.clone())? }.unless_idle()?)
+            }
+        }
+    }
+
+    fn is_affected(&self, plan: &LogicalPlan) -> bool {
+        match stages::scanned_table(plan) {
+            Some(table) => self.tables.contains_key(&table) || self.states.contains_key(&table),
+            None => plan.inputs().into_iter().any(|input| self.is_affected(input)),
+        }
+    }
+
+    fn rows(&mut self, plan: LogicalPlan) -> Step<RecordBatch> {
+        let schema = rows::schema_of(plan.schema());
+        Ok(rows::concatenate(&schema, &self.evaluator.run(plan)?)?)
+    }
+}

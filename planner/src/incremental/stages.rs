@@ -1,0 +1,240 @@
+//! Cutting a view's plan into stages, and finding the parts of it that no rule covers.
+
+use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use datafusion::common::ScalarValue;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{Aggregate, Expr, Join, JoinType, Limit, LogicalPlan};
+use lakewire_catalog::Id;
+use lakewire_values::Result;
+
+use super::aggregate::Merge;
+use super::join::driver;
+use super::linear::renamed;
+use super::partition::PartitionKeys;
+use super::reliance::{Found, walk};
+use super::rows::with_inputs;
+use super::state::State;
+use crate::bind::plan;
+use crate::kernels::{Subquery, SubqueryKind, called};
+use crate::optimize::{self, ENDLESS};
+use crate::{IntoSql, Source, SourceKind};
+
+/// How a view is kept current.
+pub struct Strategy {
+    /// Each reads tables, and the states of those before it.
+    pub stages: Vec<Stage>,
+    /// The view's plan, over tables and states.
+    pub result: LogicalPlan,
+    /// The tables whose changes no rule can follow, each with the reason.
+    pub obstacles: BTreeMap<Id, String>,
+    /// Whether the view is the result of a LIMIT, and so is stored in that result's order.
+    pub(super) is_ordered: bool,
+}
+
+pub struct Stage {
+    pub plan: LogicalPlan,
+    pub state: State,
+    pub(super) rule: Rule,
+}
+
+pub(super) enum Rule {
+    /// The input of a limit.
+    Copy,
+    Merge(Merge),
+    Partitions(PartitionKeys),
+    Limit,
+}
+
+pub(super) fn scanned_table(node: &LogicalPlan) -> Option<Id> {
+    let LogicalPlan::TableScan(scan) = node else { return None };
+    match scan.source.downcast_ref::<Source>()?.kind {
+        SourceKind::Table { table, .. } => Some(table),
+        _ => None,
+    }
+}
+
+/// Whether it has one input, and treats each row of it alone.
+pub(super) fn is_linear(node: &LogicalPlan) -> bool {
+    match node {
+        LogicalPlan::Projection(_) | LogicalPlan::Filter(_) | LogicalPlan::Unnest(_) => true,
+        LogicalPlan::Sort(sort) => sort.fetch.is_none(),
+        LogicalPlan::Limit(Limit { skip: None, fetch, .. }) => {
+            matches!(fetch.as_deref(), None | Some(Expr::Literal(ScalarValue::Int64(Some(ENDLESS)), _)))
+        }
+        _ => false,
+    }
+}
+
+fn tables(plan: &LogicalPlan) -> Vec<Id> {
+    let mut tables = Vec::new();
+    walk(plan, &mut |found| {
+        tables.extend(if let Found::Source(SourceKind::Table { table, .. }) = found { Some(*table) } else { None })
+    });
+    tables
+}
+
+impl Stage {
+    /// What a refresh does with it, in words.
+    pub fn method(&self) -> &'static str {
+        match (&self.rule, &self.plan) {
+            (Rule::Copy, _) => "the input of LIMIT is stored, and changed row by row",
+            (Rule::Limit, _) => "LIMIT is applied again to its stored input",
+            (Rule::Merge(_), _) => "the change is aggregated, and merged into the stored groups",
+            (Rule::Partitions(_), LogicalPlan::Aggregate(_)) => "each group with a changed row is computed again",
+            (Rule::Partitions(_), _) => "each window partition with a changed row is computed again",
+        }
+    }
+}
+
+impl Strategy {
+    /// `state_id` gives the table of the stage with that number. May run the plan's constant subqueries.
+    pub fn new(
+        plan: LogicalPlan,
+        session: &SessionState,
+        state_id: &mut dyn FnMut(usize) -> Result<Id>,
+    ) -> Result<Self> {
+        let mut obstacles = BTreeMap::new();
+        let plan = optimize::normalize(plan, session, |plan| note_subqueries(plan, &mut obstacles))?;
+        let mut cutter = Cutter { stages: Vec::new(), obstacles, state_id };
+        let result = cutter.cut(&plan)?;
+        let mut top = &result;
+        while let LogicalPlan::Projection(projection) = top {
+            top = &projection.input;
+        }
+        let is_limit =
+            |stage: &Stage| matches!(stage.rule, Rule::Limit) && scanned_table(top) == Some(stage.state.table);
+        let is_ordered = cutter.stages.iter().any(is_limit);
+        Ok(Self { stages: cutter.stages, obstacles: cutter.obstacles, is_ordered, result })
+    }
+
+    /// Equal for two strategies that can use each other's states.
+    pub fn fingerprint(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        (env!("CARGO_PKG_VERSION"), datafusion::arrow::ARROW_VERSION, datafusion::DATAFUSION_VERSION).hash(&mut hasher);
+        for Stage { plan, state, rule } in &self.stages {
+            (state.table, std::mem::discriminant(rule)).hash(&mut hasher);
+            plan.schema().fields().iter().for_each(|field| field.data_type().hash(&mut hasher));
+        }
+        hasher.finish()
+    }
+}
+
+/// A subquery that did not become a join is a plain function, for as long as its tables stay as they are.
+fn note_subqueries(plan: &LogicalPlan, obstacles: &mut BTreeMap<Id, String>) {
+    let mut note = |expr: &Expr| {
+        if let Some((subquery, _)) = called::<Subquery>(expr) {
+            let reason = match subquery.kind {
+                SubqueryKind::Contains(_) => {
+                    "is read by NOT IN, or by an IN that is no plain condition of WHERE; use EXISTS or NOT EXISTS"
+                }
+                SubqueryKind::Array => {
+                    "is read by a LATERAL, ARRAY, ANY or ALL subquery; use a join, with GROUP BY or QUALIFY"
+                }
+                _ => "is read by a subquery that is not tied to its query by equalities; make it a join",
+            };
+            obstacles.extend(tables(&subquery.plan).into_iter().map(|table| (table, reason.to_owned())));
+        }
+        Ok(TreeNodeRecursion::Continue)
+    };
+    plan.apply(|node| node.apply_expressions(|expr| expr.apply(&mut note))).expect("the visitor cannot fail");
+}
+
+struct Cutter<'a> {
+    stages: Vec<Stage>,
+    obstacles: BTreeMap<Id, String>,
+    state_id: &'a mut dyn FnMut(usize) -> Result<Id>,
+}
+
+impl Cutter<'_> {
+    /// A plan with the same rows, in which states stand for the stages.
+    fn cut(&mut self, node: &LogicalPlan) -> Result<LogicalPlan> {
+        match node {
+            _ if node.inputs().is_empty() || tables(node).is_empty() => Ok(node.clone()),
+            LogicalPlan::Filter(filter) if matches!(*filter.input, LogicalPlan::Window(_)) => {
+                self.window(&filter.input, Some(node))
+            }
+            LogicalPlan::Window(_) => self.window(node, None),
+            LogicalPlan::Aggregate(aggregate) => self.aggregate(node, aggregate),
+            LogicalPlan::Join(join) => self.join(node, join),
+            LogicalPlan::Union(_) => self.cut_inputs(node),
+            _ if is_linear(node) => self.cut_inputs(node),
+            LogicalPlan::Limit(_) => {
+                let plan = self.over_stored_input(node)?;
+                self.stage(plan, Rule::Limit, &[])
+            }
+            _ => Ok(self.give_up(node, "is read by a recursive query")),
+        }
+    }
+
+    fn cut_inputs(&mut self, node: &LogicalPlan) -> Result<LogicalPlan> {
+        with_inputs(node, node.inputs().into_iter().map(|input| self.cut(input)).collect::<Result<Vec<_>>>()?)
+    }
+
+    fn give_up(&mut self, node: &LogicalPlan, reason: &str) -> LogicalPlan {
+        self.obstacles.extend(tables(node).into_iter().map(|table| (table, reason.to_owned())));
+        node.clone()
+    }
+
+    fn stage(&mut self, plan: LogicalPlan, rule: Rule, keys: &[Expr]) -> Result<LogicalPlan> {
+        let state = State::new((self.state_id)(self.stages.len())?, plan.schema(), keys)?;
+        Ok(self.stages.push_mut(Stage { plan, state, rule }).state.rows.clone())
+    }
+
+    fn join(&mut self, node: &LogicalPlan, join: &Join) -> Result<LogicalPlan> {
+        if join.on.is_empty() && join.join_type != JoinType::Inner {
+            let whole = if join.join_type == JoinType::Full { node } else { node.inputs()[1 - driver(join)] };
+            self.give_up(whole, "is read by an outer join or a subquery that has no equality to match rows by");
+        }
+        self.cut_inputs(node)
+    }
+
+    fn window(&mut self, node: &LogicalPlan, filter: Option<&LogicalPlan>) -> Result<LogicalPlan> {
+        let keys = match node.expressions().into_iter().next().map(|call| call.unalias_nested().data) {
+            Some(Expr::WindowFunction(call)) => call.params.partition_by,
+            _ => Vec::new(),
+        };
+        if !keys.iter().any(Expr::any_column_refs) {
+            self.give_up(node, "is read by a window function without PARTITION BY, or by WITH TIES");
+        }
+        let window = self.cut_inputs(node)?;
+        let plan = filter.map_or(Ok(window.clone()), |filter| with_inputs(filter, [window]))?;
+        self.stage(plan, Rule::Partitions(PartitionKeys { input: keys.clone(), result: keys.clone() }), &keys)
+    }
+
+    fn aggregate(&mut self, node: &LogicalPlan, aggregate: &Aggregate) -> Result<LogicalPlan> {
+        let (input, keys) = (self.cut(&aggregate.input)?.into(), &aggregate.group_expr);
+        let over_states = Aggregate::try_new(input, keys.clone(), aggregate.aggr_expr.clone()).sql()?;
+        let result = plan::all_columns(node)[..keys.len()].to_vec();
+        let (aggregate, rule) = match Merge::new(&over_states)? {
+            Ok(merge) => (merge.aggregate.clone(), Rule::Merge(merge)),
+            Err(call) => {
+                if keys.is_empty() {
+                    self.give_up(node, &format!("is read by {call} without GROUP BY, which needs all its rows"));
+                }
+                (over_states, Rule::Partitions(PartitionKeys { input: keys.clone(), result: result.clone() }))
+            }
+        };
+        renamed(self.stage(LogicalPlan::Aggregate(aggregate), rule, &result)?, node.schema())
+    }
+
+    /// A limit and the sort that it takes its rows from, over a state.
+    fn over_stored_input(&mut self, node: &LogicalPlan) -> Result<LogicalPlan> {
+        let (input, mut below) = (node.inputs()[0], node.inputs()[0]);
+        while !matches!(below, LogicalPlan::Sort(_)) && is_linear(below) {
+            below = below.inputs()[0];
+        }
+        if matches!(below, LogicalPlan::Sort(_)) {
+            return with_inputs(node, [self.over_stored_input(input)?]);
+        }
+        let input = self.cut(input)?;
+        let mut leaf = &input;
+        while is_linear(leaf) {
+            leaf = leaf.inputs()[0];
+        }
+        let is_stored = self.stages.iter().any(|stage| scanned_table(leaf) == Some(stage.state.table));
+        with_inputs(node, [if is_stored { input } else { self.stage(input, Rule::Copy, &[])? }])
+    }
+}

@@ -1,0 +1,79 @@
+//! A refresh after a change to one key of 1,000 reads little of its input.
+
+use super::{create_strict, last};
+use crate::support::start;
+
+const QUERIES: &[&str] = &[
+    "SELECT k, v + 1 AS w FROM a WHERE v > 1",
+    "WITH c AS (SELECT k, v FROM a) SELECT * FROM c UNION ALL SELECT k, v FROM b",
+    "SELECT DISTINCT k, v FROM a",
+    "SELECT k, v FROM a UNION SELECT k, v FROM b",
+    "SELECT k, v FROM a INTERSECT ALL SELECT k, v FROM b",
+    "SELECT k, v FROM a EXCEPT SELECT k, v FROM b",
+    "SELECT k, a.v, b.v AS w FROM a JOIN b USING (k)",
+    "SELECT k, a.v, b.v AS w FROM a LEFT JOIN b USING (k)",
+    "SELECT k, a.v, b.v AS w FROM a RIGHT JOIN b USING (k)",
+    "SELECT k, a.v, b.v AS w FROM a FULL JOIN b USING (k)",
+    "SELECT a.k, a.v, x.v AS w FROM a JOIN a x ON a.k = x.k AND a.v < x.v",
+    "SELECT k, v FROM a WHERE EXISTS (SELECT FROM b WHERE b.k = a.k AND b.v > a.v)",
+    "SELECT k, v FROM a WHERE NOT EXISTS (SELECT FROM b WHERE b.k = a.k AND b.v > a.v)",
+    "SELECT k, v FROM a WHERE k IN (SELECT k FROM b WHERE v > 1)",
+    "SELECT k, sum(v), count(*), avg(v)::float8, min(v), max(v) FROM a GROUP BY k HAVING sum(v) > 3",
+    "SELECT k, count(DISTINCT v), percentile_cont(0.5) WITHIN GROUP (ORDER BY v) FROM a GROUP BY k",
+    "SELECT window(at, '1 day') AS day, sum(v) FROM a GROUP BY 1",
+    "SELECT window(at, '1 day') AS day, min(v), median(v) FROM a GROUP BY 1",
+    "SELECT at::date AS day, date_trunc('hour', at), count(DISTINCT v) FROM a GROUP BY 1, 2",
+    "SELECT count(*), sum(v) FROM a",
+    "SELECT b.k, max(a.v), count(DISTINCT a.v) FROM a JOIN b USING (k) GROUP BY 1",
+    "SELECT k, total, v FROM (SELECT k, sum(v) AS total FROM a GROUP BY k) g JOIN b USING (k)",
+    "SELECT total, count(*) FROM (SELECT k, sum(v) AS total FROM a GROUP BY k) g GROUP BY total",
+    "SELECT k, v, sum(v) OVER (PARTITION BY k ORDER BY v) FROM a",
+    "SELECT k, v FROM a QUALIFY row_number() OVER (PARTITION BY k ORDER BY v DESC) <= 2",
+    "SELECT k, v FROM a ORDER BY v DESC, k LIMIT 5",
+];
+
+#[test]
+fn a_change_to_one_key_of_a_thousand_reads_under_a_twentieth_of_the_input() {
+    let (_server, db) = start();
+    db.run("CREATE TABLE a (k int, v int, at timestamp); CREATE TABLE b (k int, v int)");
+    // Files are the unit that is skipped at this size. In a large file, pages are.
+    for first in (0..1000).step_by(5) {
+        let keys = format!("generate_series({first}, {first} + 4) k");
+        db.run(&format!(
+            "INSERT INTO a SELECT k, v, timestamp '2020-01-01' + k * interval '1 day' FROM {keys}, generate_series(1, 5) v;
+             INSERT INTO b SELECT k, v FROM {keys}, generate_series(2, 4) v"
+        ));
+    }
+    for (key, query) in (500..).zip(QUERIES) {
+        create_strict(&db, "m", query);
+        let whole: i64 = last(&db, "rows_read").parse().unwrap();
+        assert!(whole >= 5000, "{query} read {whole} rows in full");
+        db.run(&format!(
+            "UPDATE a SET v = 9 WHERE k = {key} AND v = 1; UPDATE b SET v = 7 WHERE k = {key} AND v = 2; REFRESH MATERIALIZED VIEW m"
+        ));
+        let read: i64 = last(&db, "rows_read").parse().unwrap();
+        assert!(
+            last(&db, "technique") == "INCREMENTAL" && read > 0 && read * 20 < whole,
+            "{query} read {read} of {whole} rows"
+        );
+        assert_eq!(db.sorted("SELECT * FROM m"), db.sorted(query), "{query}");
+    }
+}
+
+#[test]
+fn a_period_is_read_whole_in_any_time_zone() {
+    let (_server, db) = start();
+    db.run("CREATE TABLE t (at timestamptz, v int)");
+    for hour in (0..100).step_by(5) {
+        db.run(&format!("INSERT INTO t VALUES (timestamptz '2025-03-28 00:30Z' + interval '{hour} hours', {hour})"));
+    }
+    for zone in ["Pacific/Kiritimati", "Europe/Paris", "Pacific/Pago_Pago"] {
+        for period in ["at::date", "date_trunc('day', at)", "date_trunc('month', at)", "window(at, '30 hours')"] {
+            let query = format!("SELECT {period} AS period, count(DISTINCT v) FROM t WHERE v >= 0 GROUP BY 1");
+            db.run(&format!("SET TimeZone = '{zone}'"));
+            create_strict(&db, "m", &query);
+            db.run("INSERT INTO t SELECT '2025-03-30 12:00Z', max(v) + 1 FROM t; REFRESH MATERIALIZED VIEW m");
+            assert_eq!(db.sorted("SELECT * FROM m"), db.sorted(&query), "{query} in {zone}");
+        }
+    }
+}
