@@ -44,7 +44,10 @@ fn command_tags_are_postgresqls() {
         ("MERGE INTO t USING u ON t.a = u.a WHEN MATCHED AND u.a = 3 THEN DELETE", "MERGE 1"),
         ("CREATE VIEW v AS SELECT * FROM t", "CREATE VIEW"),
         ("CREATE MATERIALIZED VIEW m AS SELECT * FROM t", "SELECT 1"),
+        // Only Lakewire sends a notice of how it refreshed.
+        ("SET client_min_messages = warning", "SET"),
         ("REFRESH MATERIALIZED VIEW m", "REFRESH MATERIALIZED VIEW"),
+        ("RESET client_min_messages", "RESET"),
         ("COMMENT ON TABLE t IS 'x'", "COMMENT"),
         ("GRANT SELECT ON t TO PUBLIC", "GRANT"),
         ("REVOKE SELECT ON t FROM PUBLIC", "REVOKE"),
