@@ -16,7 +16,8 @@ CREATE TABLE objects (
 ) STRICT;
 
 CREATE TABLE grants (
-    object INTEGER NOT NULL REFERENCES objects ON DELETE CASCADE,
+    -- Neither is a reference: the metastore and PUBLIC are no objects.
+    object INTEGER NOT NULL,
     principal INTEGER NOT NULL,
     privilege TEXT NOT NULL,
     PRIMARY KEY (object, principal, privilege)
@@ -92,3 +93,21 @@ CREATE TABLE refreshes (
 ) STRICT;
 CREATE INDEX refreshes_by_object ON refreshes (object, id);
 CREATE INDEX refreshes_by_outcome ON refreshes (object, succeeded, id);
+
+-- What statements have written into a table. Views and flows tell their sources themselves.
+CREATE TABLE lineage (
+    target INTEGER NOT NULL REFERENCES objects ON DELETE CASCADE,
+    source TEXT NOT NULL,
+    user INTEGER NOT NULL,
+    time INTEGER NOT NULL,
+    PRIMARY KEY (target, source)
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE audit (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    time INTEGER NOT NULL,
+    user INTEGER,
+    event TEXT NOT NULL
+) STRICT;
+CREATE INDEX audit_by_time ON audit (time);
+CREATE INDEX audit_by_user ON audit (user, time);

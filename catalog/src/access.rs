@@ -1,132 +1,11 @@
-//! Unity Catalog's privilege model, and the one check of it.
-
-use std::fmt;
+//! The one check of privileges.
 
 use lakewire_values::text::quote_ident;
-use lakewire_values::{Result, error};
-use serde::{Deserialize, Serialize};
+use lakewire_values::{Error, Result, error};
 
-use crate::{Body, Id, Kind, Object, Root};
+use crate::{Body, Grant, Id, Kind, Object, Privilege, Root};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Privilege {
-    UseCatalog,
-    UseSchema,
-    CreateSchema,
-    CreateTable,
-    CreateMaterializedView,
-    CreateVolume,
-    Select,
-    Modify,
-    Refresh,
-    Insert,
-    Update,
-    Delete,
-    Truncate,
-    /// PostgreSQL's, for whatever can be created in a catalog or a schema.
-    Create,
-    /// Stands for every other, including those added later.
-    All,
-    /// Held on a role, by its members.
-    Member,
-}
-
-impl Privilege {
-    pub const EVERY: [Privilege; 15] = [
-        Self::UseCatalog,
-        Self::UseSchema,
-        Self::CreateSchema,
-        Self::CreateTable,
-        Self::CreateMaterializedView,
-        Self::CreateVolume,
-        Self::Select,
-        Self::Modify,
-        Self::Refresh,
-        Self::Insert,
-        Self::Update,
-        Self::Delete,
-        Self::Truncate,
-        Self::Create,
-        Self::All,
-    ];
-
-    pub fn named(name: &str) -> Option<Self> {
-        Self::EVERY.into_iter().find(|privilege| privilege.name() == name)
-    }
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::UseCatalog => "USE CATALOG",
-            Self::UseSchema => "USE SCHEMA",
-            Self::CreateSchema => "CREATE SCHEMA",
-            Self::CreateTable => "CREATE TABLE",
-            Self::CreateMaterializedView => "CREATE MATERIALIZED VIEW",
-            Self::CreateVolume => "CREATE VOLUME",
-            Self::Select => "SELECT",
-            Self::Modify => "MODIFY",
-            Self::Refresh => "REFRESH",
-            Self::Insert => "INSERT",
-            Self::Update => "UPDATE",
-            Self::Delete => "DELETE",
-            Self::Truncate => "TRUNCATE",
-            Self::Create => "CREATE",
-            Self::All => "ALL PRIVILEGES",
-            Self::Member => "MEMBER",
-        }
-    }
-
-    /// Whether it can be granted on this kind of object. A catalog or a schema passes it down to its children.
-    pub fn applies_to(self, kind: Kind) -> bool {
-        let container = matches!(kind, Kind::Catalog | Kind::Schema);
-        match self {
-            Self::UseCatalog | Self::CreateSchema => kind == Kind::Catalog,
-            Self::UseSchema | Self::CreateTable | Self::CreateMaterializedView | Self::CreateVolume | Self::Create => {
-                container
-            }
-            Self::Select | Self::Insert | Self::Update | Self::Delete | Self::Truncate | Self::All => {
-                container
-                    || kind.is_dataset() && (kind != Kind::Sink || self == Self::All)
-                    || matches!(kind, Kind::Table | Kind::View)
-            }
-            Self::Modify => container || matches!(kind, Kind::Table | Kind::StreamingTable),
-            Self::Refresh => container || kind.is_dataset(),
-            Self::Member => kind == Kind::User,
-        }
-    }
-
-    /// Whether holding this one is holding the other.
-    pub fn covers(self, other: Self) -> bool {
-        match self {
-            Self::All => true,
-            Self::Modify => matches!(other, Self::Modify | Self::Insert | Self::Update | Self::Delete | Self::Truncate),
-            Self::Create => matches!(
-                other,
-                Self::Create
-                    | Self::CreateSchema
-                    | Self::CreateTable
-                    | Self::CreateMaterializedView
-                    | Self::CreateVolume
-            ),
-            _ => self == other,
-        }
-    }
-}
-
-impl fmt::Display for Privilege {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Grant {
-    pub object: Id,
-    pub principal: Id,
-    pub privilege: Privilege,
-}
-
-/// Something that a statement does, and who does it: inside a view, that is the view's owner.
+/// Something that a statement does, and who does it: inside a view or a function, that is its owner.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Need {
     pub user: Id,
@@ -136,12 +15,15 @@ pub struct Need {
 /// Any right on an object also takes USE CATALOG and USE SCHEMA on what contains it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Right {
+    /// On [`Id::SERVER`], it is a privilege of the metastore.
     Privilege(Id, Privilege),
-    /// To alter, drop or grant: owning the object or one that contains it.
+    /// To alter, drop or grant: MANAGE, or owning the object or one that contains it.
     Manage(Id),
+    /// To choose what runs with its owner's rights: being that owner.
+    Own(Id),
     /// To describe: any privilege at all.
     See(Id),
-    /// With what it is needed for, as in "permission denied to read files".
+    /// With what it is needed for, as in "permission denied to create a user".
     Superuser(&'static str),
 }
 
@@ -150,79 +32,149 @@ impl Root {
         if self.is_superuser(user) {
             return Ok(());
         }
+        let holder = Holder { root: self, user, roles: self.roles_of(user) };
         let id = match right {
             Right::Superuser(action) => {
                 let denied = error!(InsufficientPrivilege, "permission denied to {action}");
                 return Err(denied.with_detail(format!("Only a superuser may {action}.")));
             }
-            Right::Privilege(id, _) | Right::Manage(id) | Right::See(id) => id,
+            Right::Manage(Id::SERVER) => {
+                return self.check(Need { user, right: Right::Superuser("manage the metastore") });
+            }
+            Right::Privilege(Id::SERVER, privilege) => return holder.require(Id::SERVER, privilege),
+            Right::See(Id::SERVER) => return Ok(()),
+            Right::See(id) if holder.browses(id) => return Ok(()),
+            Right::Privilege(id, _) | Right::Manage(id) | Right::Own(id) | Right::See(id) => id,
         };
         let object = self.object(id)?;
         let containers: Vec<&Object> = self.lineage(id).skip(1).collect();
         // A temporary schema is its session's own, whatever catalog it stands in.
         for container in containers.into_iter().rev().filter(|_| !self.is_temporary(id)) {
             match container.kind() {
-                Kind::Catalog => self.require(user, container, Privilege::UseCatalog)?,
-                Kind::Schema => self.require(user, container, Privilege::UseSchema)?,
+                Kind::Catalog => holder.require(container.id, Privilege::UseCatalog)?,
+                Kind::Schema => holder.require(container.id, Privilege::UseSchema)?,
                 _ => {}
             }
         }
         match right {
-            Right::Privilege(_, privilege) => self.require(user, object, privilege),
-            Right::See(_) if self.can_see(user, object) => Ok(()),
-            Right::See(_) => self.require(user, object, least_privilege(object.kind())),
-            _ if self.manages(user, id) => Ok(()),
-            _ => Err(error!(InsufficientPrivilege, "must be owner of {} {}", object.kind(), self.full_name(id))),
+            Right::Privilege(_, privilege) => holder.require(id, privilege),
+            Right::Own(_) if holder.roles.contains(&object.owner) => Ok(()),
+            Right::Own(_) => Err(self.not_owner(object)),
+            _ if holder.manages(id) => Ok(()),
+            Right::See(_) if holder.grants(id).any(|grant| grant.privilege.applies_to(object.kind())) => Ok(()),
+            Right::See(_) => Err(holder.denial(id, least_privilege(object.kind()))),
+            _ => Err(holder.denial(id, Privilege::Manage)),
         }
     }
 
-    pub fn allows(&self, need: Need) -> bool {
-        self.check(need).is_ok()
+    pub fn allows(&self, user: Id, right: Right) -> bool {
+        self.check(Need { user, right }).is_ok()
     }
 
     pub fn is_superuser(&self, user: Id) -> bool {
         self.get(user).is_some_and(|object| matches!(&object.body, Body::User(user) if user.superuser))
     }
 
-    fn manages(&self, user: Id, id: Id) -> bool {
-        let roles = self.roles_of(user);
-        self.lineage(id).any(|object| roles.contains(&object.owner))
+    /// Whether counts of the relation's rows tell the user nothing that they could not find out.
+    pub fn may_count(&self, user: Id, id: Id) -> bool {
+        let is_whole = self.relation(id).is_ok_and(|relation| relation.policies.row_filter.is_none());
+        self.allows(user, Right::Manage(id)) || is_whole && self.allows(user, Right::Privilege(id, Privilege::Select))
     }
 
-    fn can_see(&self, user: Id, object: &Object) -> bool {
-        self.manages(user, object.id) || self.is_granted(user, object, |granted| granted.applies_to(object.kind()))
+    /// The grants on an object, and those that it inherits. The metastore passes none down.
+    pub fn grants_reaching(&self, id: Id) -> impl Iterator<Item = &Grant> {
+        let holders = std::iter::once(id).chain(self.lineage(id).skip(1).map(|container| container.id));
+        // PostgreSQL's CREATE on a database is for its schemas, and reaches no further.
+        let reaches = move |grant: &&Grant| grant.privilege != Privilege::Create || grant.object == id;
+        holders.flat_map(|holder| self.grants_on(holder)).filter(reaches)
     }
 
-    fn holds(&self, user: Id, object: &Object, privilege: Privilege) -> bool {
-        self.roles_of(user).contains(&object.owner)
-            || self.is_granted(user, object, |granted| granted.covers(privilege))
+    /// Those of them that mean something on the object, and that the user may know of: all, or else their own.
+    pub fn grants_shown(&self, user: Id, id: Id) -> Vec<Grant> {
+        let (kind, roles, sees_all) =
+            (self.kind_of(id), self.roles_of(user), self.allows(user, self.grant_reader(user, id)));
+        let is_own = |grant: &Grant| grant.principal == Id::PUBLIC || roles.contains(&grant.principal);
+        let shown = |grant: &&Grant| grant.privilege.applies_to(kind) && (sees_all || is_own(grant));
+        self.grants_reaching(id).filter(shown).copied().collect()
     }
 
-    /// Whether the user, or one of their roles, was granted such a privilege on the object or on what contains it.
-    fn is_granted(&self, user: Id, object: &Object, suits: impl Fn(Privilege) -> bool) -> bool {
-        let roles = self.roles_of(user);
-        let grants = self.lineage(object.id).flat_map(|holder| {
-            // PostgreSQL's CREATE on a database is for its schemas, and reaches no further.
-            self.grants_on(holder.id)
-                .filter(move |grant| grant.privilege != Privilege::Create || holder.id == object.id)
-        });
-        grants
-            .into_iter()
-            .any(|grant| (grant.principal == Id::PUBLIC || roles.contains(&grant.principal)) && suits(grant.privilege))
+    /// The right by which the user may read everyone's grants on an object, or would have to.
+    pub fn grant_reader(&self, user: Id, id: Id) -> Right {
+        let auditor = Right::Privilege(Id::SERVER, Privilege::ReadMetadata);
+        if id == Id::SERVER || self.allows(user, auditor) { auditor } else { Right::Manage(id) }
     }
 
-    fn require(&self, user: Id, object: &Object, privilege: Privilege) -> Result<()> {
-        if self.holds(user, object, privilege) {
+    pub fn kind_of(&self, id: Id) -> Kind {
+        self.get(id).map_or(Kind::Metastore, Object::kind)
+    }
+
+    fn not_owner(&self, object: &Object) -> Error {
+        let (kind, name) = (object.kind(), self.full_name(object.id));
+        error!(InsufficientPrivilege, "must be owner of {kind} {name}")
+            .with_detail("It runs with its owner's rights.")
+            .with_hint(format!("Whoever manages it can take it over: ALTER {} {name} OWNER TO …", kind.keyword()))
+            .about(name)
+    }
+}
+
+/// A user who is no superuser, with every role that they are a member of.
+struct Holder<'r> {
+    root: &'r Root,
+    user: Id,
+    roles: Vec<Id>,
+}
+
+impl Holder<'_> {
+    fn grants(&self, id: Id) -> impl Iterator<Item = &Grant> {
+        let is_own = |grant: &&Grant| grant.principal == Id::PUBLIC || self.roles.contains(&grant.principal);
+        self.root.grants_reaching(id).filter(is_own)
+    }
+
+    fn manages(&self, id: Id) -> bool {
+        self.root.lineage(id).any(|object| self.roles.contains(&object.owner))
+            || self.grants(id).any(|grant| grant.privilege == Privilege::Manage)
+    }
+
+    fn browses(&self, id: Id) -> bool {
+        let browses = |grant: &Grant| {
+            grant.privilege.covers(Privilege::Browse) && Privilege::Browse.applies_to(self.root.kind_of(grant.object))
+        };
+        self.grants(id).any(browses)
+            || self.grants(Id::SERVER).any(|grant| grant.privilege == Privilege::ReadMetadata)
+                && !self.root.is_temporary(id)
+    }
+
+    fn require(&self, id: Id, privilege: Privilege) -> Result<()> {
+        if self.root.get(id).is_some_and(|object| self.roles.contains(&object.owner)) {
             return Ok(());
         }
-        let (kind, name) = (object.kind(), self.full_name(object.id));
-        let user = quote_ident(&self.object(user)?.name);
+        let holds = |wanted| self.grants(id).any(|grant| grant.privilege.covers(wanted));
+        let mut missing = privilege;
+        for grant in self.grants(id).filter(|grant| grant.privilege.covers(privilege)) {
+            match grant.privilege.companion().filter(|companion| !holds(*companion)) {
+                Some(companion) => missing = companion,
+                None => return Ok(()),
+            }
+        }
+        Err(self.denial(id, missing))
+    }
+
+    fn denial(&self, id: Id, privilege: Privilege) -> Error {
+        let (kind, name) = (self.root.kind_of(id), self.root.full_name(id));
+        let user = quote_ident(self.root.get(self.user).map_or("public", |user| &user.name));
         let keyword = if kind == Kind::StreamingTable { Kind::Table.keyword() } else { kind.keyword() };
-        let broader =
-            if Privilege::Modify.covers(privilege) && privilege != Privilege::Modify { " or MODIFY" } else { "" };
-        let denied =
-            error!(InsufficientPrivilege, "permission denied for {kind} {name}: {user} lacks {privilege}{broader}");
-        Err(denied.with_hint(format!("Its owner can run: GRANT {privilege} ON {keyword} {name} TO {user}")))
+        let (object, securable, grantor) = match kind {
+            Kind::Metastore => ("the metastore".into(), keyword, "A superuser"),
+            _ => (format!("{kind} {name}"), format!("{keyword} {name}"), "Its owner"),
+        };
+        let otherwise = match privilege {
+            Privilege::Manage => ", and is not its owner",
+            _ if privilege != Privilege::Modify && Privilege::Modify.covers(privilege) => " or MODIFY",
+            _ => "",
+        };
+        error!(InsufficientPrivilege, "permission denied for {object}: {user} lacks {privilege}{otherwise}")
+            .with_hint(format!("{grantor} can run: GRANT {privilege} ON {securable} TO {user}"))
+            .about(if kind == Kind::Metastore { "metastore".into() } else { name })
     }
 }
 
@@ -231,6 +183,11 @@ fn least_privilege(kind: Kind) -> Privilege {
         Kind::Catalog => Privilege::UseCatalog,
         Kind::Schema => Privilege::UseSchema,
         Kind::Sink => Privilege::Refresh,
+        Kind::Volume => Privilege::ReadVolume,
+        Kind::Function => Privilege::Execute,
+        Kind::ExternalLocation => Privilege::Browse,
+        Kind::StorageCredential => Privilege::CreateExternalLocation,
+        Kind::Connection => Privilege::UseConnection,
         _ => Privilege::Select,
     }
 }

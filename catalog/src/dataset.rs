@@ -105,6 +105,6 @@ pub enum Sink {
     Path(String),
     /// A table of the catalog, by its full name, so that the sink does not keep it from being dropped or replaced.
     Table(Vec<String>),
-    /// With the client's settings, under their names after `kafka.`.
-    Kafka { topic: Option<String>, client: BTreeMap<String, String> },
+    /// With the client's settings, under their names after `kafka.`, or else the name of a connection.
+    Kafka { topic: Option<String>, client: BTreeMap<String, String>, connection: Option<String> },
 }

@@ -1,21 +1,28 @@
 //! What Lakewire knows about its objects: names, definitions, dependencies, grants, table versions and progress.
 //!
 //! The small part lives in memory as an immutable [`Root`], which a list of [`Change`]s turns into the next one.
-//! The [`Store`] keeps all of it in SQLite, with the parts that grow: data files, files read and past refreshes.
+//! The [`Store`] keeps all of it in SQLite, with the parts that grow: data files, files read, past refreshes, lineage
+//! and the audit log.
 
 mod access;
 mod dataset;
+mod function;
 mod object;
+mod outside;
 mod password;
+mod privilege;
 mod progress;
 mod root;
 pub mod schedule;
 mod store;
 
-pub use access::{Grant, Need, Privilege, Right};
+pub use access::{Need, Right};
 pub use dataset::*;
+pub use function::*;
 pub use object::*;
+pub use outside::*;
 pub use password::Verifier;
+pub use privilege::{Grant, Privilege};
 pub use progress::*;
 pub use root::{Change, Root};
 pub use store::*;

@@ -10,14 +10,16 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::schedule::Schedule;
-use crate::{Expectation, Flow, Provenance, RefreshPolicy, Sink, Verifier};
+use crate::{
+    Expectation, ExternalLocation, Flow, Function, Policies, Provenance, RefreshPolicy, Secrets, Sink, Verifier, Volume,
+};
 
 /// An object's identity for life, and its OID.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Id(pub u32);
 
 impl Id {
-    /// The parent of catalogs and users.
+    /// The parent of whatever is in no catalog. To Unity Catalog it is the metastore.
     pub const SERVER: Id = Id(1);
     /// The principal that every user belongs to.
     pub const PUBLIC: Id = Id(0);
@@ -48,6 +50,11 @@ pub enum Body {
     Relation(Box<Relation>),
     Flow(Flow),
     Index(Index),
+    Function(Function),
+    ExternalLocation(ExternalLocation),
+    StorageCredential(Secrets),
+    /// To Kafka, with its client's settings under their names after `kafka.`.
+    Connection(Secrets),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -66,6 +73,12 @@ pub enum Kind {
     /// A private table, in which its parent keeps what it must remember between refreshes.
     State,
     Index,
+    Function,
+    ExternalLocation,
+    StorageCredential,
+    Connection,
+    /// The server itself, which privileges are granted on though it is no object.
+    Metastore,
 }
 
 /// Two children of one parent may share a name only if these differ.
@@ -77,20 +90,18 @@ pub enum Namespace {
     Volumes,
     Relations,
     Flows,
+    Functions,
+    Locations,
+    Credentials,
+    Connections,
 }
 
+/// One that cannot log in is a group.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct User {
     pub superuser: bool,
     pub can_login: bool,
     pub verifier: Option<Verifier>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Volume {
-    Managed(Uuid),
-    External(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -117,6 +128,7 @@ pub struct Relation {
     /// False for a materialized view left WITH NO DATA.
     pub populated: bool,
     pub sink: Option<Sink>,
+    pub policies: Policies,
 }
 
 /// How rows are laid out in files, by the names of columns.
@@ -218,7 +230,10 @@ pub struct Definition {
     pub dialect: Dialect,
     /// The zone that a refresh runs in. A plain view follows its reader's.
     pub time_zone: String,
+    /// To relations and to functions.
     pub references: Vec<Reference>,
+    /// The paths that it reads, and its topics as `kafka://brokers/topic`.
+    pub outside: BTreeSet<String>,
     /// The columns inferred for each `read_files` call, by the call's path and options.
     pub file_schemas: BTreeMap<String, Vec<Field>>,
 }
@@ -247,6 +262,10 @@ impl Object {
             Body::Relation(relation) => relation.kind,
             Body::Flow(_) => Kind::Flow,
             Body::Index(_) => Kind::Index,
+            Body::Function(_) => Kind::Function,
+            Body::ExternalLocation(_) => Kind::ExternalLocation,
+            Body::StorageCredential(_) => Kind::StorageCredential,
+            Body::Connection(_) => Kind::Connection,
         }
     }
 
@@ -265,8 +284,23 @@ impl Object {
         match &self.body {
             Body::Relation(relation) => relation.definition.as_ref(),
             Body::Flow(flow) if !flow.definition.text.is_empty() => Some(&flow.definition),
+            Body::Function(function) => Some(&function.definition),
             _ => None,
         }
+    }
+
+    pub fn function(&self) -> Option<&Function> {
+        if let Body::Function(function) = &self.body { Some(function) } else { None }
+    }
+
+    /// Raised when what a relation or a function gives is replaced.
+    pub fn generation(&self) -> u32 {
+        let of_function = || self.function().map_or(0, |function| function.generation);
+        self.relation().map_or_else(of_function, |relation| relation.generation)
+    }
+
+    pub fn is_group(&self) -> bool {
+        matches!(self.body, Body::User(User { can_login: false, .. }))
     }
 
     pub fn flow(&self) -> Option<&Flow> {
@@ -281,9 +315,11 @@ impl Object {
     pub fn dependencies(&self) -> BTreeSet<Id> {
         let references = self.definition().into_iter().flat_map(|definition| &definition.references);
         let mut ids: BTreeSet<Id> = references.map(|reference| reference.object).collect();
-        if let Body::Index(index) = &self.body {
-            ids.insert(index.table);
-        }
+        ids.extend(match &self.body {
+            Body::Index(index) => Some(index.table),
+            Body::ExternalLocation(location) => location.credential,
+            _ => None,
+        });
         for constraint in self.relation().into_iter().flat_map(|relation| &relation.constraints) {
             if let ConstraintKind::ForeignKey { table, .. } = constraint.kind {
                 ids.insert(table);
@@ -294,20 +330,18 @@ impl Object {
     }
 }
 
-impl Volume {
-    pub fn managed() -> Self {
-        Self::Managed(Uuid::new_v4())
-    }
-}
-
 impl Kind {
     pub fn namespace(self) -> Namespace {
         match self {
             Kind::User => Namespace::Users,
-            Kind::Catalog => Namespace::Catalogs,
+            Kind::Catalog | Kind::Metastore => Namespace::Catalogs,
             Kind::Schema => Namespace::Schemas,
             Kind::Volume => Namespace::Volumes,
             Kind::Flow => Namespace::Flows,
+            Kind::Function => Namespace::Functions,
+            Kind::ExternalLocation => Namespace::Locations,
+            Kind::StorageCredential => Namespace::Credentials,
+            Kind::Connection => Namespace::Connections,
             Kind::Table | Kind::View | Kind::MaterializedView | Kind::StreamingTable => Namespace::Relations,
             Kind::Sink | Kind::State | Kind::Index => Namespace::Relations,
         }
@@ -321,6 +355,16 @@ impl Kind {
     /// Whether a refresh fills it.
     pub fn is_dataset(self) -> bool {
         matches!(self, Kind::MaterializedView | Kind::StreamingTable | Kind::Sink)
+    }
+
+    /// Whether it reads and writes with its owner's rights, whoever uses it.
+    pub fn runs_as_owner(self) -> bool {
+        self.is_dataset() || matches!(self, Kind::View | Kind::Function)
+    }
+
+    /// Whether its name has one part, being in no catalog.
+    pub fn is_server_wide(self) -> bool {
+        matches!(self, Kind::User | Kind::Catalog | Kind::ExternalLocation | Kind::StorageCredential | Kind::Connection)
     }
 
     pub fn takes_flows(self) -> bool {
@@ -343,6 +387,11 @@ impl fmt::Display for Kind {
             Kind::Flow => "flow",
             Kind::State => "state",
             Kind::Index => "index",
+            Kind::Function => "function",
+            Kind::ExternalLocation => "external location",
+            Kind::StorageCredential => "storage credential",
+            Kind::Connection => "connection",
+            Kind::Metastore => "metastore",
         })
     }
 }
@@ -366,6 +415,7 @@ impl Relation {
             policy: RefreshPolicy::Auto,
             populated: true,
             sink: None,
+            policies: Policies::default(),
         }
     }
 

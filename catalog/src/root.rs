@@ -74,6 +74,11 @@ impl Root {
         from.take_while(move |(key, _)| key.0 == parent).filter_map(|(_, id)| self.get(*id))
     }
 
+    pub fn children_in(&self, parent: Id, namespace: Namespace) -> impl Iterator<Item = &Object> {
+        let from = self.names.range((parent, namespace, String::new())..);
+        from.take_while(move |(key, _)| (key.0, key.1) == (parent, namespace)).filter_map(|(_, id)| self.get(*id))
+    }
+
     /// The flows of a streaming table or a sink, oldest first.
     pub fn flows(&self, target: Id) -> Vec<&Object> {
         let mut flows: Vec<_> = self.children(target).filter(|child| child.kind() == Kind::Flow).collect();
@@ -192,7 +197,7 @@ impl Root {
         }
     }
 
-    pub(crate) fn apply_unchecked(&mut self, change: &Change) {
+    pub fn apply_unchecked(&mut self, change: &Change) {
         match change {
             Change::Put(object) => {
                 self.unlink(object.id);
@@ -252,13 +257,13 @@ fn name_key(object: &Object) -> (Id, Namespace, String) {
 impl Object {
     /// The error for creating another object of this name.
     pub fn already_exists(&self) -> Error {
+        let kind = self.kind().to_string();
         let (state, noun) = match self.kind().namespace() {
             Namespace::Catalogs => (SqlState::DuplicateDatabase, "catalog"),
             Namespace::Schemas => (SqlState::DuplicateSchema, "schema"),
             Namespace::Relations => (SqlState::DuplicateTable, "relation"),
-            Namespace::Users => (SqlState::DuplicateObject, "user"),
-            Namespace::Volumes => (SqlState::DuplicateObject, "volume"),
-            Namespace::Flows => (SqlState::DuplicateObject, "flow"),
+            Namespace::Functions => (SqlState::DuplicateFunction, "function"),
+            _ => (SqlState::DuplicateObject, kind.as_str()),
         };
         Error::new(state, format!("{noun} \"{}\" already exists", self.name))
     }

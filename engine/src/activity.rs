@@ -15,6 +15,7 @@ use crate::Canceller;
 #[derive(Clone)]
 pub(crate) struct Activity {
     pub user: Id,
+    pub address: Option<std::net::IpAddr>,
     pub catalog: Id,
     pub application: String,
     pub connected: i64,
@@ -76,6 +77,7 @@ impl Sessions {
                 return record;
             }
             record.extend([
+                ("client_addr", session.address.map(|address| address.to_string()).into()),
                 ("backend_start", time(Some(session.connected))),
                 ("xact_start", time(session.transaction_start)),
                 ("query_start", time(session.query_start)),

@@ -1,14 +1,15 @@
-//! Object stores, set up from the usual environment variables.
+//! Object stores, set up from a storage credential, or else from the usual environment variables.
 //!
 //! Given no credentials, each client would ask the machine's metadata service for some. That is done only where it is
 //! switched on. Otherwise requests go unsigned, which suits public data.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::env;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use lakewire_catalog::Secrets;
 use lakewire_values::{Error, Result, SqlState, error};
 use object_store::aws::AmazonS3Builder;
 use object_store::azure::MicrosoftAzureBuilder;
@@ -18,33 +19,35 @@ use parking_lot::Mutex;
 
 pub(crate) struct Cloud {
     instance_credentials: bool,
-    /// By the part of a URL up to its path.
-    buckets: Mutex<HashMap<String, Arc<dyn ObjectStore>>>,
+    buckets: Mutex<HashMap<Access, Arc<dyn ObjectStore>>>,
 }
 
-/// A URL's bucket, as in `s3://name`, and the key after it. Neither is percent-encoded.
-pub(crate) fn split_url(url: &str) -> Option<(&str, &str)> {
-    let start = url.find("://").filter(|_| !url.starts_with("file://"))? + "://".len();
-    let (bucket, key) = url.split_at(url[start..].find('/').map_or(url.len(), |slash| start + slash));
-    Some((bucket, key.trim_start_matches('/')))
-}
+/// The part of a URL up to its path, and the storage credential that it is reached with.
+type Access = (String, Option<Secrets>);
 
 impl Cloud {
     pub fn new(instance_credentials: bool) -> Self {
         Self { instance_credentials, buckets: Mutex::default() }
     }
 
-    pub fn store(&self, bucket: &str) -> Result<Arc<dyn ObjectStore>> {
-        if let Some(store) = self.buckets.lock().get(bucket) {
+    pub fn store(&self, bucket: &str, credential: Option<&Secrets>) -> Result<Arc<dyn ObjectStore>> {
+        let access = (bucket.to_owned(), credential.cloned());
+        if let Some(store) = self.buckets.lock().get(&access) {
             return Ok(store.clone());
         }
-        let store =
-            self.connect(bucket).map_err(|cause| error!(InvalidParameterValue, "cannot use \"{bucket}\": {cause}"))?;
-        Ok(self.buckets.lock().entry(bucket.to_owned()).or_insert(store).clone())
+        let store = match credential {
+            // The cause may quote a setting.
+            Some(secrets) => connect_with(bucket, secrets)
+                .map_err(|_| error!(InvalidParameterValue, "cannot use \"{bucket}\" with its storage credential"))?,
+            None => self
+                .connect(bucket)
+                .map_err(|cause| error!(InvalidParameterValue, "cannot use \"{bucket}\": {cause}"))?,
+        };
+        Ok(self.buckets.lock().entry(access).or_insert(store).clone())
     }
 
     fn connect(&self, bucket: &str) -> object_store::Result<Arc<dyn ObjectStore>> {
-        let retry = RetryConfig { max_retries: 5, retry_timeout: Duration::from_secs(60), ..RetryConfig::default() };
+        let retry = retry();
         let is_unsigned = |has_credentials: bool| !has_credentials && !self.instance_credentials;
         Ok(match bucket.split_once("://").map(|(scheme, _)| scheme) {
             Some("s3" | "s3a") => {
@@ -90,6 +93,52 @@ impl Cloud {
     }
 }
 
+fn retry() -> RetryConfig {
+    RetryConfig { max_retries: 5, retry_timeout: Duration::from_secs(60), ..RetryConfig::default() }
+}
+
+/// A client that has these settings and no others: neither the server's environment nor its machine's identity.
+fn connect_with(bucket: &str, Secrets(settings): &Secrets) -> object_store::Result<Arc<dyn ObjectStore>> {
+    fn known<'s, K: std::str::FromStr>(
+        settings: &'s BTreeMap<String, String>,
+        names: &'s [&str],
+    ) -> impl Iterator<Item = (K, &'s String)> {
+        names.iter().filter_map(|name| Some((name.parse().ok()?, settings.get(*name)?)))
+    }
+    let lacks = |names: &[&str]| names.iter().all(|name| !settings.contains_key(*name));
+    let allows_http = settings.get("endpoint").is_some_and(|endpoint| endpoint.starts_with("http://"));
+    Ok(match bucket.split_once("://").map(|(scheme, _)| scheme) {
+        Some("s3" | "s3a") => {
+            let given = known(settings, &["access_key_id", "secret_access_key", "session_token", "region", "endpoint"]);
+            let builder = given.fold(AmazonS3Builder::new(), |builder, (key, value)| builder.with_config(key, value));
+            let builder = builder.with_allow_http(allows_http).with_skip_signature(lacks(&["access_key_id"]));
+            Arc::new(builder.with_url(bucket).with_retry(retry()).build()?)
+        }
+        Some("gs") => {
+            let builder = GoogleCloudStorageBuilder::new().with_url(bucket).with_retry(retry());
+            let key = settings.get("service_account_key");
+            Arc::new(
+                key.into_iter()
+                    .fold(builder, |builder, key| builder.with_service_account_key(key))
+                    .with_skip_signature(key.is_none())
+                    .build()?,
+            )
+        }
+        _ => {
+            let given =
+                known(settings, &["account_key", "sas_token", "client_id", "client_secret", "tenant_id", "endpoint"]);
+            let builder =
+                given.fold(MicrosoftAzureBuilder::new(), |builder, (key, value)| builder.with_config(key, value));
+            let builder = builder.with_allow_http(allows_http).with_skip_signature(lacks(&[
+                "account_key",
+                "sas_token",
+                "client_secret",
+            ]));
+            Arc::new(builder.with_url(bucket).with_retry(retry()).build()?)
+        }
+    })
+}
+
 pub(crate) fn store_failure(action: impl std::fmt::Display, cause: &object_store::Error) -> Error {
     let state =
         if matches!(cause, object_store::Error::NotFound { .. }) { SqlState::UndefinedFile } else { SqlState::IoError };
@@ -104,7 +153,7 @@ pub(crate) fn store_failure(action: impl std::fmt::Display, cause: &object_store
     let error = Error::new(state, format!("could not {action}: {cause}"));
     match cause.contains("401") || cause.contains("403") {
         true => {
-            error.with_hint("Give the server credentials in its environment, or start it with --instance-credentials.")
+            error.with_hint("Check the storage credential of the path's external location. Without one, the server uses the credentials in its environment, or those of --instance-credentials.")
         }
         false => error,
     }

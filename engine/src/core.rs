@@ -15,6 +15,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::activity::Sessions;
+use crate::audit::Audit;
 use crate::cloud::Cloud;
 use crate::storage::{FileLists, Layout, Outbox};
 use crate::transaction::{Committer, Locks};
@@ -41,6 +42,7 @@ pub(crate) struct Core {
     pub sessions: Sessions,
     pub file_lists: FileLists,
     pub cloud: Cloud,
+    pub audit: Audit,
     pub clock: Arc<dyn Clock>,
     pub runtime: Handle,
     pub last_id: AtomicU32,

@@ -1,16 +1,19 @@
 //! Opening a data directory, and closing it.
 
 use std::fs::File;
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI32, AtomicU32, Ordering};
+use std::time::Duration;
 
-use lakewire_catalog::{Body, Change, Id, Namespace, Object, Store, User, Verifier};
+use lakewire_catalog::{AuditEvent, AuditKind, Body, Change, Id, Namespace, Object, Store, User, Verifier};
 use lakewire_values::{Error, Result};
 use rand::distr::{Alphanumeric, SampleString};
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::Semaphore;
 
+use crate::audit::Audit;
 use crate::cloud::Cloud;
 use crate::core::{Clock, Core, SystemClock, task_failure};
 use crate::session::{Session, drop_temporary_schemas};
@@ -32,6 +35,7 @@ pub struct Config {
     pub admin_password: Option<String>,
     /// Whether object stores may get credentials from the machine's metadata service.
     pub instance_credentials: bool,
+    pub audit_retention: Duration,
     pub clock: Arc<dyn Clock>,
 }
 
@@ -41,6 +45,7 @@ impl Config {
             data_dir: data_dir.into(),
             admin_password: None,
             instance_credentials: false,
+            audit_retention: Duration::from_secs(365 * 86_400),
             clock: Arc::new(SystemClock),
         }
     }
@@ -101,11 +106,28 @@ impl Engine {
     pub async fn connect(
         &self,
         user: &str,
+        address: Option<IpAddr>,
         database: Option<&str>,
         settings: Vec<(String, String)>,
     ) -> Result<Session> {
         let id = self.0.last_session.fetch_add(1, Ordering::Relaxed).wrapping_add(1) & i32::MAX;
-        Session::open(self.0.core.clone(), id, user, database, settings)
+        Session::open(self.0.core.clone(), id, user, address, database, settings)
+            .inspect_err(|error| self.record_failed_login(user, address, error))
+    }
+
+    pub fn record_failed_login(&self, user: &str, address: Option<IpAddr>, error: &Error) {
+        let core = &self.0.core;
+        let known = core.committer.root().child(Id::SERVER, Namespace::Users, user).map(|user| user.id);
+        // A stranger chooses the name, so it is cut to what PostgreSQL allows one.
+        let user_name = user[..user.floor_char_boundary(63)].to_owned();
+        let failure = Some((&Error::new(error.state(), error.message().replace(user, &user_name))).into());
+        let address = address.map(|address| address.to_string());
+        core.audit.record([AuditEvent {
+            user_name,
+            address,
+            failure,
+            ..core.audit_event(AuditKind::Login, "LOGIN", known)
+        }]);
     }
 
     /// Stops the refreshes in the background, which keep what they have committed.
@@ -120,7 +142,9 @@ impl Engine {
     }
 }
 
-fn recover(Config { data_dir, admin_password, instance_credentials, clock }: Config) -> Result<Opened> {
+fn recover(
+    Config { data_dir, admin_password, instance_credentials, audit_retention, clock }: Config,
+) -> Result<Opened> {
     let (layout, ownership) = Layout::open(&data_dir)?;
     let store = Store::open(&layout.catalog())?;
     let (last_id, secret) = store.server()?;
@@ -133,6 +157,7 @@ fn recover(Config { data_dir, admin_password, instance_credentials, clock }: Con
         sessions: Default::default(),
         file_lists: Default::default(),
         cloud: Cloud::new(instance_credentials),
+        audit: Audit::new(audit_retention.as_micros().try_into().unwrap_or(i64::MAX)),
         clock,
         runtime: Handle::current(),
         last_id: AtomicU32::new(last_id.0),

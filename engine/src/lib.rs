@@ -12,6 +12,7 @@
 //! sockets. A statement's logic is plain blocking code on that runtime's blocking threads.
 
 mod activity;
+mod audit;
 mod cancel;
 mod cloud;
 mod copy;

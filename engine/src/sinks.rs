@@ -14,7 +14,7 @@ use datafusion::arrow::datatypes::DataType;
 use deltalake_core::logstore::{StorageConfig, default_logstore};
 use deltalake_core::{DeltaTable, DeltaTableError};
 use futures::StreamExt;
-use lakewire_catalog::{Arrangement, Body, DataFile, Delivery, Id, Kind, Object, Relation};
+use lakewire_catalog::{Arrangement, Body, DataFile, Delivery, Id, Kind, Object, Relation, split_url};
 use lakewire_planner::{Column, IntoSql, columns};
 use lakewire_values::text::same_name;
 use lakewire_values::{Env, Error, Field, Result, bail, error};
@@ -22,12 +22,11 @@ use object_store::local::LocalFileSystem;
 use object_store::prefix::PrefixStore;
 use object_store::{ObjectStore, ObjectStoreExt, PutMode};
 use serde_json::json;
-use tokio::io::AsyncWriteExt;
 use url::Url;
 
 use crate::cancel::Cancel;
-use crate::cloud::{split_url, store_failure};
-use crate::files::{convert_exactly, real_location};
+use crate::cloud::store_failure;
+use crate::files::{Site, convert_exactly, upload};
 use crate::rows::Batches;
 use crate::storage::{
     CHECKPOINT_INTERVAL, TableWriter, add_action, commit_text, create_folder, features, log_entry, put_if_absent,
@@ -52,7 +51,9 @@ const UNKEPT: &[&str] = &[
 
 pub(crate) struct OutsideTable {
     /// A URL, or a local folder.
-    pub location: String,
+    location: String,
+    /// As the sink names it.
+    written: String,
     url: Url,
     /// Over the whole bucket or disk.
     root: Arc<dyn ObjectStore>,
@@ -86,21 +87,15 @@ impl Loaded {
 
 impl OutsideTable {
     pub fn open(snapshot: &Snapshot, written: &str, cancel: &Cancel) -> Result<Self> {
-        let (base, rest) = real_location(snapshot, written)?;
-        let mut location = format!("{base}/{}", rest.trim_matches('/'));
+        let site = Site::of(snapshot, written)?;
+        let mut location = site.whole();
         let invalid = || error!(InvalidParameterValue, "\"{written}\" cannot be the location of a table");
-        let (root, url, prefix): (Arc<dyn ObjectStore>, _, _) = match split_url(&location) {
-            Some((bucket, key)) => {
-                (snapshot.core.cloud.store(bucket)?, Url::parse(&location).ok(), object_store::path::Path::parse(key))
-            }
+        let (root, url, prefix): (Arc<dyn ObjectStore>, _, _) = match site.store.zip(split_url(&location)) {
+            Some((store, (_, key))) => (store, Url::parse(&location).ok(), object_store::path::Path::parse(key)),
             None => {
-                let folder = create_folder(Path::new(&location)).and_then(|()| Path::new(&location).canonicalize());
-                let folder = folder.map_err(|cause| Error::io(format_args!("create \"{written}\""), &cause))?;
-                if snapshot.core.layout.is_managed(&folder) {
-                    return Err(invalid()
-                        .with_detail("It is among Lakewire's own tables.")
-                        .with_hint("Use the option tableName."));
-                }
+                let folder = site.bounds.resolve(Path::new(&location))?;
+                site.bounds.resolve(&folder.join("_delta_log"))?;
+                create_folder(&folder).map_err(|cause| Error::io(format_args!("create \"{written}\""), &cause))?;
                 location = folder.to_string_lossy().into_owned();
                 (
                     Arc::new(LocalFileSystem::new()),
@@ -112,6 +107,7 @@ impl OutsideTable {
         let (url, prefix) = url.zip(prefix.ok()).ok_or_else(invalid)?;
         Ok(Self {
             location,
+            written: written.to_owned(),
             url,
             root,
             prefix,
@@ -236,22 +232,12 @@ impl OutsideTable {
         }
         let files: Vec<DataFile> = writer.finish()?.into_iter().map(Arc::unwrap_or_clone).collect();
         files.iter().filter(|_| scratch.is_some()).try_for_each(|file| self.upload(&folder, &file.path))?;
-        Ok(Delivery { location: self.location.clone(), number, layout: loaded.layout(), files })
+        Ok(Delivery { location: self.written.clone(), number, layout: loaded.layout(), files })
     }
 
     fn upload(&self, folder: &Path, name: &str) -> Result<()> {
-        let mut output = object_store::buffered::BufWriter::new(self.store(), name.into());
-        let copy = async {
-            tokio::io::copy(&mut tokio::fs::File::open(folder.join(name)).await?, &mut output).await?;
-            output.shutdown().await
-        };
-        let failure = |cause: std::io::Error| {
-            store_failure(
-                format_args!("write to \"{}\"", self.location),
-                &object_store::Error::Generic { store: "Delta", source: cause.into() },
-            )
-        };
-        self.cancel.wait(copy)?.map_err(failure)
+        let file = std::fs::File::open(folder.join(name)).map_err(|cause| Error::io("read a scratch file", &cause))?;
+        upload(file, self.store(), name.into(), &self.location, &self.cancel)
     }
 
     /// Adds the files to the table, unless that has been done.

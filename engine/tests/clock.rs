@@ -34,7 +34,7 @@ impl Server {
     async fn start(folder: &Path, time: &str) -> Self {
         let clock = Arc::new(SetClock { state: Mutex::new((time.parse().unwrap(), 0)), ..SetClock::default() });
         let engine = Engine::open(Config { clock: clock.clone(), ..Config::new(folder) }).await.unwrap();
-        let server = Self { session: engine.connect("admin", None, Vec::new()).await.unwrap(), engine, clock };
+        let server = Self { session: engine.connect("admin", None, None, Vec::new()).await.unwrap(), engine, clock };
         server.set_clock(time).await;
         server
     }

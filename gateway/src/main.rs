@@ -1,5 +1,7 @@
-//! The `lakewire` command: a server that speaks PostgreSQL's protocol, and a demo of it.
+//! The `lakewire` command: a server that speaks PostgreSQL's protocol, commands that are its clients, and a demo.
 
+mod client;
+mod copy;
 mod demo;
 mod serve;
 mod server;
@@ -30,6 +32,8 @@ struct Cli {
 enum Command {
     /// Run the server
     Serve(serve::Options),
+    /// Upload files to a volume
+    Cp(copy::Options),
     /// Build a small pipeline on a scratch server, showing each step
     Demo,
 }
@@ -50,7 +54,7 @@ fn run(command: Command) -> Result<()> {
     start_logging(match command {
         // A target matches by prefix, so this covers every Lakewire crate.
         Command::Serve(_) => "warn,lakewire=info",
-        Command::Demo => "warn",
+        Command::Cp(_) | Command::Demo => "warn",
     })?;
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .thread_name("lakewire-io")
@@ -60,6 +64,7 @@ fn run(command: Command) -> Result<()> {
         .map_err(|cause| Error::io("start the I/O threads", &cause))?;
     let result = match command {
         Command::Serve(options) => runtime.block_on(serve::run(options)),
+        Command::Cp(options) => runtime.block_on(copy::run(options)),
         Command::Demo => runtime.block_on(demo::run()),
     };
     // Whatever had to finish has finished, and a task that is stuck must not hold up the exit.

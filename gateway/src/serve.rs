@@ -2,15 +2,18 @@
 
 use std::env::{self, VarError};
 use std::io::{self, Write};
+use std::net::ToSocketAddrs;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::Args;
 use clap::builder::BoolishValueParser;
 use lakewire_engine::Config;
-use lakewire_values::{Result, bail};
+use lakewire_values::datetime::MICROS_PER_DAY;
+use lakewire_values::{Env, Interval, Result, Type, Value, bail, error, text};
 
 use crate::server::{self, Server};
-use crate::tls::Tls;
+use crate::tls::{Required, Tls};
 
 /// Not a flag, since a command line is visible to every user of the machine.
 const ADMIN_PASSWORD: &str = "LAKEWIRE_ADMIN_PASSWORD";
@@ -39,6 +42,14 @@ pub struct Options {
     #[arg(long, env = "LAKEWIRE_REQUIRE_TLS", value_parser = BoolishValueParser::new())]
     require_tls: bool,
 
+    /// Accept clients without TLS from beyond loopback
+    #[arg(long, env = "LAKEWIRE_ALLOW_PLAINTEXT", value_parser = BoolishValueParser::new(), conflicts_with = "require_tls")]
+    allow_plaintext: bool,
+
+    /// How long the audit log keeps an event
+    #[arg(long, env = "LAKEWIRE_AUDIT_RETENTION", value_name = "INTERVAL", default_value = "365 days", value_parser = interval)]
+    audit_retention: Duration,
+
     /// Let S3, GCS and Azure clients get credentials from the machine's metadata service
     #[arg(long, env = "LAKEWIRE_INSTANCE_CREDENTIALS", value_parser = BoolishValueParser::new())]
     instance_credentials: bool,
@@ -46,22 +57,50 @@ pub struct Options {
 
 impl Options {
     fn tls(&self) -> Result<Option<Tls>> {
+        let required = match (self.require_tls, self.allow_plaintext) {
+            (true, _) => Required::OfAll,
+            (false, false) => Required::BeyondLoopback,
+            (false, true) => Required::OfNone,
+        };
         match (&self.tls_cert, &self.tls_key) {
-            (Some(certificate), Some(key)) => Tls::load(certificate, key, self.require_tls).map(Some),
+            (Some(certificate), Some(key)) => Tls::load(certificate, key, required).map(Some),
             (Some(_), None) => bail!(InvalidParameterValue, "--tls-cert needs --tls-key"),
             (None, Some(_)) => bail!(InvalidParameterValue, "--tls-key needs --tls-cert"),
             (None, None) if self.require_tls => {
                 bail!(InvalidParameterValue, "--require-tls needs --tls-cert and --tls-key")
             }
+            (None, None) if !self.allow_plaintext && is_beyond_loopback(&self.listen) => Err(error!(
+                InvalidParameterValue,
+                "{} is beyond loopback, where queries and their rows would travel in the clear", self.listen
+            )
+            .with_hint("Give --tls-cert and --tls-key, or --allow-plaintext.")),
             (None, None) => Ok(None),
         }
     }
+}
+
+/// An address that does not resolve is reported when it is bound.
+fn is_beyond_loopback(listen: &str) -> bool {
+    listen.to_socket_addrs().into_iter().flatten().any(|address| !address.ip().to_canonical().is_loopback())
+}
+
+/// As SQL writes one, with 30 days to a month.
+fn interval(text: &str) -> Result<Duration, String> {
+    let parsed = text::parse(text, &Type::Interval, &Env::default()).map_err(|error| error.to_string())?;
+    let Value::Interval(Interval { months, days, micros }) = parsed else { return Err("it is no interval".into()) };
+    let micros = (i128::from(months) * 30 + i128::from(days)) * i128::from(MICROS_PER_DAY) + i128::from(micros);
+    u64::try_from(micros)
+        .ok()
+        .filter(|micros| *micros > 0)
+        .map(Duration::from_micros)
+        .ok_or_else(|| "it must be above zero".into())
 }
 
 pub async fn run(options: Options) -> Result<()> {
     let tls = options.tls()?;
     let mut config = Config::new(options.data_dir);
     config.instance_credentials = options.instance_credentials;
+    config.audit_retention = options.audit_retention;
     config.admin_password = admin_password()?;
     // Caught from here on, so that a signal cannot come between generating a password and showing it.
     let stop = server::stop_signal()?;

@@ -59,7 +59,12 @@ impl Server {
             loop {
                 match listener.accept().await {
                     Ok((stream, peer)) => {
-                        connections.spawn(gateway.clone().serve(stream).instrument(info_span!("client", %peer)));
+                        connections.spawn(
+                            gateway
+                                .clone()
+                                .serve(stream, peer.ip().to_canonical())
+                                .instrument(info_span!("client", %peer)),
+                        );
                     }
                     Err(cause) => {
                         warn!("could not accept a connection: {cause}");

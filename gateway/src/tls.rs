@@ -1,5 +1,6 @@
 //! The server's TLS certificate, and whether clients must use it.
 
+use std::net::IpAddr;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -12,11 +13,23 @@ use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 pub struct Tls {
     pub acceptor: TlsAcceptor,
-    pub required: bool,
+    required: Required,
+}
+
+/// Of which clients TLS is required.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Required {
+    OfAll,
+    BeyondLoopback,
+    OfNone,
 }
 
 impl Tls {
-    pub fn load(certificate: &Path, key: &Path, required: bool) -> Result<Self> {
+    pub fn is_required_of(&self, peer: IpAddr) -> bool {
+        self.required == Required::OfAll || self.required == Required::BeyondLoopback && !peer.is_loopback()
+    }
+
+    pub fn load(certificate: &Path, key: &Path, required: Required) -> Result<Self> {
         let chain = read_chain(certificate).map_err(|cause| unreadable("certificate", certificate, cause))?;
         let private_key = PrivateKeyDer::from_pem_file(key).map_err(|cause| unreadable("private key", key, cause))?;
         // Other crates compile in a second provider, which leaves rustls without a default.

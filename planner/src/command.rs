@@ -1,10 +1,11 @@
 //! What the binder hands to the engine.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use datafusion::logical_expr::LogicalPlan;
-use lakewire_catalog::{Change, Expectation, Id, Kind, Namespace, Need, Object, Root};
-use lakewire_values::{Error, Field, Notice, Result, Type};
+use lakewire_catalog::{Change, Expectation, Feed, Id, Kind, Namespace, Need, Object, Root};
+use lakewire_values::{Error, Field, Notice, Result, Type, error};
 
 use crate::kernels::RuntimeSlot;
 use crate::system::SystemTable;
@@ -14,6 +15,10 @@ use crate::{Meters, Runtime, StreamSources};
 pub struct Bound<T> {
     pub(crate) plan: T,
     pub(crate) needs: Vec<Need>,
+    /// The tables whose rows it shows, each with the stamp of the policies that it applies.
+    pub(crate) policies: Vec<(Id, Option<u64>)>,
+    /// What it writes to a table, by where that comes from.
+    pub feeds: Vec<Feed>,
     pub(crate) runtime: RuntimeSlot,
     /// To be held before it runs. If the catalog moved on meanwhile, it must be bound again.
     pub locks: Vec<Lock>,
@@ -22,7 +27,17 @@ pub struct Bound<T> {
 
 impl<T> Bound<T> {
     pub fn check(&self, grants: &Root) -> Result<()> {
-        self.needs.iter().try_for_each(|need| grants.check(*need))
+        self.needs.iter().try_for_each(|need| grants.check(*need))?;
+        let is_stale =
+            |(table, stamp): &&(Id, Option<u64>)| grants.policy_stamp(*table).is_some_and(|now| Some(now) != *stamp);
+        match self.policies.iter().find(is_stale) {
+            Some((table, _)) => Err(error!(
+                SerializationFailure,
+                "the row filter or a mask of {} has changed since the transaction began",
+                grants.full_name(*table)
+            )),
+            None => Ok(()),
+        }
     }
 
     pub fn authorize(self, grants: &Root, runtime: Arc<dyn Runtime>) -> Result<T> {
@@ -42,7 +57,7 @@ impl Bound<Command> {
             | Command::Inspect { columns, .. } => Some(columns),
             Command::Write(write) if !write.returning.is_empty() => Some(&write.returning),
             Command::Write(_) | Command::CopyIn { .. } | Command::CopyOut { .. } | Command::Steps { .. } => None,
-            Command::Use { .. } => None,
+            Command::Use { .. } | Command::File(_) => None,
         }
     }
 
@@ -57,7 +72,7 @@ impl Bound<Command> {
     }
 
     pub fn is_read_only(&self) -> bool {
-        !matches!(self.plan, Command::Write(_) | Command::CopyIn { .. } | Command::Steps { .. })
+        !matches!(self.plan, Command::Write(_) | Command::CopyIn { .. } | Command::Steps { .. } | Command::File(_))
     }
 }
 
@@ -123,6 +138,7 @@ pub enum Command {
         query: Query,
         format: CopyFormat,
     },
+    File(FileCommand),
     /// DDL, grants and refreshes. A tag of `SELECT` is followed by the count of rows written.
     Steps {
         tag: String,
@@ -135,6 +151,24 @@ pub enum Command {
     Use {
         catalog: Id,
         schema: Option<String>,
+    },
+}
+
+/// A change to one file, which no transaction can take back.
+pub enum FileCommand {
+    /// No format is Parquet.
+    Export {
+        path: String,
+        query: Query,
+        format: Option<CopyFormat>,
+    },
+    /// From the client.
+    Put {
+        path: String,
+        overwrite: bool,
+    },
+    Remove {
+        path: String,
     },
 }
 
@@ -221,6 +255,20 @@ pub enum Inspect {
         kinds: Vec<Kind>,
         pattern: Option<String>,
     },
+    /// With a member, only those that it is in.
+    Groups {
+        member: Option<Id>,
+        pattern: Option<String>,
+    },
+    /// With a principal, only those that reach it.
+    Grants {
+        object: Id,
+        principal: Option<Id>,
+    },
+    Files {
+        path: String,
+        limit: Option<usize>,
+    },
     Properties(Id),
     Describe {
         object: Id,
@@ -239,8 +287,14 @@ pub struct Refresh {
     pub delivery: Option<Query>,
     /// The tables that it reads whole.
     pub tables: Vec<Id>,
-    /// The plain views that it reads them through.
+    /// The plain views that it reads them through, and the functions that it calls.
     pub views: Vec<Id>,
+    /// Differs between two bindings whose policies or fences do.
+    pub protection: u64,
+    /// Whether it reads rows that its owner may not see.
+    pub conceals: bool,
+    /// The settings of a Kafka sink's client.
+    pub client: BTreeMap<String, String>,
     pub streams: StreamSources,
     pub meters: Arc<Meters>,
 }

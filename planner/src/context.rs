@@ -12,6 +12,8 @@ use crate::FileRead;
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
     pub root: &'a Root,
+    /// The latest root, whose grants hold whatever the isolation level.
+    pub grants: &'a Root,
     pub caller: &'a Caller,
     pub host: &'a dyn Host,
 }

@@ -155,7 +155,6 @@ impl FileRead {
 
     /// `legacy` is `cloud_files`, which has other defaults.
     pub(crate) fn new(path: String, mut options: Options, stream: bool, legacy: bool, env: &Env) -> Result<Self> {
-        expect_known_store(&path)?;
         let key = format!("{}{}", path.trim_end_matches('/'), options.spelled());
         for (other, name) in [
             ("delimiter", "sep"),

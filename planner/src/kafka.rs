@@ -8,6 +8,8 @@ use lakewire_values::{Error, Field, Result, Type, bail, error};
 
 use crate::options::{Options, invalid};
 
+pub(crate) const BROKERS: &str = "bootstrap.servers";
+
 /// Keeps a batch within memory where `maxOffsetsPerTrigger` is not given.
 const BATCH_RECORDS: u64 = 1_000_000;
 
@@ -59,8 +61,7 @@ const RESERVED_SETTINGS: &[&str] = &[
 ];
 
 impl KafkaRead {
-    pub(crate) fn new(mut options: Options, stream: bool) -> Result<Self> {
-        let client = client_settings(&mut options)?;
+    pub(crate) fn new(client: BTreeMap<String, String>, mut options: Options, stream: bool) -> Result<Self> {
         let topics =
             |list: String| Subscription::Topics(list.split(',').map(|topic| topic.trim().to_owned()).collect());
         let subscriptions = [
@@ -95,6 +96,16 @@ impl KafkaRead {
             .map(|()| read)
     }
 
+    /// Its topics, as lineage names them.
+    pub(crate) fn urls(&self) -> Vec<String> {
+        let topics = match &self.subscription {
+            Subscription::Topics(topics) => topics.iter().collect(),
+            Subscription::Pattern(pattern) => vec![pattern],
+            Subscription::Partitions(partitions) => partitions.iter().map(|(topic, _)| topic).collect(),
+        };
+        topics.into_iter().map(|topic| topic_url(&self.client, topic)).collect()
+    }
+
     pub fn columns(&self) -> Vec<Field> {
         let columns = [
             ("key", Type::Bytea),
@@ -115,6 +126,10 @@ impl fmt::Debug for KafkaRead {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.subscription.fmt(f)
     }
+}
+
+pub(crate) fn topic_url(client: &BTreeMap<String, String>, topic: &str) -> String {
+    format!("kafka://{}/{topic}", client.get(BROKERS).map_or("", String::as_str))
 }
 
 pub(crate) fn headers_type() -> Type {
@@ -166,7 +181,7 @@ fn assignment(text: &str) -> Result<Vec<(String, i32)>> {
 pub(crate) fn client_settings(options: &mut Options) -> Result<BTreeMap<String, String>> {
     options.alias("bootstrapServers", "kafka.bootstrap.servers")?;
     let mut client = options.prefixed("kafka.");
-    if client.get("bootstrap.servers").is_none_or(|servers| servers.trim().is_empty()) {
+    if client.get(BROKERS).is_none_or(|servers| servers.trim().is_empty()) {
         bail!(InvalidParameterValue, "the option kafka.bootstrap.servers, or bootstrapServers, is needed");
     }
     if let Some(name) = RESERVED_SETTINGS.iter().find(|name| client.contains_key(**name)) {

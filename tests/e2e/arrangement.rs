@@ -1,5 +1,6 @@
 //! PARTITIONED BY, CLUSTER BY and OPTIMIZE.
 
+use lakewire_tests::Folder;
 use lakewire_tests::tools::Python;
 
 use crate::support::{DeltaLog, assert_mentions, read_with_deltalake, start};
@@ -49,7 +50,11 @@ fn clustered_rows_are_stored_in_order() {
     db.run("CREATE TABLE source AS SELECT i * 7 % 10 AS k FROM generate_series(0, 9) g (i)");
     for (kind, from) in [("MATERIALIZED VIEW", "source"), ("STREAMING TABLE", "STREAM source"), ("TABLE", "source")] {
         db.run(&format!("CREATE {kind} t CLUSTER BY (k) AS SELECT k FROM {from}"));
-        let stored = format!("SELECT string_agg(k::text, '') FROM read_files('{}')", db.detail("t", "Location"));
+        let (log, copy) = (DeltaLog::of(&db, "t"), Folder::new());
+        for name in log.files(log.version(), "add") {
+            copy.write(&name, std::fs::read(format!("{}/{name}", log.location)).unwrap());
+        }
+        let stored = format!("SELECT string_agg(k::text, '') FROM read_files('{copy}')");
         assert_eq!((db.row(&stored), db.detail("t", "Clustered By")), ("0123456789".into(), "k".into()));
         db.run(&format!("DROP {kind} t"));
     }

@@ -102,3 +102,17 @@ fn no_statement_runs_after_a_malformed_start_up() {
     assert_eq!(refusal(connect().send_bytes(b"GET / HTTP/1.1\r\n\r\n")), "Error 08P01");
     assert_eq!(db.rows("SHOW TABLES"), NO_ROWS);
 }
+
+#[test]
+fn guessing_is_slowed_alike_for_a_user_and_for_nobody() {
+    let server = lakewire_tests::Server::start();
+    for user in ["admin", "nobody"] {
+        let started = std::time::Instant::now();
+        for _ in 0..4 {
+            assert_eq!(sqlstate(&Wire::try_log_in(&server.url_for(user, "wrong", "main")).1.unwrap_err()), "28P01");
+        }
+        // A slow machine can only make it longer.
+        assert!(started.elapsed().as_millis() >= 250 + 500, "{user}");
+    }
+    server.connect();
+}

@@ -14,7 +14,7 @@ mod file_forms;
 mod file_options;
 mod flights;
 mod flows;
-mod grants;
+mod governance;
 mod histories;
 mod incremental;
 mod kafka;

@@ -60,7 +60,7 @@ fn another_engines_table_keeps_its_types_partitions_and_rules() {
         "CREATE SINK inside USING DELTA OPTIONS (path '{}') AS SELECT * FROM STREAM t",
         db.detail("t", "Location")
     );
-    assert_mentions(&db.fails(&managed, "22023"), &["tableName"]);
+    assert_mentions(&db.fails(&managed, "42501"), &["data directory"]);
 }
 
 #[test]

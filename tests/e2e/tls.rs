@@ -23,7 +23,7 @@ struct Identity {
     der: CertificateDer<'static>,
     certificate: String,
     key: String,
-    _folder: Folder,
+    folder: Folder,
 }
 
 impl Identity {
@@ -33,7 +33,7 @@ impl Identity {
             der: made.cert.der().clone(),
             certificate: folder.write("cert.pem", made.cert.pem()).display().to_string(),
             key: folder.write("key.pem", made.signing_key.serialize_pem()).display().to_string(),
-            _folder: folder,
+            folder,
         }
     }
 
@@ -127,4 +127,42 @@ fn incomplete_or_unreadable_settings_stop_the_start() {
     for (flags, cause) in cases {
         assert_refuses_to_start(serve(data.path()).args(flags), cause);
     }
+}
+
+#[test]
+fn listening_beyond_loopback_takes_a_certificate_or_a_flag() {
+    // No machine has this address, so a server that gets as far as binding it fails there, and opens nothing.
+    let (data, identity) = (Folder::new(), Identity::new());
+    let beyond = || {
+        let mut command = lakewire_tests::lakewire();
+        command.args(["serve", "--listen", "192.0.2.1:0", "--data-dir"]).arg(data.path());
+        command
+    };
+    assert_refuses_to_start(&mut beyond(), "--allow-plaintext");
+    assert_refuses_to_start(beyond().arg("--allow-plaintext"), "could not listen");
+    assert_refuses_to_start(beyond().args(identity.flags()), "could not listen");
+}
+
+#[test]
+fn an_upload_verifies_the_server_if_asked_to() {
+    let (identity, other) = (Identity::new(), Identity::new());
+    let server = Server::start_with(&[&identity.flags()[..], &["--require-tls"]].concat());
+    let upload = |query: String| {
+        let mut command = lakewire_tests::lakewire();
+        let destination = format!("{}/copy.pem", other.folder);
+        command.args([
+            "cp",
+            "--overwrite",
+            "--url",
+            &format!("{}?{query}", server.url()),
+            &identity.certificate,
+            &destination,
+        ]);
+        Process::run(&mut command).status.success()
+    };
+    let verified = |root: &Identity| format!("sslmode=verify-full&sslrootcert={}", root.certificate);
+    assert_eq!(
+        ["sslmode=require".into(), verified(&identity), verified(&other), "sslmode=disable".into()].map(upload),
+        [true, true, false, false]
+    );
 }

@@ -1,5 +1,6 @@
 //! The catalog's durable form. One SQLite transaction here is the commit point of every Lakewire transaction.
 
+mod history;
 mod reader;
 mod records;
 mod writer;
@@ -10,6 +11,7 @@ use std::time::Duration;
 use lakewire_values::{Error, Result, SqlState, bail};
 use rusqlite::{Connection, ErrorCode};
 
+pub use history::*;
 pub use reader::Reader;
 pub use records::*;
 pub use writer::{CommitError, Store};

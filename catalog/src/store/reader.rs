@@ -9,7 +9,7 @@ use lakewire_values::Result;
 use parking_lot::Mutex;
 use rusqlite::{Connection, Params, Row, params};
 
-use super::{DataFile, Json, RefreshRecord, VersionChanges, VersionSummary, connect, failure};
+use super::{AuditEvent, DataFile, Feed, Json, RefreshRecord, VersionChanges, VersionSummary, connect, failure};
 use crate::Id;
 
 pub struct Reader {
@@ -89,6 +89,30 @@ impl Reader {
     pub fn refreshes(&self) -> Result<Vec<(i64, RefreshRecord)>> {
         let read = |row: &Row| Ok((row.get(0)?, row.get::<_, Json<_>>(1)?.0));
         self.query("SELECT id, refresh FROM refreshes ORDER BY id", [], read)
+    }
+
+    /// The events from a time on, everyone's or one user's, with their numbers.
+    pub fn audit(&self, since: i64, user: Option<Id>) -> Result<Vec<(i64, AuditEvent)>> {
+        let read = |row: &Row| Ok((row.get(0)?, row.get::<_, Json<_>>(1)?.0));
+        match user {
+            None => self.query("SELECT id, event FROM audit WHERE time >= ? ORDER BY id", [since], read),
+            Some(user) => {
+                let sql = "SELECT id, event FROM audit WHERE user = ? AND time >= ? ORDER BY id";
+                self.query(sql, params![user.0, since], read)
+            }
+        }
+    }
+
+    pub fn has_audit_before(&self, time: i64) -> Result<bool> {
+        let found: Vec<()> = self.query("SELECT 1 FROM audit WHERE time < ? LIMIT 1", [time], |_| Ok(()))?;
+        Ok(!found.is_empty())
+    }
+
+    pub fn feeds(&self) -> Result<Vec<Feed>> {
+        self.query("SELECT target, source, user, time FROM lineage", [], |row| {
+            let Json(source) = row.get(1)?;
+            Ok(Feed { target: Id(row.get(0)?), source, user: Id(row.get(2)?), time: row.get(3)? })
+        })
     }
 
     pub fn latest_refresh(&self, dataset: Id) -> Result<Option<RefreshRecord>> {

@@ -7,6 +7,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::{AuditEvent, Feed};
 use crate::{Change, Id, OnViolation};
 
 /// Everything that one transaction makes durable.
@@ -17,6 +18,10 @@ pub struct Commit {
     pub files_read: Vec<FilesRead>,
     pub refreshes: Vec<RefreshRecord>,
     pub scheduled_run: Option<(Id, DateTime<Utc>)>,
+    pub feeds: Vec<Feed>,
+    pub audit: Vec<AuditEvent>,
+    /// Audit events before this time are removed.
+    pub audit_expiry: Option<i64>,
 }
 
 #[derive(Clone, Debug)]
@@ -121,6 +126,8 @@ pub struct RefreshRecord {
     pub started: DateTime<Utc>,
     pub duration_micros: i64,
     pub counts: Counts,
+    /// Whether it read rows that its owner may not see, and that its count of rows read would therefore give away.
+    pub conceals: bool,
     pub warnings: Vec<String>,
     pub failure: Option<Failure>,
 }
@@ -166,6 +173,12 @@ impl Counts {
 pub struct Failure {
     pub sqlstate: String,
     pub message: String,
+}
+
+impl From<&lakewire_values::Error> for Failure {
+    fn from(error: &lakewire_values::Error) -> Self {
+        Self { sqlstate: error.state().code().into(), message: error.message().into() }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

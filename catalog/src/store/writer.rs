@@ -8,7 +8,8 @@ use rusqlite::{Connection, Params, Transaction, params};
 use uuid::Uuid;
 
 use super::{
-    Commit, DataFile, FilesRead, Json, LogEntry, Reader, TableVersion, VersionChanges, connect, failure, migrate,
+    AuditEvent, Commit, DataFile, Feed, FilesRead, Json, LogEntry, Reader, TableVersion, VersionChanges, connect,
+    failure, migrate,
 };
 use crate::{Change, Cursor, Grant, Id, Object, Root};
 
@@ -81,14 +82,20 @@ impl Store {
         Ok(entries)
     }
 
-    /// Makes a group of commits durable at once, and strikes the `published` log entries from the outbox.
-    pub fn commit(&mut self, commits: &[Commit], published: &[(Uuid, i64)]) -> Result<(), CommitError> {
+    /// Makes a group of commits durable at once, after some earlier `events`, and strikes the `published` log entries from the outbox.
+    pub fn commit(
+        &mut self,
+        events: &[AuditEvent],
+        commits: &[Commit],
+        published: &[(Uuid, i64)],
+    ) -> Result<(), CommitError> {
         let rolled_back = |cause| CommitError::RolledBack(failure(cause));
         let transaction = self.connection.transaction().map_err(rolled_back)?;
         for (storage, version) in published {
             let sql = "DELETE FROM outbox WHERE storage = ? AND version = ?";
             run(&transaction, sql, params![Json(storage), version]).map_err(rolled_back)?;
         }
+        events.iter().try_for_each(|event| write_event(&transaction, event)).map_err(rolled_back)?;
         commits.iter().try_for_each(|commit| write_commit(&transaction, commit)).map_err(rolled_back)?;
         transaction.commit().map_err(|cause| match cause.sqlite_error_code() {
             // The log's commit record could not have been written whole.
@@ -117,11 +124,24 @@ fn write_commit(transaction: &Transaction, commit: &Commit) -> rusqlite::Result<
         let sql = "INSERT INTO refreshes (object, succeeded, refresh) VALUES (?, ?, ?)";
         run(transaction, sql, params![refresh.dataset.0, refresh.failure.is_none(), Json(refresh)])?;
     }
+    for Feed { target, source, user, time } in &commit.feeds {
+        let sql = "INSERT OR REPLACE INTO lineage VALUES (?, ?, ?, ?)";
+        run(transaction, sql, params![target.0, Json(source), user.0, time])?;
+    }
+    commit.audit.iter().try_for_each(|event| write_event(transaction, event))?;
+    if let Some(time) = commit.audit_expiry {
+        run(transaction, "DELETE FROM audit WHERE time < ?", [time])?;
+    }
     if let Some((dataset, time)) = commit.scheduled_run {
         let sql = "UPDATE objects SET last_scheduled_run = ? WHERE id = ?";
         run(transaction, sql, params![time.timestamp_micros(), dataset.0])?;
     }
     Ok(())
+}
+
+fn write_event(transaction: &Transaction, event: &AuditEvent) -> rusqlite::Result<()> {
+    let sql = "INSERT INTO audit (time, user, event) VALUES (?, ?, ?)";
+    run(transaction, sql, params![event.time, event.user.map(|user| user.0), Json(event)])
 }
 
 fn write_change(transaction: &Transaction, change: &Change) -> rusqlite::Result<()> {
@@ -133,7 +153,7 @@ fn write_change(transaction: &Transaction, change: &Change) -> rusqlite::Result<
             run(transaction, sql, params![object.id.0, Json(object)])
         }
         Change::Remove(id) => {
-            run(transaction, "DELETE FROM grants WHERE principal = ?", [id.0])?;
+            run(transaction, "DELETE FROM grants WHERE principal = ?1 OR object = ?1", [id.0])?;
             run(transaction, "DELETE FROM objects WHERE id = ?", [id.0])
         }
         Change::Grant(Grant { object, principal, privilege }) => {

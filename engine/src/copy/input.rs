@@ -65,10 +65,21 @@ impl CopyIn {
     }
 }
 
-pub(crate) fn copy_in(table: String, format: CopyFormat, fields: Vec<Field>, env: Env) -> (Feed, Reading) {
+fn channel(format: Format, columns: usize) -> (Feed, Received) {
     let (sender, receiver) = mpsc::channel(16);
-    let feed = Feed(CopyIn { format: wire_format(&format), columns: fields.len(), sender, start: None, writing: None });
-    let (input, schema) = (Received { receiver, data: Some(Bytes::new()) }, columns::schema(&fields));
+    (
+        Feed(CopyIn { format, columns, sender, start: None, writing: None }),
+        Received { receiver, data: Some(Bytes::new()) },
+    )
+}
+
+/// The bytes of a file, sent as the data of COPY.
+pub(crate) fn bytes_in() -> (Feed, impl Read + Send) {
+    channel(Format::Binary, 0)
+}
+
+pub(crate) fn copy_in(table: String, format: CopyFormat, fields: Vec<Field>, env: Env) -> (Feed, Reading) {
+    let ((feed, input), schema) = (channel(wire_format(&format), fields.len()), columns::schema(&fields));
     let decoder = Decoder { table, format, fields, env };
     let rows: Box<dyn Iterator<Item = Result<Row>> + Send> = match decoder.format.encoding {
         CopyEncoding::Binary => {

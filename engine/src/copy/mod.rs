@@ -6,7 +6,7 @@ mod output;
 use lakewire_planner::{CopyEncoding, CopyFormat};
 
 pub use input::CopyIn;
-pub(crate) use input::{Feed, copy_in};
+pub(crate) use input::{Feed, bytes_in, copy_in};
 pub use output::{CopyChunk, CopyOut};
 
 use crate::Format;

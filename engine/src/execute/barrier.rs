@@ -3,6 +3,7 @@
 //! - It pushes a sort below an OFFSET that has no LIMIT.
 //! - Where each branch of a union has its own constant, it drops that column from a sort and still merges by it.
 //! - It takes a constant to stay one through an outer join, which may pad it with NULL.
+//! - It would compute a sort key below a fence, for hidden rows too.
 
 use std::fmt;
 use std::sync::Arc;
@@ -20,6 +21,8 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::*;
 use futures::{StreamExt, TryStreamExt, stream};
+
+use super::FenceExec;
 
 #[derive(Debug)]
 pub(super) struct PlaceBarriers;
@@ -54,7 +57,7 @@ fn place(
         return Ok(Barrier::over(plan, serial));
     }
     let only_skips = plan.downcast_ref::<GlobalLimitExec>().is_some_and(|limit| limit.fetch().is_none());
-    Ok(if plan.is::<UnionExec>() || only_skips && is_sorted_above {
+    Ok(if plan.is::<UnionExec>() || (only_skips || plan.is::<FenceExec>()) && is_sorted_above {
         Barrier::over(plan, serial || is_at_top)
     } else {
         plan

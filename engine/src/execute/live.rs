@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use lakewire_catalog::{Id, Need, RefreshRecord, Right};
+use lakewire_catalog::{Feed, Id, RefreshRecord, Right};
 use lakewire_planner::system::{Live, Record};
 use lakewire_values::text::quote_ident;
 use lakewire_values::{Interval, Result, Value};
@@ -29,17 +29,34 @@ impl LiveServer {
         Self { snapshot, user, settings: Mutex::new(settings), changes, cursors, prepared }
     }
 
-    /// Those that the user may see, each with its number and whether they manage its dataset.
-    fn refreshes(&self) -> Result<Vec<(Option<i64>, bool, RefreshRecord)>> {
-        let Snapshot { core, staged, .. } = &self.snapshot;
+    /// Those that the user may see, each with its number and how much of it is theirs to see.
+    fn refreshes(&self) -> Result<Vec<(Option<i64>, Insight, RefreshRecord)>> {
+        let Snapshot { core, staged, root, .. } = &self.snapshot;
         let grants = core.committer.root();
-        let allows = |dataset, right: fn(Id) -> Right| grants.allows(Need { user: self.user, right: right(dataset) });
-        let committed = core.reader.refreshes()?.into_iter().filter(|(_, record)| allows(record.dataset, Right::See));
+        let committed = core
+            .reader
+            .refreshes()?
+            .into_iter()
+            .filter(|(_, record)| grants.allows(self.user, Right::See(record.dataset)));
         let all = committed
             .map(|(id, record)| (Some(id), record))
             .chain(staged.refreshes.iter().map(|record| (None, record.clone())));
-        Ok(all.map(|(id, record)| (id, allows(record.dataset, Right::Manage), record)).collect())
+        let insight = |dataset| match if grants.get(dataset).is_some() { &grants } else { root } {
+            grants if grants.allows(self.user, Right::Manage(dataset)) => Insight::Whole,
+            grants if grants.may_count(self.user, dataset) => Insight::Counts,
+            _ => Insight::Outcome,
+        };
+        Ok(all.map(|(id, record)| (id, insight(record.dataset), record)).collect())
     }
+}
+
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Insight {
+    Outcome,
+    /// Of the dataset's own rows.
+    Counts,
+    /// Also what tells of its sources: errors and warnings, which may quote their data, reasons, and rows read.
+    Whole,
 }
 
 impl Live for LiveServer {
@@ -49,13 +66,21 @@ impl Live for LiveServer {
             "pg_stat_activity" => self.snapshot.core.sessions.records(&self.snapshot.core.committer.root(), self.user),
             "pg_cursors" => self.cursors.values().cloned().collect(),
             "pg_prepared_statements" => self.prepared.values().cloned().collect(),
-            "expectations" => {
-                self.refreshes()?.iter().flat_map(|(id, _, record)| expectation_records(*id, record)).collect()
-            }
+            "audit" => self.snapshot.core.audit_records(self.user)?,
+            "expectations" => self
+                .refreshes()?
+                .iter()
+                .filter(|(_, insight, _)| *insight >= Insight::Counts)
+                .flat_map(|(id, _, record)| expectation_records(*id, record))
+                .collect(),
             _ => {
-                self.refreshes()?.into_iter().map(|(id, manages, record)| refresh_record(id, manages, record)).collect()
+                self.refreshes()?.into_iter().map(|(id, insight, record)| refresh_record(id, insight, record)).collect()
             }
         })
+    }
+
+    fn feeds(&self) -> Result<Vec<Feed>> {
+        Ok([self.snapshot.core.reader.feeds()?, self.snapshot.staged.feeds.iter().cloned().collect()].concat())
     }
 
     fn size(&self, table: Id) -> Result<(i64, i64)> {
@@ -95,27 +120,35 @@ fn naming(record: &RefreshRecord) -> Record {
     ]
 }
 
-/// An error or a warning may quote the data of a source, so only those who manage the dataset see its text.
-fn refresh_record(id: Option<i64>, manages: bool, record: RefreshRecord) -> Record {
-    let warnings = (manages && !record.warnings.is_empty())
-        .then(|| Value::Array(record.warnings.iter().cloned().map(Value::from).collect()));
-    let mut row = naming(&record);
+fn refresh_record(id: Option<i64>, insight: Insight, record: RefreshRecord) -> Record {
+    let (mut row, counts) = (naming(&record), &record.counts);
     row.extend([
         ("id", id.into()),
         ("trigger", record.trigger.name().into()),
         ("technique", record.technique.name().into()),
         ("status", record.status().into()),
         ("duration", Interval { micros: record.duration_micros, ..Interval::default() }.into()),
-        ("rows_written", (record.counts.written as i64).into()),
-        ("rows_removed", (record.counts.removed as i64).into()),
-        ("rows_read", (record.counts.read as i64).into()),
-        ("reason", record.reason.clone().into()),
-        ("rows_dropped", (record.counts.dropped as i64).into()),
-        ("rows_late", (record.counts.late as i64).into()),
-        ("warnings", warnings.into()),
         ("sqlstate", record.failure.as_ref().map(|failure| failure.sqlstate.clone()).into()),
-        ("error", record.failure.filter(|_| manages).map(|failure| failure.message).into()),
     ]);
+    if insight >= Insight::Counts {
+        let all = [
+            ("rows_written", counts.written),
+            ("rows_removed", counts.removed),
+            ("rows_dropped", counts.dropped),
+            ("rows_late", counts.late),
+        ];
+        row.extend(all.map(|(name, count)| (name, (count as i64).into())));
+    }
+    if insight == Insight::Whole {
+        let warnings =
+            (!record.warnings.is_empty()).then(|| Value::Array(record.warnings.into_iter().map(Value::from).collect()));
+        row.extend([
+            ("rows_read", (!record.conceals).then_some(counts.read as i64).into()),
+            ("reason", record.reason.into()),
+            ("warnings", warnings.into()),
+            ("error", record.failure.map(|failure| failure.message).into()),
+        ]);
+    }
     row
 }
 

@@ -4,6 +4,7 @@ mod barrier;
 mod change;
 mod compact;
 mod expectations;
+mod fence;
 mod host;
 mod live;
 mod scan;
@@ -31,6 +32,7 @@ use parking_lot::Mutex;
 
 pub(crate) use change::{apply_change, stored_rows};
 pub(crate) use compact::compact;
+pub(crate) use fence::FenceExec;
 pub(crate) use host::BindingHost;
 pub(crate) use live::{LiveServer, SettingChanges};
 pub(crate) use write::{Target, write, write_batches};

@@ -24,7 +24,7 @@ use lakewire_values::{Error, Result, Value};
 use parking_lot::Mutex;
 
 use super::scan::{Added, Scan};
-use super::{Execution, SERIAL, TableFile};
+use super::{Execution, FenceExec, SERIAL, TableFile};
 use crate::files::{Decoding, FileSource, Reading, batches};
 use crate::kafka;
 
@@ -33,13 +33,13 @@ impl ExtensionPlanner for Execution {
     async fn plan_extension(
         &self,
         _: &dyn PhysicalPlanner,
-        _: &dyn UserDefinedLogicalNode,
+        node: &dyn UserDefinedLogicalNode,
         _: &[&LogicalPlan],
-        _: &[Arc<dyn ExecutionPlan>],
+        inputs: &[Arc<dyn ExecutionPlan>],
         _: &dyn Session,
         _: &PhysicalPlanningContext,
     ) -> DfResult<Option<Arc<dyn ExecutionPlan>>> {
-        Ok(None)
+        Ok(node.as_any().downcast_ref().map(|fence| FenceExec::over(inputs[0].clone(), fence)))
     }
 
     async fn plan_table_scan(

@@ -32,7 +32,9 @@ pub(super) fn peek(mut input: Input, length: usize) -> Result<(Bytes, Input)> {
 impl FileSource {
     /// No more than the file held when it was listed, so that what is recorded as read is what was read.
     pub(super) fn open_raw(&self, file: &InputFile) -> Result<Input> {
-        let Some(store) = &self.location.store else { return Ok(Box::new(open_local(file)?.take(file.bytes))) };
+        let Some(store) = &self.location.store else {
+            return Ok(Box::new(self.location.bounds.open(file.path.as_ref())?.take(file.bytes)));
+        };
         let options = GetOptions { range: Some(GetRange::Bounded(0..file.bytes)), ..GetOptions::default() };
         let object = self.cancel.wait(store.get_opts(&store_path(&file.path)?, options))?;
         let chunks = object.map_err(|cause| store_failure("read it", &cause))?.into_stream();
@@ -60,7 +62,7 @@ impl FileSource {
     /// Parquet is read from its end, so anything but a plain local file is first copied to a scratch file.
     pub(super) fn open_seekable(&self, file: &InputFile) -> Result<File> {
         if self.location.store.is_none() && peek(self.open_raw(file)?, 4)?.0 == b"PAR1"[..] {
-            return open_local(file);
+            return self.location.bounds.open(file.path.as_ref());
         }
         let mut copy = tempfile::tempfile().map_err(|cause| Error::io("create a scratch file", &cause))?;
         io::copy(&mut BufReader::with_capacity(1 << 20, self.open(file)?), &mut copy)
@@ -100,10 +102,6 @@ impl FileSource {
             }
         }
     }
-}
-
-fn open_local(file: &InputFile) -> Result<File> {
-    File::open(&file.path).map_err(|cause| Error::io("open it", &cause))
 }
 
 struct Download {

@@ -6,27 +6,29 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use futures::TryStreamExt;
-use lakewire_values::{Error, Result, bail};
+use lakewire_catalog::split_url;
+use lakewire_values::{Error, Result, bail, error};
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
 
 use super::{InputFile, Location};
 use crate::cancel::Cancel;
-use crate::cloud::{split_url, store_failure};
+use crate::cloud::store_failure;
+use crate::notices::Notices;
 
 /// The key of a URL in its store.
 pub(super) fn store_path(url: &str) -> Result<object_store::path::Path> {
     let key = split_url(url).map_or(url, |(_, key)| key);
     object_store::path::Path::parse(key)
-        .map_err(|cause| lakewire_values::error!(InvalidParameterValue, "invalid path \"{url}\": {cause}"))
+        .map_err(|cause| error!(InvalidParameterValue, "invalid path \"{url}\": {cause}"))
 }
 
 impl Location {
-    pub fn list(&self, cancel: &Cancel) -> Result<Vec<InputFile>> {
+    pub fn list(&self, cancel: &Cancel, notices: &Notices) -> Result<Vec<InputFile>> {
         let mut files = match &self.store {
             Some(store) => self.list_objects(store.as_ref(), cancel)?,
             None => {
                 let (mut walk, base) =
-                    (Walk { location: self, cancel, files: Vec::new(), entered: Vec::new() }, &self.base);
+                    (Walk { location: self, cancel, notices, files: Vec::new(), entered: Vec::new() }, &self.base);
                 let metadata = fs::metadata(if base.is_empty() { "/" } else { base })
                     .map_err(|cause| list_failure(base, &cause))?;
                 walk.visit(base.clone(), &metadata, false).map(|()| walk.files)?
@@ -58,6 +60,7 @@ impl Location {
 struct Walk<'w> {
     location: &'w Location,
     cancel: &'w Cancel,
+    notices: &'w Notices,
     files: Vec<InputFile>,
     /// The device and inode of each folder that encloses the current one, since a link may lead back to it.
     entered: Vec<(u64, u64)>,
@@ -113,8 +116,21 @@ impl Walk<'_> {
             let Some(name) = name.to_str() else {
                 bail!(CharacterNotInRepertoire, "the name of the file \"{}\" is not UTF-8", entry.path().display());
             };
-            if !metadata.is_dir() || self.location.enters(name) {
-                self.visit([folder, "/", name].concat(), &metadata, through_link || is_link)?;
+            if metadata.is_dir() && !self.location.enters(name) {
+                continue;
+            }
+            let (path, is_linked, bounds) =
+                ([folder, "/", name].concat(), through_link || is_link, &self.location.bounds);
+            let is_out = match is_link || is_linked && metadata.is_dir() {
+                true => !Path::new(&path).canonicalize().is_ok_and(|real| bounds.admit(&real)),
+                false => metadata.is_dir() && bounds.forbids(Path::new(&path)),
+            };
+            if !is_out {
+                self.visit(path, &metadata, is_linked)?;
+            } else if metadata.is_dir() || self.location.holds_path(&path) {
+                let shown = self.location.shown(&path);
+                self.notices
+                    .warn(error!(Warning, "\"{shown}\" is not read, since it leads to where this path may not go"));
             }
         }
         Ok(())

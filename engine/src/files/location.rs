@@ -1,16 +1,15 @@
 //! From the path given to `read_files` to the files that it means.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use globset::{GlobBuilder, GlobMatcher};
-use lakewire_catalog::{Body, Id, Namespace, Root, Volume};
 use lakewire_planner::{FileRead, FileSelection};
-use lakewire_values::{Error, Result, bail, error};
+use lakewire_values::{Error, Result, error};
 use object_store::ObjectStore;
 
 use super::InputFile;
-use crate::cloud::split_url;
+use super::site::{Bounds, Site};
 use crate::transaction::Snapshot;
 
 /// What Hive and Spark call the folder of a NULL.
@@ -23,25 +22,11 @@ pub(super) struct Location {
     base_in_volume: Option<String>,
     /// `None` is the local disk.
     pub store: Option<Arc<dyn ObjectStore>>,
+    pub bounds: Bounds,
     /// What a file or one of its folders must match, below the base.
     pattern: Option<GlobMatcher>,
     name_pattern: Option<GlobMatcher>,
     selection: FileSelection,
-}
-
-/// The URL or the local path that a written one stands for, as a place that holds no glob, and the rest.
-pub(crate) fn real_location<'w>(snapshot: &Snapshot, written: &'w str) -> Result<(String, &'w str)> {
-    let local = written.strip_prefix("file://").unwrap_or(written);
-    Ok(match (split_url(written), local.strip_prefix("/Volumes/")) {
-        (Some((bucket, key)), _) => (bucket.to_owned(), key),
-        (None, Some(within)) => {
-            let (volume, rest) = volume(&snapshot.root, within)?;
-            let folder = snapshot.core.layout.volume(volume);
-            (folder.to_string_lossy().trim_end_matches('/').to_owned(), rest)
-        }
-        (None, None) if local.is_empty() => bail!(InvalidParameterValue, "the path is empty"),
-        (None, None) => (if local.starts_with('/') { "" } else { "." }.to_owned(), local),
-    })
 }
 
 fn matcher(pattern: &str, loose: bool) -> Result<GlobMatcher> {
@@ -53,8 +38,7 @@ fn matcher(pattern: &str, loose: bool) -> Result<GlobMatcher> {
 
 impl Location {
     pub fn resolve(snapshot: &Snapshot, read: &FileRead) -> Result<Self> {
-        let (mut base, rest) = real_location(snapshot, &read.path)?;
-        let store = split_url(&base).map(|(bucket, _)| snapshot.core.cloud.store(bucket)).transpose()?;
+        let Site { mut base, rest, store, bounds } = Site::of(snapshot, &read.path)?;
         let mut parts = rest.split('/').filter(|part| !part.is_empty()).peekable();
         let mut written = read.path[..read.path.len() - rest.len()].trim_end_matches('/').to_owned();
         let is_literal = |base: &str, part: &str| {
@@ -64,8 +48,8 @@ impl Location {
             [&mut base, &mut written].into_iter().for_each(|path| path.extend(["/", part]));
         }
         if store.is_none() {
-            let real = PathBuf::from(if base.is_empty() { "/" } else { &base }).canonicalize();
-            let real = real.map_err(|cause| Error::io(format_args!("read \"{}\"", read.path), &cause))?;
+            let real = bounds.resolve(Path::new(if base.is_empty() { "/" } else { &base }))?;
+            real.metadata().map_err(|cause| Error::io(format_args!("read \"{}\"", read.path), &cause))?;
             base = real.to_string_lossy().trim_end_matches('/').to_owned();
         }
         let (glob, selection) = (parts.collect::<Vec<_>>().join("/"), read.selection.clone());
@@ -73,6 +57,7 @@ impl Location {
             base,
             base_in_volume: written.starts_with("/Volumes/").then_some(written),
             store,
+            bounds,
             pattern: (!glob.is_empty()).then(|| matcher(&glob, selection.loose_glob)).transpose()?,
             name_pattern: selection.name_pattern.as_deref().map(|pattern| matcher(pattern, false)).transpose()?,
             selection,
@@ -131,30 +116,4 @@ pub(super) fn file_name(path: &str) -> &str {
 
 fn unescaped(text: &str) -> String {
     percent_encoding::percent_decode_str(text).decode_utf8().map_or_else(|_| text.to_owned(), String::from)
-}
-
-/// The volume that `catalog/schema/volume/rest` is in, and the rest.
-fn volume<'r, 'p>(root: &'r Root, path: &'p str) -> Result<(&'r Volume, &'p str)> {
-    let mut parts = path.splitn(4, '/');
-    let mut id = Id::SERVER;
-    let missing = || {
-        error!(UndefinedObject, "there is no volume at \"/Volumes/{path}\"")
-            .with_hint("Such a path begins /Volumes/catalog/schema/volume.")
-    };
-    for namespace in [Namespace::Catalogs, Namespace::Schemas, Namespace::Volumes] {
-        let name = parts.next().ok_or_else(missing)?;
-        id = root
-            .child(id, namespace, name)
-            .or_else(|| root.child(id, namespace, &name.to_lowercase()))
-            .ok_or_else(missing)?
-            .id;
-    }
-    let rest = parts.next().unwrap_or_default();
-    if Path::new(rest).components().any(|part| part == Component::ParentDir) {
-        bail!(InvalidParameterValue, "a path in a volume cannot contain \"..\"");
-    }
-    match &root.object(id)?.body {
-        Body::Volume(volume) => Ok((volume, rest)),
-        _ => Err(missing()),
-    }
 }

@@ -22,6 +22,8 @@ mod plain;
 mod prefetch;
 mod scalars;
 mod shape;
+mod site;
+mod transfer;
 
 use std::sync::Arc;
 
@@ -33,8 +35,9 @@ use lakewire_values::{Env, Error, Result, Severity, SqlState, Value};
 pub(crate) use columnar::convert_exactly;
 pub(crate) use decoding::{Decoding, Growth};
 use location::Location;
-pub(crate) use location::real_location;
 use scalars::Scalars;
+pub(crate) use site::Site;
+pub(crate) use transfer::{file_site, list_folder, remove_file, upload, write_file};
 
 use crate::cancel::Cancel;
 use crate::notices::Notices;
@@ -83,7 +86,7 @@ impl FileSource {
 
     /// In no order. An empty file is left out, since its writer may only just have opened it.
     pub fn list(&self) -> Result<Vec<InputFile>> {
-        self.location.list(&self.cancel)
+        self.location.list(&self.cancel, &self.notices)
     }
 
     pub fn list_in_order(&self) -> Result<Vec<InputFile>> {

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use lakewire_catalog::{Id, Trigger};
+use lakewire_catalog::{AuditEvent, AuditKind, Id, Trigger};
 use lakewire_planner::LockMode;
-use lakewire_values::Result;
+use lakewire_values::{Result, SqlState};
 use tokio::task::JoinHandle;
 
 use super::{Request, refresh};
@@ -16,7 +16,14 @@ pub(crate) fn refresh_in_background(core: &Arc<Core>, dataset: Id, full: bool, t
     let shared = core.clone();
     let work = move || {
         if let Err(error) = run(&shared, Request { dataset, full, trigger, alone: true }) {
-            tracing::warn!(dataset = shared.committer.root().full_name(dataset), "a refresh failed: {error}");
+            let root = shared.committer.root();
+            tracing::warn!(dataset = root.full_name(dataset), "a refresh failed: {error}");
+            if error.state() == SqlState::InsufficientPrivilege {
+                let event =
+                    shared.audit_event(AuditKind::Denial, "REFRESH", root.get(dataset).map(|dataset| dataset.owner));
+                let objects = error.object().into_iter().map(String::from).chain([root.full_name(dataset)]).collect();
+                shared.audit.record([AuditEvent { objects, failure: Some((&error).into()), ..event }]);
+            }
         }
     };
     core.background.spawn_blocking_on(work, &core.runtime)

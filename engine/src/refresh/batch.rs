@@ -88,8 +88,8 @@ impl Run<'_> {
         let execution = self.execution(bound, input)?;
         let mut rows = execution.stream(query.plan)?;
         match sink {
-            Some(Sink::Kafka { topic, client }) => {
-                let producer = Producer::connect(client, topic.clone(), self.cancel)?;
+            Some(Sink::Kafka { topic, .. }) => {
+                let producer = Producer::connect(&bound.plan.client, topic.clone(), self.cancel)?;
                 while let Some(batch) = self.cancel.wait(rows.next())?.transpose()? {
                     counts.written += batch.num_rows() as u64;
                     producer.send(&batch)?;

@@ -67,13 +67,15 @@ impl Run<'_> {
         loop {
             let base = self.transaction.base();
             let snapshot = self.transaction.snapshot_on(base.clone())?;
-            let (caller, settings) = self.owner(&snapshot, defined)?;
+            let grants = self.transaction.grants()?;
+            let (caller, settings) = self.owner(&snapshot, &grants, defined)?;
             let host = BindingHost { snapshot: &snapshot, settings: &settings, cancel: self.cancel };
-            let bound = bind(Context { root: &snapshot.root, caller: &caller, host: &host })?;
+            let bound = bind(Context { root: &snapshot.root, grants: &grants, caller: &caller, host: &host })?;
             let locks = bound.locks.clone();
             let current =
                 Arc::new(Current(Mutex::new(Execution::new(snapshot, self.cancel.clone(), caller.env.clone()))));
             let plan = bound.authorize(&*self.transaction.grants()?, current.clone())?;
+            self.conceals |= plan.conceals;
             let mut has_waited = self.transaction.lock(&locks, self.cancel)?;
             for table in plan.tables.iter().chain(plan.streams.tables.iter().map(|stream| &stream.table)) {
                 has_waited |= self.transaction.seal(*table, self.cancel)?;
@@ -90,7 +92,7 @@ impl Run<'_> {
         }
     }
 
-    fn owner(&self, snapshot: &Snapshot, defined: Id) -> Result<(Caller, Settings)> {
+    fn owner(&self, snapshot: &Snapshot, grants: &Arc<Root>, defined: Id) -> Result<(Caller, Settings)> {
         let root = &snapshot.root;
         let dataset = root.object(self.request.dataset)?;
         let (schema, user) = (root.object(dataset.parent)?, dataset.owner);
@@ -112,7 +114,12 @@ impl Run<'_> {
             root.is_superuser(user),
             vec![("TimeZone".into(), zone.into())],
         )?;
-        Catalog::attach(&mut caller, root.clone(), Arc::new(LiveServer::new(snapshot.clone(), user, settings.clone())));
+        Catalog::attach(
+            &mut caller,
+            root.clone(),
+            grants.clone(),
+            Arc::new(LiveServer::new(snapshot.clone(), user, settings.clone())),
+        );
         Ok((caller, settings))
     }
 

@@ -16,7 +16,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use lakewire_catalog::{Change, Counts, Cursor, Failure, Id, RefreshRecord, Technique, Trigger};
-use lakewire_values::{Notice, Result, Severity, error};
+use lakewire_values::{Error, Notice, Result, Severity, SqlState, error};
 
 pub(crate) use background::refresh_in_background;
 pub(crate) use scheduler::{next_run, start_scheduler};
@@ -47,6 +47,8 @@ struct Run<'a> {
     /// Whether the columns of its files were inferred from a sample, and whether a file has proved that wrong.
     is_provisional: bool,
     is_outgrown: bool,
+    /// Whether it has read rows that its owner may not see.
+    conceals: bool,
 }
 
 /// The transaction holds the dataset's lock. Returns the count of rows written.
@@ -80,11 +82,9 @@ pub(crate) fn refresh(transaction: &mut Transaction, cancel: &Cancel, request: R
         started,
         duration_micros: timer.elapsed().as_micros() as i64,
         counts,
+        conceals: run.conceals,
         warnings: notices.warnings(),
-        failure: outcome
-            .as_ref()
-            .err()
-            .map(|error| Failure { sqlstate: error.state().code().into(), message: error.message().into() }),
+        failure: outcome.as_ref().err().map(Failure::from),
     };
     if outcome.is_ok() && !takes_flows && request.trigger == Trigger::Manual {
         notices.push(summary(&record));
@@ -104,6 +104,22 @@ pub(crate) fn refresh(transaction: &mut Transaction, cancel: &Cancel, request: R
         .map_err(|error| error.with_context(format!("refresh of {}", root.full_name(request.dataset))))
 }
 
+/// For one who may refresh a dataset but does not manage it. Errors and notices may quote the data of its sources.
+pub(crate) fn refresh_discreetly(transaction: &mut Transaction, cancel: &Cancel, request: Request) -> Result<u64> {
+    let notices = std::mem::take(&mut transaction.notices);
+    let outcome = refresh(transaction, cancel, request);
+    transaction.notices = notices;
+    outcome.map_err(|error| match &error.state().code()[..2] {
+        _ if error.state() == SqlState::InsufficientPrivilege => error,
+        "25" | "40" | "53" | "55" | "57" => error,
+        _ => Error::new(
+            error.state(),
+            format!("the refresh of {} failed", transaction.base().full_name(request.dataset)),
+        )
+        .with_hint("Its owner can see why in system.pipelines.refreshes."),
+    })
+}
+
 fn summary(RefreshRecord { technique, reason, counts, duration_micros, .. }: &RefreshRecord) -> Notice {
     let (technique, millis) = (technique.name(), *duration_micros as f64 / 1000.0);
     let report = error!(
@@ -118,8 +134,19 @@ fn summary(RefreshRecord { technique, reason, counts, duration_micros, .. }: &Re
 impl<'a> Run<'a> {
     fn new(transaction: &'a mut Transaction, cancel: &'a Cancel, request: Request) -> Self {
         let (reason, staged, committed) = Default::default();
-        let (technique, is_provisional, is_outgrown) = (Technique::Full, false, false);
-        Self { transaction, cancel, request, technique, reason, staged, committed, is_provisional, is_outgrown }
+        let (technique, is_provisional, is_outgrown, conceals) = (Technique::Full, false, false, false);
+        Self {
+            transaction,
+            cancel,
+            request,
+            technique,
+            reason,
+            staged,
+            committed,
+            is_provisional,
+            is_outgrown,
+            conceals,
+        }
     }
 
     fn cursor(&mut self, progress: Id) -> Result<Cursor> {

@@ -18,6 +18,7 @@ use crate::core::Core;
 /// The wall clock may jump, so it is looked at often and never slept on.
 const TICK: Duration = Duration::from_millis(100);
 const TICKS_BETWEEN_PUBLISHING: u64 = 50;
+const TICKS_BETWEEN_EXPIRY: u64 = 6000;
 
 pub(crate) fn next_run(core: &Core, dataset: Id, scheduled: &Scheduled) -> Result<Option<DateTime<Utc>>> {
     Ok(run_after(scheduled, core.reader.last_scheduled_run(dataset)?))
@@ -51,6 +52,14 @@ pub(crate) fn start_scheduler(core: Arc<Core>) {
             if tick.is_multiple_of(TICKS_BETWEEN_PUBLISHING) {
                 let core = core.clone();
                 _ = tokio::task::spawn_blocking(move || core.outbox.publish_all(&core)).await;
+            }
+            if core.audit.has_waiting() || tick % TICKS_BETWEEN_EXPIRY == 1 && core.has_expired_audit() {
+                let core = core.clone();
+                if let Ok(Err(error)) = tokio::task::spawn_blocking(move || core.settle_audit()).await
+                    && tick.is_multiple_of(TICKS_BETWEEN_PUBLISHING)
+                {
+                    tracing::warn!("could not write the audit log: {error}");
+                }
             }
             if core.stopping.run_until_cancelled(tokio::time::sleep(TICK)).await.is_none() {
                 break;

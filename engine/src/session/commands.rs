@@ -35,8 +35,13 @@ impl State {
                 self.listing(columns, lines.into_iter().map(|line| vec![line.into()]).collect(), Tag::Fixed("EXPLAIN"))?
             }
             Command::Inspect { what, columns } => {
-                let user = self.role(&self.settings, &execution.snapshot.root)?;
-                self.listing(columns, inspect::rows(&execution, user, self.process_id, what)?, Tag::Counting("SELECT"))?
+                let grants = self.transaction().grants()?;
+                let user = self.role(&self.settings, &grants)?;
+                self.listing(
+                    columns,
+                    inspect::rows(&execution, &grants, user, self.process_id, what)?,
+                    Tag::Counting("SELECT"),
+                )?
             }
             Command::Write(write) => {
                 let columns = write.returning.clone();
@@ -67,6 +72,7 @@ impl State {
                 };
                 return Ok(Started::CopyIn(feed, Box::new(write)));
             }
+            Command::File(command) => return self.change_file(command, execution),
             Command::Steps { tag, steps } => {
                 let rows = self.run_steps(steps, &execution, alone)?;
                 Outcome::Done(if tag == "SELECT" { format!("SELECT {rows}") } else { tag })
@@ -104,7 +110,7 @@ impl State {
         Rows { columns: columns.into(), batches, tag, delivery }
     }
 
-    fn query(&self, Query { plan, columns }: Query, execution: &Execution) -> Result<Rows> {
+    pub fn query(&self, Query { plan, columns }: Query, execution: &Execution) -> Result<Rows> {
         Ok(self.rows(columns, execution.stream(plan)?, Tag::Counting("SELECT"), self.delivery(execution)))
     }
 

@@ -1,23 +1,47 @@
 //! EXPLAIN.
 
+use std::sync::Arc;
+
 use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::display::DisplayableExecutionPlan;
 use futures::TryStreamExt;
+use lakewire_planner::Fence;
 use lakewire_values::Result;
 
-use crate::execute::Execution;
+use crate::execute::{Execution, FenceExec};
 use crate::files::Row;
 
 /// The logical plan, or with `analyze` or `verbose` the physical one.
 pub(super) fn rows(execution: &Execution, plan: LogicalPlan, analyze: bool, verbose: bool) -> Result<Vec<Row>> {
     let (logical, physical) = execution.plan(plan)?;
-    let text = if analyze {
+    if analyze {
         execution.cancel.wait(execution.run(physical.clone())?.try_for_each(async |_| Ok(())))??;
-        DisplayableExecutionPlan::with_metrics(physical.as_ref()).indent(verbose).to_string()
-    } else if verbose {
-        DisplayableExecutionPlan::new(physical.as_ref()).indent(false).to_string()
+    }
+    let mut lines = Vec::new();
+    if analyze || verbose {
+        let step = |node: &Arc<dyn ExecutionPlan>| {
+            let shown = if analyze { DisplayableExecutionPlan::with_metrics } else { DisplayableExecutionPlan::new };
+            let is_opaque = node.downcast_ref::<FenceExec>().is_some_and(|fence| fence.opaque);
+            (
+                shown(node.as_ref()).one_line().to_string(),
+                node.children().into_iter().filter(|_| !is_opaque).cloned().collect(),
+            )
+        };
+        outline(&physical, 0, &step, &mut lines);
     } else {
-        logical.display_indent().to_string()
-    };
-    Ok(text.lines().map(|line| vec![line.to_owned().into()]).collect())
+        let step = |node: &LogicalPlan| {
+            let is_opaque = Fence::of(node).is_some_and(|fence| fence.opaque);
+            (node.display().to_string(), node.inputs().into_iter().filter(|_| !is_opaque).cloned().collect())
+        };
+        outline(&logical, 0, &step, &mut lines);
+    }
+    Ok(lines)
+}
+
+/// `step` gives a node's text, and those of its inputs that the reader may see.
+fn outline<N>(node: &N, depth: usize, step: &impl Fn(&N) -> (String, Vec<N>), lines: &mut Vec<Row>) {
+    let (text, inputs) = step(node);
+    lines.extend(text.lines().map(|line| vec![format!("{}{line}", "  ".repeat(depth)).into()]));
+    inputs.iter().for_each(|input| outline(input, depth + 1, step, lines));
 }

@@ -3,15 +3,15 @@
 use chrono::{DateTime, Utc};
 use glob::{MatchOptions, Pattern};
 use lakewire_catalog::{
-    Arrangement, Body, Expectation, Flow, Id, Kind, Manner, Namespace, Need, Object, OnViolation, Relation, Right,
-    Sink, Volume,
+    Arrangement, Body, Expectation, Flow, Grant, Id, Kind, Manner, Namespace, Object, OnViolation, Parameter, Policy,
+    Relation, Right, Root, Sink, Volume,
 };
 use lakewire_planner::{Caller, Inspect};
 use lakewire_syntax::{HIDDEN, hide_secrets, is_secret};
 use lakewire_values::{Result, Type, Value, text};
 
 use crate::execute::Execution;
-use crate::files::Row;
+use crate::files::{Row, list_folder};
 use crate::refresh::next_run;
 use crate::transaction::Snapshot;
 
@@ -19,12 +19,40 @@ fn row<const N: usize>(cells: [&str; N]) -> Row {
     cells.into_iter().map(|cell| cell.to_owned().into()).collect()
 }
 
-pub(super) fn rows(execution: &Execution, user: Id, process_id: i32, what: Inspect) -> Result<Vec<Row>> {
+pub(super) fn rows(execution: &Execution, grants: &Root, user: Id, process_id: i32, what: Inspect) -> Result<Vec<Row>> {
     let root = &execution.snapshot.root;
+    let name = |id| name_of(&execution.snapshot, id);
     match what {
+        Inspect::Files { path, limit } => list_folder(&execution.snapshot, &path, limit, &execution.cancel),
+        Inspect::Groups { member, pattern } => {
+            let roles = member.map(|member| grants.roles_of(member));
+            let is_listed = |group: &&Object| {
+                (roles.as_ref()).map_or(group.is_group(), |roles| roles[1..].contains(&group.id))
+                    && pattern.as_ref().is_none_or(|pattern| matches(pattern, &group.name))
+            };
+            let group_row = |group: &Object| {
+                let is_direct =
+                    member.map(|member| grants.grants_on(group.id).any(|grant| grant.principal == member).into());
+                row([&group.name]).into_iter().chain(is_direct).collect()
+            };
+            Ok(grants.children_in(Id::SERVER, Namespace::Users).filter(is_listed).map(group_row).collect())
+        }
+        Inspect::Grants { object, principal } => {
+            let roles = principal.map(|principal| grants.roles_of(principal));
+            let reaches = |grant: &Grant| {
+                grant.principal == Id::PUBLIC || roles.as_ref().is_none_or(|roles| roles.contains(&grant.principal))
+            };
+            let grant_row = |grant: Grant| {
+                let principal = if grant.principal == Id::PUBLIC { "account users" } else { name(grant.principal) };
+                let kind = root.kind_of(grant.object);
+                let kind =
+                    if kind.namespace() == Namespace::Relations && kind != Kind::Sink { Kind::Table } else { kind };
+                row([principal, grant.privilege.name(), &kind.keyword(), &root.full_name(grant.object)])
+            };
+            Ok(grants.grants_shown(user, object).into_iter().filter(reaches).map(grant_row).collect())
+        }
         Inspect::List { parent, kinds, pattern } if kinds == [Kind::Flow] => {
-            let targets =
-                root.children(parent).filter(|target| root.allows(Need { user, right: Right::See(target.id) }));
+            let targets = root.children(parent).filter(|target| grants.allows(user, Right::See(target.id)));
             let flows = targets
                 .flat_map(|target| root.flows(target.id))
                 .filter(|flow| pattern.as_ref().is_none_or(|pattern| matches(pattern, &flow.name)));
@@ -35,7 +63,11 @@ pub(super) fn rows(execution: &Execution, user: Id, process_id: i32, what: Inspe
             let temporary =
                 temporary.filter(|schema| schema.id != parent && kinds[0].namespace() == Namespace::Relations);
             let is_visible = |object: &Object| {
-                object.kind() == Kind::User || root.check(Need { user, right: Right::See(object.id) }).is_ok()
+                if object.kind() == Kind::User {
+                    !object.is_group()
+                } else {
+                    grants.allows(user, Right::See(object.id))
+                }
             };
             let is_listed = |object: &&Object| {
                 kinds.contains(&object.kind())
@@ -52,7 +84,9 @@ pub(super) fn rows(execution: &Execution, user: Id, process_id: i32, what: Inspe
         Inspect::DescribeSystem(table) => {
             Ok(table.columns.iter().map(|column| column_row(&column.name, &column.ty, None)).collect())
         }
-        Inspect::Describe { object, extended } => describe(execution, root.object(object)?, extended),
+        Inspect::Describe { object, extended } => {
+            describe(execution, root.object(object)?, extended, grants.allows(user, Right::Manage(object)))
+        }
     }
 }
 
@@ -76,7 +110,13 @@ fn list_row(snapshot: &Snapshot, object: &Object) -> Row {
         let (format, target) = destination(sink);
         return row([schema, &object.name, format, &target]);
     }
+    let comment = || vec![object.comment.clone().into()];
     match object.kind().namespace() {
+        _ if let Body::ExternalLocation(location) = &object.body => {
+            [row([&object.name, &location.url]), comment()].concat()
+        }
+        Namespace::Credentials | Namespace::Connections => [row([&object.name]), comment()].concat(),
+        Namespace::Functions if !temporary => row([&snapshot.root.full_name(object.id)]),
         Namespace::Relations => [row([schema, &object.name]), vec![temporary.into()]].concat(),
         Namespace::Volumes => row([schema, &object.name]),
         _ => row([&object.name]),
@@ -115,12 +155,24 @@ fn workings(snapshot: &Snapshot, object: &Object, relation: &Relation) -> Vec<(S
         let (format, target) = destination(sink);
         rows.extend([("Provider".into(), format.into()), ("Target".into(), target)]);
     }
-    if let Some(Sink::Kafka { client, .. }) = &relation.sink {
+    if let Some(Sink::Kafka { client, connection, .. }) = &relation.sink {
+        rows.extend(connection.clone().map(|name| ("Connection".into(), name)));
         let settings = client.iter().map(|(name, value)| (format!("kafka.{name}"), value));
         rows.extend(
             settings.map(|(name, value)| (name.clone(), if is_secret(&name) { HIDDEN.into() } else { value.clone() })),
         );
     }
+    let spelled = |policy: &Policy, clause: &str| {
+        let function = snapshot
+            .root
+            .get(policy.function)
+            .map_or("(dropped)".into(), |function| snapshot.root.full_name(function.id));
+        if policy.arguments.is_empty() { function } else { format!("{function} {clause} ({})", policy.argument_list()) }
+    };
+    rows.extend(relation.policies.row_filter.iter().map(|filter| ("Row Filter".into(), spelled(filter, "ON"))));
+    rows.extend(
+        relation.policies.masks.iter().map(|(column, mask)| (format!("Mask {column}"), spelled(mask, "USING COLUMNS"))),
+    );
     match &relation.arrangement {
         Arrangement::AsWritten => {}
         Arrangement::Partitioned(columns) => rows.push(("Partitioned By".into(), columns.join(", "))),
@@ -149,7 +201,7 @@ fn column_row(name: &str, ty: &Type, comment: Option<&String>) -> Row {
     [row([name, &ty.to_string()]), vec![comment.cloned().into()]].concat()
 }
 
-fn describe(execution: &Execution, object: &Object, extended: bool) -> Result<Vec<Row>> {
+fn describe(execution: &Execution, object: &Object, extended: bool, manages: bool) -> Result<Vec<Row>> {
     let snapshot = &execution.snapshot;
     let (name, parent, owner) =
         (object.name.as_str(), name_of(snapshot, object.parent), name_of(snapshot, object.owner));
@@ -168,6 +220,34 @@ fn describe(execution: &Execution, object: &Object, extended: bool) -> Result<Ve
                 kind,
                 comment,
             ])]);
+        }
+        Body::ExternalLocation(location) => {
+            let credential = location.credential.map(|id| name_of(snapshot, id).to_owned());
+            return Ok(vec![[row([name, &location.url]), vec![credential.into()], row([owner, comment])].concat()]);
+        }
+        Body::StorageCredential(secrets) | Body::Connection(secrets) => {
+            let option = |(name, value): (&String, &String)| {
+                let is_plain =
+                    matches!(name.as_str(), "endpoint" | "region" | "bootstrap.servers" | "security.protocol");
+                format!("{name}={}", if is_plain { value } else { HIDDEN })
+            };
+            return Ok(vec![row([name, owner, &secrets.0.iter().map(option).collect::<Vec<_>>().join(", "), comment])]);
+        }
+        Body::Function(function) => {
+            let input = |Parameter { name, ty, default, .. }: &Parameter| {
+                row([
+                    "Input",
+                    &format!(
+                        "{name} {ty}{}",
+                        default.as_ref().map(|text| format!(" DEFAULT {text}")).unwrap_or_default()
+                    ),
+                ])
+            };
+            let mut rows = vec![row(["Function", &snapshot.root.full_name(object.id)]), row(["Type", "SCALAR"])];
+            rows.extend(function.parameters.iter().map(input));
+            rows.extend([["Returns", &function.result.to_string()], ["Comment", comment], ["Owner", owner]].map(row));
+            rows.extend((extended && manages).then(|| row(["Body", &hide_secrets(&function.definition.text)])));
+            return Ok(rows);
         }
         Body::Catalog => return Ok([["Catalog Name", name], ["Comment", comment], ["Owner", owner]].map(row).into()),
         _ => {

@@ -1,9 +1,11 @@
 //! One client's state, and the statements that it runs.
 
+mod auditing;
 mod block;
 mod commands;
 mod cursors;
 mod explain;
+mod files;
 mod inspect;
 mod prepared;
 mod state;
@@ -11,13 +13,14 @@ mod steps;
 mod temporary;
 
 use std::collections::HashMap;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use futures::FutureExt;
 use lakewire_catalog::{Id, Namespace};
 use lakewire_planner::Parameters;
 use lakewire_syntax::ast::Parsed;
-use lakewire_values::{Notice, Result, error};
+use lakewire_values::{Error, Notice, Result, error};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
@@ -72,6 +75,7 @@ impl Session {
         core: Arc<Core>,
         id: i32,
         user: &str,
+        address: Option<IpAddr>,
         database: Option<&str>,
         startup: Vec<(String, String)>,
     ) -> Result<Self> {
@@ -90,6 +94,7 @@ impl Session {
             (Canceller::default(), CancellationToken::new(), core.clock.now().timestamp_micros());
         let activity = Activity {
             user: user_id,
+            address,
             catalog,
             application: settings.get("application_name")?.to_owned(),
             connected: now,
@@ -102,7 +107,8 @@ impl Session {
             terminated: terminated.clone(),
         };
         core.sessions.insert(id, activity);
-        let state = State::new(core.clone(), id, user_id, settings, canceller.clone());
+        let state = State::new(core.clone(), id, user_id, address, settings, canceller.clone());
+        state.audit_login();
         Ok(Self { id, core, canceller, terminated, state: Arc::new(Mutex::new(state)), reported: Mutex::default() })
     }
 
@@ -150,8 +156,10 @@ impl Session {
     }
 
     /// To be called after any error. It rolls back, or leaves an open block failed.
-    pub async fn fail(&self) {
-        let failed = self.run(|state| {
+    pub async fn fail(&self, error: &Error) {
+        let error = error.clone();
+        let failed = self.run(move |state| {
+            state.audit_failure(&error);
             state.fail();
             Ok(())
         });

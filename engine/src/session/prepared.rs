@@ -123,6 +123,7 @@ impl State {
         mut parameters: Vec<Type>,
         from_sql: bool,
     ) -> Result<()> {
+        self.latest.clone_from(&statement);
         let columns = statement
             .as_ref()
             .map(|statement| self.describe(&statement.parsed, &mut parameters))
@@ -213,6 +214,9 @@ fn may_return_rows(statement: &ast::Statement) -> bool {
             | Delete(_)
             | ShowObjects { .. }
             | ShowProperties { .. }
+            | ShowGrants { .. }
+            | ShowGroups { .. }
+            | ListFiles { .. }
             | Describe { .. }
     )
 }

@@ -1,6 +1,7 @@
 //! A session's state, and the way of a statement from its tree to its authorized plan.
 
 use std::borrow::Cow;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use lakewire_catalog::{Change, Id, Namespace, Root};
@@ -30,6 +31,9 @@ pub(super) struct State {
     pub core: Arc<Core>,
     pub process_id: i32,
     pub session_user: Id,
+    pub address: Option<IpAddr>,
+    /// The statement that was last prepared or run, which a failure is put down to.
+    pub latest: Option<Statement>,
     pub settings: Settings,
     pub canceller: Canceller,
     pub block: Option<Block>,
@@ -49,12 +53,21 @@ pub(super) enum Started {
 }
 
 impl State {
-    pub fn new(core: Arc<Core>, process_id: i32, session_user: Id, settings: Settings, canceller: Canceller) -> Self {
+    pub fn new(
+        core: Arc<Core>,
+        process_id: i32,
+        session_user: Id,
+        address: Option<IpAddr>,
+        settings: Settings,
+        canceller: Canceller,
+    ) -> Self {
         let (notices, prepared, cursors, setting_changes) = Default::default();
         Self {
             core,
             process_id,
             session_user,
+            address,
+            latest: None,
             settings,
             canceller,
             block: None,
@@ -86,8 +99,8 @@ impl State {
         }
     }
 
-    /// Who runs the next statement, and what it sees.
-    pub fn caller(&mut self) -> Result<(Caller, Snapshot)> {
+    /// Who runs the next statement, what it sees, and the latest grants.
+    pub fn caller(&mut self) -> Result<(Caller, Snapshot, Arc<Root>)> {
         let (snapshot, grants, transaction_time) = match &mut self.block {
             Some(Block { transaction, .. }) => (transaction.snapshot()?, transaction.grants()?, transaction.started),
             None => {
@@ -110,8 +123,8 @@ impl State {
             (self.setting_changes.clone(), self.cursors.records.clone(), self.prepared.records.clone());
         let live =
             LiveServer { changes, cursors, prepared, ..LiveServer::new(snapshot.clone(), user, settings.clone()) };
-        Catalog::attach(&mut caller, snapshot.root.clone(), Arc::new(live));
-        Ok((caller, snapshot))
+        Catalog::attach(&mut caller, snapshot.root.clone(), grants.clone(), Arc::new(live));
+        Ok((caller, snapshot, grants))
     }
 
     /// Takes up what `set_config` has set.
@@ -137,13 +150,8 @@ impl State {
                 (None, Status::InTransaction) => "idle in transaction",
                 (None, Status::Failed) => "idle in transaction (aborted)",
             };
-            if let Some(Statement { parsed, text, .. }) = statement {
-                let may_hold_password =
-                    matches!(parsed.statement, ast::Statement::CreateUser { .. } | ast::Statement::SetPassword { .. })
-                        || !statement.is_some_and(|statement| statement.alone)
-                            && text.to_lowercase().contains("password");
-                (activity.query, activity.query_start) =
-                    (if may_hold_password { "<hidden>".into() } else { without_secrets(text) }, Some(now));
+            if let Some(statement) = statement {
+                (activity.query, activity.query_start) = (without_secrets(&statement.text), Some(now));
             }
         });
     }
@@ -158,6 +166,7 @@ impl State {
 
     pub fn execute(&mut self, statement: &Statement, parameters: Parameters) -> Result<Started> {
         let tree = &statement.parsed.statement;
+        self.latest = Some(statement.clone());
         self.expect_usable(tree)?;
         self.notices.begin_statement();
         self.block();
@@ -206,6 +215,7 @@ impl State {
             ast::Statement::DiscardAll => self.discard_all()?,
             _ => {
                 let (command, execution) = self.authorize(tree, parameters, self.new_cancel())?;
+                self.audit_change(statement, &command, &execution.snapshot.root);
                 return self.run(command, execution, statement.alone);
             }
         };
@@ -218,9 +228,9 @@ impl State {
         bind: impl FnOnce(Context<'_>) -> Result<Bound<T>>,
     ) -> Result<(Bound<T>, Snapshot, Env)> {
         self.open();
-        let (caller, snapshot) = self.caller()?;
+        let (caller, snapshot, grants) = self.caller()?;
         let host = BindingHost { snapshot: &snapshot, settings: &self.settings, cancel };
-        let bound = bind(Context { root: &snapshot.root, caller: &caller, host: &host })?;
+        let bound = bind(Context { root: &snapshot.root, grants: &grants, caller: &caller, host: &host })?;
         Ok((bound, snapshot, caller.env))
     }
 
@@ -249,6 +259,7 @@ impl State {
             let reshaped = bound.tables_reshaped();
             reshaped.iter().try_for_each(|table| transaction.flush(*table))?;
             snapshot.staged = transaction.staged.clone();
+            transaction.staged.feeds.extend(bound.feeds.iter().cloned());
             let execution = Execution::new(snapshot, cancel, env);
             return Ok((bound.authorize(&*transaction.grants()?, execution.clone())?, execution));
         }

@@ -1,13 +1,14 @@
 //! The steps of DDL, grants and refreshes.
 
-use lakewire_catalog::{Body, Change, Kind, Trigger, Volume};
+use lakewire_catalog::{Body, Change, ExternalLocation, Kind, Right, Sink, Trigger, Volume};
 use lakewire_planner::Step;
 use lakewire_values::{Error, Notice, Result, bail};
 
 use super::Status;
 use super::state::State;
 use crate::execute::{self, Execution};
-use crate::refresh::{Request, refresh};
+use crate::files::Site;
+use crate::refresh::{Request, refresh, refresh_discreetly};
 use crate::storage::{create_folder, vacuum};
 use crate::transaction::Snapshot;
 
@@ -15,7 +16,7 @@ impl State {
     /// Returns the count of rows written.
     pub fn run_steps(&mut self, steps: Vec<Step>, execution: &Execution, alone: bool) -> Result<u64> {
         let in_block = self.status() != Status::Idle;
-        let (mut rows, mut notices) = (0, Vec::new());
+        let (mut rows, mut notices, user) = (0, Vec::new(), self.role(&self.settings, &execution.snapshot.root)?);
         let transaction = self.transaction();
         let alone = alone && !in_block && transaction.staged.is_empty();
         for step in steps {
@@ -38,11 +39,11 @@ impl State {
                 }
                 Step::Refresh { dataset, full, creating } => {
                     let trigger = if creating { Trigger::Create } else { Trigger::Manual };
-                    rows += refresh(
-                        transaction,
-                        &execution.cancel,
-                        Request { dataset, full, trigger, alone: alone && !creating },
-                    )?;
+                    let request = Request { dataset, full, trigger, alone: alone && !creating };
+                    rows += match transaction.grants()?.allows(user, Right::Manage(dataset)) {
+                        true => refresh(transaction, &execution.cancel, request)?,
+                        false => refresh_discreetly(transaction, &execution.cancel, request)?,
+                    };
                 }
                 Step::RefreshLater { .. } if in_block => {
                     bail!(ActiveSqlTransaction, "REFRESH … ASYNC cannot run inside a transaction block")
@@ -83,6 +84,18 @@ fn prepare_for(change: &Change, execution: &Execution) -> Result<Option<Notice>>
     match change {
         Change::Identity { table, column, used: 0 } => _ = core.identities.lock().remove(&(*table, *column)),
         Change::Put(object) => {
+            let named = match &object.body {
+                Body::Volume(Volume::External(path)) | Body::ExternalLocation(ExternalLocation { url: path, .. }) => {
+                    Some(path)
+                }
+                _ if let Some(Some(Sink::Path(path))) = object.relation().map(|relation| &relation.sink) => Some(path),
+                _ => None,
+            };
+            if let Some(path) =
+                named.filter(|_| execution.snapshot.root.get(object.id).is_none_or(|old| old.body != object.body))
+            {
+                Site::of(&execution.snapshot, path)?;
+            }
             if let Body::Volume(volume) = &object.body {
                 let folder = core.layout.volume(volume);
                 match volume {

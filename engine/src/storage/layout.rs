@@ -1,8 +1,8 @@
 //! Where things are in the data directory.
 
-use std::fs::{self, DirBuilder, File, TryLockError};
+use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use lakewire_catalog::Volume;
@@ -19,6 +19,12 @@ impl Layout {
         let failure = |cause| Error::io(format_args!("use the data directory \"{}\"", directory.display()), &cause);
         DirBuilder::new().recursive(true).mode(0o700).create(directory).map_err(failure)?;
         let root = directory.canonicalize().map_err(failure)?;
+        // It holds password verifiers and credentials, and every table without its policies.
+        if root.metadata().map_err(failure)?.permissions().mode() & 0o077 != 0 {
+            fs::set_permissions(&root, Permissions::from_mode(0o700)).map_err(|cause| {
+                Error::io(format_args!("make the data directory \"{}\" private", root.display()), &cause)
+            })?;
+        }
         let ownership = File::create(root.join("lock")).map_err(failure)?;
         ownership.try_lock().map_err(|cause| match cause {
             TryLockError::WouldBlock => {
@@ -26,7 +32,10 @@ impl Layout {
             }
             TryLockError::Error(cause) => failure(cause),
         })?;
-        Ok((Self { root }, ownership))
+        let layout = Self { root };
+        // SQLite gives its other files the mode of this one.
+        File::options().append(true).create(true).mode(0o600).open(layout.catalog()).map_err(failure)?;
+        Ok((layout, ownership))
     }
 
     pub fn catalog(&self) -> PathBuf {
@@ -35,11 +44,6 @@ impl Layout {
 
     pub fn table(&self, storage: Uuid) -> PathBuf {
         self.root.join("tables").join(storage.to_string())
-    }
-
-    /// Whether a path is in the data directory, and not in one of its volumes.
-    pub fn is_managed(&self, path: &Path) -> bool {
-        path.starts_with(&self.root) && !path.starts_with(self.root.join("volumes"))
     }
 
     pub fn log_file(&self, storage: Uuid, version: i64) -> PathBuf {
@@ -62,6 +66,6 @@ pub(crate) fn create_folder(folder: &Path) -> io::Result<()> {
     sync(parent)
 }
 
-pub(super) fn sync(path: &Path) -> io::Result<()> {
+pub(crate) fn sync(path: &Path) -> io::Result<()> {
     File::open(path)?.sync_all()
 }

@@ -80,7 +80,8 @@ impl Committer {
                 Err(error) => _ = reply.send(Err(error)),
             }
         }
-        let written = store.as_mut().map(|store| store.commit(&commits, &core.outbox.take_published()));
+        let waiting = core.audit.take_waiting();
+        let written = store.as_mut().map(|store| store.commit(&waiting, &commits, &core.outbox.take_published()));
         let failure = match written {
             Some(Ok(())) => return self.announce(core, root, commits, replies),
             Some(Err(CommitError::RolledBack(error))) => error,
@@ -90,6 +91,7 @@ impl Committer {
             }
             None => unknown_outcome(),
         };
+        core.audit.record(waiting);
         replies.iter().for_each(|reply| _ = reply.send(Err(failure.clone())));
     }
 
@@ -128,6 +130,9 @@ fn prepare(core: &Core, before: &Root, staged: Staged) -> Result<(Root, Commit)>
         files_read: staged.files_read.into_iter().filter(|read| root.get(read.flow).is_some()).collect(),
         refreshes: staged.refreshes.into_iter().collect(),
         scheduled_run: staged.scheduled_run,
+        feeds: staged.feeds.into_iter().filter(|feed| root.get(feed.target).is_some()).collect(),
+        audit: staged.audit.into_iter().collect(),
+        audit_expiry: staged.audit_expiry,
     };
     Ok((root, commit))
 }

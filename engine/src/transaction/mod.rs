@@ -195,7 +195,7 @@ impl Transaction {
             return Ok(());
         }
         let snapshot = self.snapshot()?;
-        let mut writer = TableWriter::new(snapshot.folder(table)?, &snapshot.root.relation(table)?.arrangement);
+        let mut writer = TableWriter::of(snapshot.folder(table)?, snapshot.root.relation(table)?);
         batches.iter().try_for_each(|batch| writer.write(batch))?;
         self.replace_files(table, "WRITE", &[], writer.finish()?, None)
     }

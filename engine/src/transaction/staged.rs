@@ -7,7 +7,7 @@ use chrono::{DateTime, Utc};
 use datafusion::arrow::array::RecordBatch;
 use imbl::{OrdMap, Vector};
 use lakewire_catalog::{
-    Change, DataFile, Effect, FilesRead, Id, Object, RefreshRecord, VersionChanges, VersionSummary,
+    AuditEvent, Change, DataFile, Effect, Feed, FilesRead, Id, Object, RefreshRecord, VersionChanges, VersionSummary,
 };
 
 use crate::storage::{ChangeKind, Files, features};
@@ -19,6 +19,10 @@ pub(crate) struct Staged {
     pub files_read: Vector<FilesRead>,
     pub refreshes: Vector<RefreshRecord>,
     pub scheduled_run: Option<(Id, DateTime<Utc>)>,
+    /// Like the audit events, these are recorded only beside a change.
+    pub feeds: Vector<Feed>,
+    pub audit: Vector<AuditEvent>,
+    pub audit_expiry: Option<i64>,
     /// Datasets to refresh once this has committed, and whether in full.
     pub later: Vec<(Id, bool)>,
 }

@@ -10,12 +10,13 @@ use std::path::Path;
 use std::time::Instant;
 
 use lakewire_engine::Config;
-use lakewire_values::{Error, Result, error};
+use lakewire_values::{Error, Result};
 use rand::distr::{Alphanumeric, SampleString};
 use tokio_postgres::{Client, NoTls};
 
 use self::script::Step;
 use self::table::Table;
+use crate::client::client_error;
 use crate::server::{self, Server};
 
 pub async fn run() -> Result<()> {
@@ -99,11 +100,4 @@ fn invite(address: SocketAddr, password: &str, landing: &Path) -> Result<()> {
 /// Unlike `println!`, does not panic when the output is piped to a program that stops reading.
 fn print(line: &str) -> Result<()> {
     writeln!(io::stdout(), "{line}").map_err(|cause| Error::io("write to stdout", &cause))
-}
-
-fn client_error(cause: tokio_postgres::Error) -> Error {
-    match cause.as_db_error() {
-        Some(report) => error!(InternalError, "the demo failed: {} ({})", report.message(), report.code().code()),
-        None => error!(ConnectionFailure, "the demo's connection failed: {cause}"),
-    }
 }

@@ -16,6 +16,7 @@ mod query;
 mod socket;
 
 use std::io;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use lakewire_engine::Engine;
@@ -25,6 +26,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{debug, info};
 
 use self::cancel::CancelKeys;
+use self::login::Throttle;
 use self::query::Connection;
 use self::socket::Socket;
 use crate::tls::Tls;
@@ -34,22 +36,23 @@ pub struct Gateway {
     engine: Engine,
     tls: Option<Tls>,
     cancel_keys: CancelKeys,
+    throttle: Throttle,
     stopping: CancellationToken,
 }
 
 impl Gateway {
     pub fn new(engine: Engine, tls: Option<Tls>, stopping: CancellationToken) -> Self {
-        Self { engine, tls, cancel_keys: CancelKeys::default(), stopping }
+        Self { engine, tls, cancel_keys: CancelKeys::default(), throttle: Throttle::default(), stopping }
     }
 
-    pub async fn serve(self: Arc<Self>, stream: TcpStream) {
+    pub async fn serve(self: Arc<Self>, stream: TcpStream, peer: IpAddr) {
         // The socket gathers small writes itself, so Nagle's algorithm would only add delay.
         if let Err(cause) = stream.set_nodelay(true) {
             debug!("could not set TCP_NODELAY: {cause}");
         }
         let stopping = self.stopping.child_token();
         let mut socket = Socket::new(stream, stopping.clone());
-        let hangup = match login::log_in(&mut socket, &self).await {
+        let hangup = match login::log_in(&mut socket, &self, peer).await {
             Ok(session) => {
                 // To its own connection, being terminated is the server stopping.
                 let terminated = session.terminated();

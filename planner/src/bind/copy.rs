@@ -5,8 +5,10 @@ use lakewire_syntax::ast::{self, CopyDirection, CopyOption, Ident};
 use lakewire_values::{Env, Error, Field, Result, Type, Value, bail, error, text};
 
 use super::Binder;
+use super::ddl::expect_storable;
+use super::outside::PathUse;
 use super::scope::find_named;
-use crate::{Command, CopyEncoding, CopyFormat, LockMode, Operation, SourceKind};
+use crate::{Command, CopyEncoding, CopyFormat, FileCommand, LockMode, Operation, SourceKind};
 
 impl Binder<'_> {
     pub(super) fn copy(&mut self, ast::Copy { direction, options }: &ast::Copy) -> Result<Command> {
@@ -16,6 +18,7 @@ impl Binder<'_> {
                 let names: Vec<_> = query.columns.iter().map(|column| column.name.clone()).collect();
                 return Ok(Command::CopyOut { format: format(options, &names, false)?, query });
             }
+            CopyDirection::ToFile(query, path) => return self.export(query, path, options),
             CopyDirection::FromStdin { table, columns } => {
                 (self.writable(table, &[Privilege::Insert], LockMode::Shared)?, columns)
             }
@@ -36,6 +39,24 @@ impl Binder<'_> {
         indexes.into_iter().zip(&rel.columns).for_each(|(index, column)| values[index] = Some(column.typed()));
         let format = format(options, &columns.iter().map(|column| column.name.clone()).collect::<Vec<_>>(), true)?;
         Ok(Command::CopyIn { write: self.write_rows(table, Operation::Insert, rel.plan, values)?, format, columns })
+    }
+
+    fn export(&mut self, query: &ast::Query, path: &str, options: &[(Ident, CopyOption)]) -> Result<Command> {
+        self.need_path(path, PathUse::Writing)?;
+        let query = self.top_query(query)?;
+        let names: Vec<_> = query.columns.iter().map(|column| column.name.clone()).collect();
+        let is_parquet = |(name, value): &(Ident, CopyOption)| {
+            name.name == "format" && matches!(value, CopyOption::Text(text) if text.eq_ignore_ascii_case("parquet"))
+        };
+        let format = match options {
+            [only] if is_parquet(only) => None,
+            _ if options.iter().any(is_parquet) => bail!(SyntaxError, "FORMAT parquet takes no other option"),
+            _ => Some(format(options, &names, false)?),
+        };
+        if format.is_none() {
+            expect_storable(&query.columns)?;
+        }
+        Ok(Command::File(FileCommand::Export { path: path.to_owned(), query, format }))
     }
 }
 

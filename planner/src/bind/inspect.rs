@@ -1,6 +1,6 @@
 //! SHOW, DESCRIBE and USE.
 
-use lakewire_catalog::{Id, Kind, Privilege, Right};
+use lakewire_catalog::{Id, Kind, Namespace, Privilege, Right};
 use lakewire_syntax::ast::{Ident, Name, ObjectKind};
 use lakewire_values::{Error, Result, Type};
 
@@ -10,7 +10,9 @@ use crate::{Column, Command, Inspect};
 
 /// Under Databricks' names.
 fn inspect(what: Inspect, names: &[&str]) -> Result<Command> {
-    let column = |name: &&str| Column::new(*name, if *name == "isTemporary" { Type::Bool } else { Type::Text });
+    let column = |name: &&str| {
+        Column::new(*name, if matches!(*name, "isTemporary" | "directGroup") { Type::Bool } else { Type::Text })
+    };
     Ok(Command::Inspect { what, columns: names.iter().map(column).collect() })
 }
 
@@ -25,6 +27,9 @@ impl Binder<'_> {
         let (kinds, names): (_, &[&str]) = match kind {
             Kind::Catalog => (vec![kind], &["catalog"]),
             Kind::User => (vec![kind], &["name"]),
+            Kind::Function => (vec![kind], &["function"]),
+            Kind::ExternalLocation => (vec![kind], &["name", "url", "comment"]),
+            Kind::StorageCredential | Kind::Connection => (vec![kind], &["name", "comment"]),
             Kind::Schema => (vec![kind], &["databaseName"]),
             Kind::Volume => (vec![kind], &["database", "volume_name"]),
             Kind::Sink => (vec![kind], &["database", "sinkName", "format", "target"]),
@@ -37,8 +42,8 @@ impl Binder<'_> {
             _ => (vec![kind], &["database", "tableName", "isTemporary"]),
         };
         let parent = match (kind, parent) {
-            (Kind::Catalog | Kind::User, None) => Id::SERVER,
-            (Kind::Catalog | Kind::User, Some(_)) => {
+            (_, None) if kind.is_server_wide() => Id::SERVER,
+            (_, Some(_)) if kind.is_server_wide() => {
                 return Err(Error::unsupported(format!("IN on a list of {kind}s")));
             }
             (Kind::Schema, None) => self.current_catalog()?.id,
@@ -52,6 +57,30 @@ impl Binder<'_> {
         inspect(Inspect::List { parent, kinds, pattern: pattern.clone() }, names)
     }
 
+    pub(super) fn show_groups(&mut self, member: Option<&Ident>, pattern: &Option<String>) -> Result<Command> {
+        let member =
+            member.map(|name| self.resolve(Kind::User, &Name(vec![name.clone()]))).transpose()?.map(|user| user.id);
+        let names = &["name", "directGroup"][..=usize::from(member.is_some())];
+        inspect(Inspect::Groups { member, pattern: pattern.clone() }, names)
+    }
+
+    /// Anyone who can see an object may ask for their own grants on it.
+    pub(super) fn show_grants(
+        &mut self,
+        principal: Option<&Ident>,
+        kind: ObjectKind,
+        name: Option<&Name>,
+    ) -> Result<Command> {
+        let object = name.map_or(Ok(Id::SERVER), |name| self.securable(kind_of(kind), name).map(|object| object.id))?;
+        let (principal, grants) = (principal.map(|name| self.principal(name)).transpose()?, self.context.grants);
+        self.locks.clear();
+        if principal.is_some_and(|other| other != Id::PUBLIC && !grants.roles_of(self.text.user).contains(&other)) {
+            self.need(grants.grant_reader(self.text.user, object));
+        }
+        self.need(Right::See(object));
+        inspect(Inspect::Grants { object, principal }, &["principal", "actionType", "objectType", "objectKey"])
+    }
+
     pub(super) fn show_properties(&mut self, relation: &Name) -> Result<Command> {
         let id = self.relation(relation)?.id;
         self.need(Right::See(id));
@@ -60,7 +89,8 @@ impl Binder<'_> {
 
     pub(super) fn describe(&mut self, kind: ObjectKind, name: &Name, extended: bool) -> Result<Command> {
         const OF_RELATION: &[&str] = &["col_name", "data_type", "comment"];
-        if let Some((table, _)) = self.system_table(name)? {
+        if let Some((table, _)) = self.system_table(name)?.filter(|_| kind_of(kind).namespace() == Namespace::Relations)
+        {
             return inspect(Inspect::DescribeSystem(table), OF_RELATION);
         }
         let (object, names): (_, &[&str]) = match kind_of(kind) {
@@ -69,6 +99,13 @@ impl Binder<'_> {
                 self.resolve(kind, name)?,
                 &["name", "catalog", "database", "owner", "storage_location", "volume_type", "comment"],
             ),
+            kind @ Kind::Function => (self.resolve(kind, name)?, &["info_name", "info_value"]),
+            kind @ Kind::ExternalLocation => {
+                (self.resolve(kind, name)?, &["name", "url", "credential_name", "owner", "comment"])
+            }
+            kind @ (Kind::StorageCredential | Kind::Connection) => {
+                (self.resolve(kind, name)?, &["name", "owner", "options", "comment"])
+            }
             kind @ (Kind::User | Kind::Index | Kind::Flow) => {
                 return Err(Error::unsupported(format!("DESCRIBE {}", kind.keyword())));
             }

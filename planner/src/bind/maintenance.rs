@@ -1,6 +1,6 @@
 //! ANALYZE, OPTIMIZE and VACUUM.
 
-use lakewire_catalog::{Kind, Need, Object, Privilege, Right};
+use lakewire_catalog::{Kind, Object, Privilege, Right};
 use lakewire_syntax::ast::Name;
 use lakewire_values::Result;
 
@@ -35,7 +35,7 @@ impl Binder<'_> {
         tables.iter().for_each(|table| self.need(Right::Manage(table.id)));
         if names.is_empty() {
             let all = root.children(self.current_catalog()?.id).flat_map(|schema| root.children(schema.id));
-            tables.extend(all.filter(|table| root.allows(Need { user, right: Right::Manage(table.id) })));
+            tables.extend(all.filter(|table| self.context.grants.allows(user, Right::Manage(table.id))));
         }
         Ok(Command::Steps {
             tag: "VACUUM".into(),

@@ -8,10 +8,13 @@ mod ddl;
 mod dml;
 mod expr;
 mod flow;
+mod guard;
 mod inspect;
 mod maintenance;
 mod names;
+mod outside;
 pub(crate) mod plan;
+mod protection;
 mod query;
 mod refresh;
 mod scope;
@@ -19,16 +22,18 @@ mod scope;
 use std::collections::BTreeMap;
 
 use datafusion::logical_expr::LogicalPlan;
-use lakewire_catalog::{Definition, Id, Need, Right, Root};
+use lakewire_catalog::{Definition, Endpoint, Feed, Id, Need, Right, Root};
 use lakewire_syntax::ast::{Expr, Statement};
 use lakewire_values::{Env, Error, Field, Result, Type, bail};
 
 pub(crate) use expr::native_aggregate;
+pub use guard::Guard;
+use protection::Protection;
 pub use refresh::{FileColumns, bind_flow, bind_recompute};
 use scope::Frame;
 
 use crate::kernels::RuntimeSlot;
-use crate::{Bound, Column, Command, Context, Lock, LockMode, LockTarget, Parameters, StreamSources};
+use crate::{Bound, Column, Command, Context, Lock, LockMode, LockTarget, Parameters, Step, StreamSources};
 
 /// Views within views, which each cost the stack as much as a whole statement.
 const MAX_VIEW_DEPTH: usize = 100;
@@ -39,13 +44,17 @@ pub fn bind(context: Context<'_>, statement: &Statement, parameters: Parameters)
     // Someone without the right to an object learns nothing about it from an error.
     let command = binder
         .statement(statement)
-        .map_err(|error| binder.needs.iter().find_map(|need| context.root.check(*need).err()).unwrap_or(error))?;
+        .map_err(|error| binder.needs.iter().find_map(|need| context.grants.check(*need).err()).unwrap_or(error))?;
+    if binder.needs.is_empty() && !Guard::of(statement).admits_unchecked(&command, context.root) {
+        return Err(Error::internal("a statement that makes a change asked for no privilege"));
+    }
     if let Parameters::Types(types) = &binder.parameters
         && let Some(number) = (1..=types.len()).find(|number| types[number - 1] == Type::Unknown)
     {
         bail!(IndeterminateDatatype, "could not determine data type of parameter ${number}");
     }
-    Ok(binder.finish(command))
+    let feeds = binder.feeds(&command);
+    Ok(Bound { feeds, ..binder.finish(command) })
 }
 
 /// The query that computes the arguments of EXECUTE, as their parameters' types.
@@ -71,6 +80,7 @@ struct Binder<'a> {
     root: &'a Root,
     parameters: Parameters,
     needs: Vec<Need>,
+    protection: Protection,
     locks: Vec<Lock>,
     runtime: RuntimeSlot,
     names_given: usize,
@@ -91,6 +101,8 @@ struct Text {
     user: Id,
     env: Env,
     depth: usize,
+    /// Whether it is the body of a function.
+    is_routine: bool,
     /// What the names of a stored query meant.
     frozen: Option<Definition>,
     /// What the names mean now, should the text be stored.
@@ -126,6 +138,7 @@ impl Text {
             user,
             env,
             depth: 0,
+            is_routine: false,
             frozen: None,
             recorded,
             earlier_file_schemas,
@@ -147,6 +160,7 @@ impl<'a> Binder<'a> {
             root: context.root,
             parameters,
             needs: Vec::new(),
+            protection: Protection::default(),
             locks: Vec::new(),
             runtime: RuntimeSlot::default(),
             names_given: 0,
@@ -170,7 +184,27 @@ impl<'a> Binder<'a> {
         // One order for everyone keeps single statements from deadlocking.
         self.locks.sort_by(|left, right| left.target.cmp(&right.target).then(right.mode.cmp(&left.mode)));
         self.locks.dedup_by(|weaker, stronger| weaker.target == stronger.target);
-        Bound { plan, needs: self.needs, runtime: self.runtime, locks: self.locks, parameters }
+        let (policies, feeds) = (self.protection.stamps, Vec::new());
+        Bound { plan, needs: self.needs, policies, feeds, runtime: self.runtime, locks: self.locks, parameters }
+    }
+
+    /// The lineage of a statement that writes what it reads.
+    fn feeds(&self, command: &Command) -> Vec<Feed> {
+        let target = match command {
+            Command::Write(write) if write.adds => Some(write.table),
+            Command::Steps { steps, .. } => {
+                steps.iter().find_map(|step| if let Step::Write(write) = step { Some(write.table) } else { None })
+            }
+            _ => None,
+        };
+        let (Some(target), Definition { references, outside, .. }) = (target, &self.text.recorded) else {
+            return Vec::new();
+        };
+        let read = references.iter().map(|reference| reference.object);
+        let tables = read.filter(|id| *id != target && self.root.relation(*id).is_ok()).map(Endpoint::Object);
+        let (user, time) = (self.text.user, self.text.env.statement_time);
+        let sources = tables.chain(outside.iter().cloned().map(Endpoint::Outside));
+        sources.map(|source| Feed { target, source, user, time }).collect()
     }
 
     fn statement(&mut self, statement: &Statement) -> Result<Command> {
@@ -178,7 +212,9 @@ impl<'a> Binder<'a> {
             Statement::Query(query) => Command::Query(self.top_query(query)?),
             Statement::Explain { query, analyze, verbose } => {
                 let columns = vec![Column::new("QUERY PLAN", Type::Text)];
-                Command::Explain { query: self.top_query(query)?, analyze: *analyze, verbose: *verbose, columns }
+                let query = self.top_query(query)?;
+                std::mem::take(&mut self.protection.borrowed).into_iter().for_each(|right| self.need(right));
+                Command::Explain { query, analyze: *analyze, verbose: *verbose, columns }
             }
             Statement::ExplainRefresh(statement) => self.explain_refresh(statement)?,
             Statement::Insert(insert) => Command::Write(self.insert(insert)?),
@@ -202,12 +238,27 @@ impl<'a> Binder<'a> {
             Statement::CreateSink(create) => self.create_sink(create)?,
             Statement::DropFlow { name, target, if_exists } => self.drop_flow(name, target.as_ref(), *if_exists)?,
             Statement::Optimize { table } => self.optimize(table)?,
-            Statement::CreateUser { name, password, superuser, can_login } => {
-                self.create_user(name, password, *superuser, *can_login)?
+            Statement::CreateFunction(create) => self.create_function(create)?,
+            Statement::CreateLocation { name, mode, url, credential, comment } => {
+                self.create_location(name, *mode, url, credential.as_ref(), comment)?
+            }
+            Statement::CreateSecret { kind, name, mode, options, comment } => {
+                self.create_secret(*kind, name, *mode, options, comment)?
+            }
+            Statement::CreateUser { name, if_not_exists, options, member_of, members } => {
+                self.create_user(name, *if_not_exists, options, member_of, members)?
             }
             Statement::Membership { granting, roles, members } => self.membership(*granting, roles, members)?,
             Statement::SetOwner { kind, name, owner } => self.set_owner(*kind, name, owner)?,
-            Statement::SetPassword { user, password } => self.set_password(user, password)?,
+            Statement::ReassignOwned { from, to } => self.reassign_owned(from, to)?,
+            Statement::AlterUser { name, options } => self.alter_user(name.as_ref(), options)?,
+            Statement::ShowGrants { principal, kind, name } => {
+                self.show_grants(principal.as_ref(), *kind, name.as_ref())?
+            }
+            Statement::ShowGroups { member, pattern } => self.show_groups(member.as_ref(), pattern)?,
+            Statement::ListFiles { path, limit } => self.list_files(path, *limit)?,
+            Statement::PutFile { path, overwrite } => self.put_file(path, *overwrite)?,
+            Statement::RemoveFile { path } => self.remove_file(path)?,
             Statement::Vacuum { tables } => self.vacuum(tables)?,
             Statement::Analyze { tables } => self.analyze(tables)?,
             Statement::Alter { kind, name, if_exists, actions } => self.alter(*kind, name, *if_exists, actions)?,
@@ -243,7 +294,15 @@ impl<'a> Binder<'a> {
     }
 
     fn need(&mut self, right: Right) {
-        let need = Need { user: self.text.user, right };
+        self.add_need(Need { user: self.text.user, right });
+    }
+
+    /// Checked at once too, so that nothing is learnt about a name, a path or a server from later errors.
+    fn need_now(&mut self, right: Right) -> Result<()> {
+        self.context.grants.check(Need { user: self.text.user, right }).map(|()| self.need(right))
+    }
+
+    fn add_need(&mut self, need: Need) {
         if !self.needs.contains(&need) {
             self.needs.push(need);
         }
@@ -261,7 +320,7 @@ impl<'a> Binder<'a> {
     /// Binds another text as `user`, and returns what its names meant beside the result.
     fn in_text<T>(&mut self, text: Text, bind: impl FnOnce(&mut Self) -> Result<T>) -> Result<(T, Definition)> {
         if self.text.depth >= MAX_VIEW_DEPTH {
-            bail!(StatementTooComplex, "views are nested more than {MAX_VIEW_DEPTH} deep");
+            bail!(StatementTooComplex, "views and functions are nested more than {MAX_VIEW_DEPTH} deep");
         }
         let text = Text { depth: self.text.depth + 1, ..text };
         let outer = std::mem::replace(&mut self.text, text);

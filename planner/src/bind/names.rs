@@ -1,6 +1,6 @@
 //! From names to the objects of the catalog.
 
-use lakewire_catalog::{Id, Kind, Namespace, Object};
+use lakewire_catalog::{Id, Kind, Namespace, Need, Object, Right};
 use lakewire_syntax::ast::{Ident, Name, ObjectKind};
 use lakewire_values::{Error, Result, error};
 
@@ -20,11 +20,16 @@ pub(super) fn kind_of(kind: ObjectKind) -> Kind {
         ObjectKind::User => Kind::User,
         ObjectKind::Sink => Kind::Sink,
         ObjectKind::Flow => Kind::Flow,
+        ObjectKind::Function => Kind::Function,
+        ObjectKind::ExternalLocation => Kind::ExternalLocation,
+        ObjectKind::StorageCredential => Kind::StorageCredential,
+        ObjectKind::Connection => Kind::Connection,
+        ObjectKind::Metastore => Kind::Metastore,
     }
 }
 
 pub(super) fn wrong_kind(object: &Object, wanted: impl std::fmt::Display) -> Error {
-    let article = |noun: &str| if noun.starts_with('i') { "an" } else { "a" };
+    let article = |noun: &str| if noun.starts_with(['i', 'e']) { "an" } else { "a" };
     let (wanted, kind) = (wanted.to_string(), object.kind().to_string());
     error!(WrongObjectType, "\"{}\" is not {} {wanted}", object.name, article(&wanted))
         .with_detail(format!("It is {} {kind}.", article(&kind)))
@@ -87,6 +92,7 @@ impl<'a> Binder<'a> {
         let Some(table) = SystemTable::named(&name.parts(), &self.context.caller.search_path) else { return Ok(None) };
         let catalog = match &name.0[..] {
             [catalog, _, _] if catalog.name != system::CATALOG => self.catalog(catalog)?.id,
+            [_, _, _] if table.schema == "information_schema" => Id::SERVER,
             _ => self.context.caller.catalog,
         };
         Ok(Some((table, catalog)))
@@ -121,18 +127,30 @@ impl<'a> Binder<'a> {
         match self.qualifier(name) {
             [] => Ok(self.temporary_schema().into_iter().chain(self.search_path()).find_map(child)),
             [_, _, _, ..] => Err(too_many_parts(name)),
-            qualifier => Ok(self.schema(qualifier).ok().and_then(child)),
+            qualifier => {
+                let found = self.schema(qualifier).ok().and_then(child);
+                found.map_or_else(|| self.expect_visible(qualifier).map(|()| None), |found| Ok(Some(found)))
+            }
         }
+    }
+
+    /// What a catalog or a schema does not hold is told only to those who can see it.
+    fn expect_visible(&self, schema: &[Ident]) -> Result<()> {
+        let catalog = || if let [catalog, _] = schema { self.catalog(catalog).ok() } else { None };
+        let container = self.schema(schema).ok().or_else(catalog);
+        container.map_or(Ok(()), |container| {
+            self.context.grants.check(Need { user: self.text.user, right: Right::See(container.id) })
+        })
     }
 
     /// Any object in the namespace of `kind`, which need not be of that kind.
     pub(super) fn find(&self, kind: Kind, name: &Name) -> Result<Option<&'a Object>> {
         match (kind.namespace(), &name.0[..]) {
-            (namespace @ (Namespace::Users | Namespace::Catalogs), [only]) => {
-                Ok(self.root.child(Id::SERVER, namespace, &only.name))
-            }
+            (namespace, [only]) if kind.is_server_wide() => Ok(self.root.child(Id::SERVER, namespace, &only.name)),
             (Namespace::Schemas, parts @ ([_] | [_, _])) => Ok(self.schema(parts).ok()),
-            (namespace @ (Namespace::Volumes | Namespace::Relations), _) => self.in_schema(name, namespace),
+            (namespace @ (Namespace::Volumes | Namespace::Relations | Namespace::Functions), _) => {
+                self.in_schema(name, namespace)
+            }
             _ => Err(too_many_parts(name)),
         }
     }
@@ -145,10 +163,11 @@ impl<'a> Binder<'a> {
         let error = match kind {
             Kind::Catalog => error!(InvalidCatalogName, "catalog \"{name}\" does not exist"),
             Kind::Schema => error!(InvalidSchemaName, "schema \"{name}\" does not exist"),
-            Kind::User | Kind::Volume | Kind::Flow | Kind::Index | Kind::Sink => {
-                error!(UndefinedObject, "{kind} \"{name}\" does not exist")
+            Kind::Function => error!(UndefinedFunction, "function {name} does not exist"),
+            Kind::Table | Kind::View | Kind::MaterializedView | Kind::StreamingTable => {
+                error!(UndefinedTable, "relation \"{name}\" does not exist")
             }
-            _ => error!(UndefinedTable, "relation \"{name}\" does not exist"),
+            _ => error!(UndefinedObject, "{kind} \"{name}\" does not exist"),
         };
         let container = match (kind.namespace(), self.qualifier(name)) {
             (Namespace::Relations | Namespace::Volumes, qualifier @ [_, ..]) => self.schema(qualifier).err(),

@@ -12,7 +12,7 @@ use super::dml::relation_of;
 use super::flow::{Feeding, FlowQuery};
 use super::names::{kind_of, wrong_kind};
 use super::{Binder, Text};
-use crate::{Bound, Column, Command, Context, LockMode, Operation, Parameters, Refresh, Step};
+use crate::{Bound, Column, Command, Context, LockMode, Operation, Parameters, Refresh, Step, Write};
 
 /// What to do about the columns of the files that a flow reads.
 #[derive(Clone)]
@@ -39,7 +39,8 @@ pub fn bind_flow(context: Context<'_>, flow: Id, files: FileColumns) -> Result<B
     let flow = context.root.object(flow)?;
     let target = context.root.object(flow.parent)?;
     let retypes = matches!(files, FileColumns::InferAgain { .. });
-    let Feeding { target: fed, recorded, others, writes, delivery, meters, .. } = binder.run_flow(flow, files)?;
+    let Feeding { target: fed, recorded, others, writes, delivery, client, meters, .. } =
+        binder.run_flow(flow, files)?;
     if fed != *target
         && (retypes
             || writes.first().is_some_and(|write| write.table == fed.id && write.operation == Operation::Overwrite))
@@ -55,8 +56,8 @@ pub fn bind_flow(context: Context<'_>, flow: Id, files: FileColumns) -> Result<B
         .chain(others);
     let evolved = objects.filter(|object| context.root.get(object.id) != Some(object)).collect();
     let tables = binder.tables_read.iter().copied().filter(|table| *table != target.id).collect();
-    let (views, streams) = (binder.views_read.clone(), binder.streams.clone());
-    Ok(binder.finish(Refresh { evolved, writes, delivery, tables, views, streams, meters }))
+    let refresh = Refresh { evolved, delivery, tables, client, meters, ..binder.refresh_by(writes) };
+    Ok(binder.finish(refresh))
 }
 
 impl Binder<'_> {
@@ -86,6 +87,7 @@ impl Binder<'_> {
                 bail!(SyntaxError, "WITH NO DATA is for a materialized view, without CONCURRENTLY or ASYNC")
             }
             (true, _) => {
+                self.need(Right::Manage(dataset));
                 let emptied = Relation { populated: false, generation: relation.generation + 1, ..relation.clone() };
                 vec![Step::Change(Change::put(object.with_relation(emptied))), Step::Truncate(dataset)]
             }
@@ -104,6 +106,10 @@ impl Binder<'_> {
             match step {
                 Step::Change(change) => changes.push(change),
                 Step::Refresh { dataset: view, full, creating } => {
+                    // It tells of the view's sources, which the right to refresh does not show.
+                    if !creating {
+                        self.need(Right::Manage(view));
+                    }
                     return Ok(Command::ExplainRefresh { changes, view, full, creating, columns });
                 }
                 _ => {}
@@ -130,15 +136,23 @@ impl Binder<'_> {
             values.push(Some(self.assign(result.typed(), &column.name, &column.ty)?));
         }
         let updated = view.with_relation(relation);
-        Ok(Refresh {
-            writes: vec![self.write_expected_rows(&updated, Operation::Overwrite, rel.plan, values)?],
-            evolved: Vec::from_iter((updated != *view).then_some(updated)),
+        let write = self.write_expected_rows(&updated, Operation::Overwrite, rel.plan, values)?;
+        Ok(Refresh { evolved: Vec::from_iter((updated != *view).then_some(updated)), ..self.refresh_by(vec![write]) })
+    }
+
+    fn refresh_by(&self, writes: Vec<Write>) -> Refresh {
+        Refresh {
+            writes,
+            evolved: Vec::new(),
             delivery: None,
             tables: self.tables_read.clone(),
             views: self.views_read.clone(),
-            streams: Default::default(),
+            protection: self.protection.fingerprint(),
+            conceals: self.protection.conceals(),
+            client: BTreeMap::new(),
+            streams: self.streams.clone(),
             meters: Default::default(),
-        })
+        }
     }
 
     pub(super) fn run_flow(&mut self, flow: &Object, files: FileColumns) -> Result<Feeding> {

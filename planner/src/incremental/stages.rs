@@ -20,7 +20,7 @@ use super::state::State;
 use crate::bind::plan;
 use crate::kernels::{Subquery, SubqueryKind, called};
 use crate::optimize::{self, ENDLESS};
-use crate::{IntoSql, Source, SourceKind};
+use crate::{Fence, IntoSql, Source, SourceKind};
 
 /// How a view is kept current.
 pub struct Strategy {
@@ -64,7 +64,7 @@ pub(super) fn is_linear(node: &LogicalPlan) -> bool {
         LogicalPlan::Limit(Limit { skip: None, fetch, .. }) => {
             matches!(fetch.as_deref(), None | Some(Expr::Literal(ScalarValue::Int64(Some(ENDLESS)), _)))
         }
-        _ => false,
+        _ => Fence::of(node).is_some(),
     }
 }
 
@@ -108,6 +108,11 @@ impl Strategy {
             |stage: &Stage| matches!(stage.rule, Rule::Limit) && scanned_table(top) == Some(stage.state.table);
         let is_ordered = cutter.stages.iter().any(is_limit);
         Ok(Self { stages: cutter.stages, obstacles: cutter.obstacles, is_ordered, result })
+    }
+
+    /// Whether the changes of none of these tables can be followed.
+    pub fn is_hopeless(&self, tables: &[Id]) -> bool {
+        !tables.is_empty() && tables.iter().all(|table| self.obstacles.contains_key(table))
     }
 
     /// Equal for two strategies that can use each other's states.

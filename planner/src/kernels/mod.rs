@@ -30,7 +30,7 @@ pub(crate) use internal::internal;
 pub(crate) use meter::Meter;
 pub use meter::Meters;
 pub(crate) use shift::Shift;
-pub(crate) use spark::spark_call;
+pub(crate) use spark::{has_spark_kernel, spark_call};
 pub(crate) use subquery::{Subquery, SubqueryKind, outer_references};
 
 use crate::Runtime;

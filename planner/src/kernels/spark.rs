@@ -44,6 +44,10 @@ static FUNCTIONS: LazyLock<HashMap<String, Arc<ScalarUDF>>> = LazyLock::new(|| {
         .collect()
 });
 
+pub(crate) fn has_spark_kernel(name: &str) -> bool {
+    ALLOWED.contains(&name)
+}
+
 /// The call and its type, if there is such a function and it takes these arguments.
 pub(crate) fn spark_call(name: &str, args: Vec<(Expr, Type)>) -> Option<(Expr, Type)> {
     let function = FUNCTIONS.get(name)?;

@@ -1,10 +1,15 @@
-//! DataFusion's filter pushdown, less one unsound step.
+//! DataFusion's filter pushdown, less one unsound step, and stopping at fences.
 
 use datafusion::common::Result;
 use datafusion::common::tree_node::Transformed;
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::utils::split_conjunction;
+use datafusion::logical_expr::{Expr, LogicalPlan, Operator};
 use datafusion::optimizer::push_down_filter::PushDownFilter;
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
+
+use crate::bind::plan;
+use crate::kernels::can_fail;
+use crate::{Fence, IntoDataFusion};
 
 /// An aggregate without keys makes its row from no input too, so even a constant condition must stay above it.
 #[derive(Debug, Default)]
@@ -20,13 +25,28 @@ impl OptimizerRule for PushDownFilters {
     }
 
     fn rewrite(&self, plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
-        let mut below = &plan;
+        let (mut below, mut conditions) = (&plan, Vec::new());
         while let LogicalPlan::Filter(filter) = below {
+            conditions.splice(..0, split_conjunction(&filter.predicate));
             below = &filter.input;
         }
         match below {
             LogicalPlan::Aggregate(aggregate) if aggregate.group_expr.is_empty() => Ok(Transformed::no(plan)),
+            _ if let Some(fence) = Fence::of(below) => {
+                Ok(cross(fence, conditions)?.map_or(Transformed::no(plan), Transformed::yes))
+            }
             _ => self.0.rewrite(plan, config),
         }
     }
+}
+
+/// Moves below the fence the conditions that cannot fail, if there are any.
+fn cross(fence: &Fence, conditions: Vec<&Expr>) -> Result<Option<LogicalPlan>> {
+    let (held, safe): (Vec<_>, Vec<_>) = conditions.into_iter().cloned().partition(can_fail);
+    if safe.is_empty() {
+        return Ok(None);
+    }
+    let filter = |input, conditions| plan::filter(input, plan::balanced(conditions, Operator::And)).external();
+    let fenced = fence.over(filter(fence.input.clone(), safe)?).into_plan();
+    if held.is_empty() { Ok(Some(fenced)) } else { filter(fenced, held).map(Some) }
 }

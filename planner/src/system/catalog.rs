@@ -4,7 +4,7 @@ use std::any::Any;
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
-use lakewire_catalog::{Id, Kind, Namespace, Need, Object, Right, Root};
+use lakewire_catalog::{Feed, Function, Id, Kind, Namespace, Object, Right, Root};
 use lakewire_values::text::quote_ident;
 use lakewire_values::{Env, Error, Names, Result, Type, Value, bail, error};
 
@@ -19,8 +19,10 @@ pub type Record = Vec<(&'static str, Value<'static>)>;
 
 /// What only the running server knows.
 pub trait Live: Send + Sync {
-    /// The rows of `pg_settings`, `pg_stat_activity`, `pg_cursors`, `pg_prepared_statements` or `refreshes`.
+    /// The rows of `pg_settings`, `pg_stat_activity`, `pg_cursors`, `pg_prepared_statements`, or a log of the `system` catalog.
     fn records(&self, table: &str) -> Result<Vec<Record>>;
+
+    fn feeds(&self) -> Result<Vec<Feed>>;
 
     /// A table's rows and bytes.
     fn size(&self, table: Id) -> Result<(i64, i64)>;
@@ -37,6 +39,7 @@ pub trait Live: Send + Sync {
 #[derive(Clone)]
 pub struct Catalog {
     pub(super) root: Arc<Root>,
+    grants: Arc<Root>,
     pub(super) caller: Caller,
     pub(super) live: Arc<dyn Live>,
     part_tables: OnceLock<HashMap<u32, Id>>,
@@ -44,8 +47,8 @@ pub struct Catalog {
 
 impl Catalog {
     /// Lets the caller's values name objects, and its functions see them.
-    pub fn attach(caller: &mut Caller, root: Arc<Root>, live: Arc<dyn Live>) {
-        let catalog = Self { root, caller: caller.clone(), live, part_tables: OnceLock::new() };
+    pub fn attach(caller: &mut Caller, root: Arc<Root>, grants: Arc<Root>, live: Arc<dyn Live>) {
+        let catalog = Self { root, grants, caller: caller.clone(), live, part_tables: OnceLock::new() };
         caller.env.names = lakewire_values::NameSource(Some(Arc::new(catalog)));
     }
 
@@ -55,7 +58,39 @@ impl Catalog {
     }
 
     pub(super) fn can_see(&self, object: &Object) -> bool {
-        self.root.allows(Need { user: self.caller.user, right: Right::See(object.id) })
+        self.grants_for(object.id).allows(self.caller.user, Right::See(object.id))
+    }
+
+    /// The latest grants, unless the object has been dropped since the snapshot.
+    pub(super) fn grants_for(&self, id: Id) -> &Root {
+        if id == Id::SERVER || self.grants.get(id).is_some() { &self.grants } else { &self.root }
+    }
+
+    /// A table's rows and bytes, unless they would tell of rows that the caller cannot see.
+    pub(super) fn size(&self, table: Id) -> Result<Option<(i64, i64)>> {
+        let is_stored = self.root.relation(table).is_ok_and(|relation| relation.storage.is_some());
+        (is_stored && self.grants_for(table).may_count(self.caller.user, table))
+            .then(|| self.live.size(table))
+            .transpose()
+    }
+
+    pub(super) fn functions(&self) -> impl Iterator<Item = (&Object, &Function)> {
+        let objects = self.schemas().flat_map(|schema| self.children(schema.id, Kind::Function));
+        objects.filter_map(|object| Some((object, object.function()?)))
+    }
+
+    pub(super) fn function(&self, oid: u32) -> Option<(&Object, &Function)> {
+        self.root
+            .get(Id(oid))
+            .filter(|object| self.can_see(object))
+            .and_then(|object| Some((object, object.function()?)))
+    }
+
+    /// The function that a name means, with or without the types of its parameters.
+    pub(super) fn function_named(&self, text: &str) -> Option<&Object> {
+        let parts = lakewire_syntax::parse_name(text.split('(').next()?).ok()?;
+        let (schemas, name) = self.schemas_for(&Vec::from_iter(parts.iter().map(String::as_str)))?;
+        schemas.into_iter().find_map(|schema| self.root.child(schema, Namespace::Functions, &name))
     }
 
     pub(super) fn name_of(&self, id: Id) -> &str {
@@ -80,7 +115,10 @@ impl Catalog {
         let builtin =
             [PG_CATALOG, INFORMATION_SCHEMA].into_iter().find(|schema| schema.0 == oid).map(|schema| schema.1);
         builtin.or_else(|| {
-            self.root.get(Id(oid)).filter(|schema| schema.kind() == Kind::Schema).map(|schema| schema.name.as_str())
+            self.root
+                .get(Id(oid))
+                .filter(|schema| schema.kind() == Kind::Schema && self.can_see(schema))
+                .map(|schema| schema.name.as_str())
         })
     }
 
@@ -91,11 +129,8 @@ impl Catalog {
         builtin.or(temporary.or(self.root.child(catalog, Namespace::Schemas, name)).map(|schema| schema.id.0))
     }
 
-    /// The relation that a name of one, two or three parts means.
-    pub(super) fn class_named(&self, parts: &[&str]) -> Option<u32> {
-        if let Some(table) = SystemTable::named(parts, &self.caller.search_path) {
-            return Some(table.oid);
-        }
+    /// The schemas in which a name of one, two or three parts is looked for, and its last part.
+    fn schemas_for(&self, parts: &[&str]) -> Option<(Vec<Id>, String)> {
         let (schemas, name): (Vec<Id>, _) = match *parts {
             [name] => (
                 self.temporary_schema()
@@ -112,12 +147,20 @@ impl Catalog {
             ),
             _ => return None,
         };
+        Some((schemas, name.to_owned()))
+    }
+
+    pub(super) fn class_named(&self, parts: &[&str]) -> Option<u32> {
+        if let Some(table) = SystemTable::named(parts, &self.caller.search_path) {
+            return Some(table.oid);
+        }
+        let (schemas, name) = self.schemas_for(parts)?;
         let part = |schema: &Id| {
             self.root.children(*schema).flat_map(Class::parts_of).find(|part| part.name == name).map(|part| part.oid)
         };
         schemas
             .iter()
-            .find_map(|schema| self.root.child(*schema, Namespace::Relations, name))
+            .find_map(|schema| self.root.child(*schema, Namespace::Relations, &name))
             .map(|object| object.id.0)
             .or_else(|| schemas.iter().find_map(part))
     }
@@ -165,7 +208,7 @@ impl Names for Catalog {
             Type::RegNamespace => self.schema_name(oid)?,
             Type::RegRole => &self.root.get(Id(oid)).filter(|user| user.kind() == Kind::User)?.name,
             Type::RegType => &builtin_type(oid)?.name,
-            _ => procedure(oid)?.name,
+            _ => procedure(oid).map(|builtin| builtin.name).or_else(|| Some(&self.function(oid)?.0.name))?,
         };
         Some(quote_ident(name).into_owned())
     }
@@ -186,6 +229,7 @@ impl Names for Catalog {
                 .child(Id::SERVER, Namespace::Users, role)
                 .map(|role| role.id.0)
                 .ok_or_else(|| error!(UndefinedObject, "role \"{name}\" does not exist")),
+            (Type::RegProc, _) if let Some(function) = self.function_named(text) => Ok(function.id.0),
             (Type::RegProc, [function] | ["pg_catalog", function]) => {
                 match PROCEDURES.iter().filter(|procedure| procedure.name == *function).collect::<Vec<_>>()[..] {
                     [only] => Ok(only.oid),

@@ -1,6 +1,8 @@
 //! Objects as SQL text, in the forms that clients parse. Queries and expressions stay as they were written.
 
-use lakewire_catalog::{Column, ColumnDefault, ConstraintKind, Id, Kind, Object, Privilege};
+use lakewire_catalog::{
+    Column, ColumnDefault, ConstraintKind, Function, Id, Kind, Object, Parameter, Privilege, Right,
+};
 use lakewire_values::text::quote_ident;
 use lakewire_values::{Names, Type};
 
@@ -15,12 +17,40 @@ pub(super) fn view_definition(class: &Class) -> Option<String> {
     Some(format!(" {};", lakewire_syntax::hide_secrets(&class.relation?.definition.as_ref()?.text)))
 }
 
+pub(super) fn parameter_list(function: &Function) -> String {
+    let spelled = function.parameters.iter().map(|Parameter { name, ty, default, .. }| {
+        let default = default.as_ref().map(|text| format!(" DEFAULT {text}")).unwrap_or_default();
+        format!("{} {ty}{default}", quote_ident(name))
+    });
+    spelled.collect::<Vec<_>>().join(", ")
+}
+
 pub(super) fn check_expression(key: &TableConstraint) -> Option<String> {
     let ConstraintKind::Check(expr) = &key.constraint.kind else { return None };
     Some(expr.renamed(key.table, &expr.text))
 }
 
 impl Catalog {
+    /// A mask's body may hold a salt or a key, so it is only for those who manage the function.
+    pub(super) fn function_body(&self, function: &Object) -> Option<String> {
+        let manages = self.grants_for(function.id).allows(self.caller.user, Right::Manage(function.id));
+        function
+            .definition()
+            .filter(|_| manages)
+            .map(|body| format!("RETURN {}", lakewire_syntax::hide_secrets(&body.text)))
+    }
+
+    pub(super) fn function_definition(&self, oid: u32) -> Option<String> {
+        let (object, function) = self.function(oid)?;
+        let (schema, name, parameters) =
+            (quote_ident(self.name_of(object.parent)), quote_ident(&object.name), parameter_list(function));
+        let body = self.function_body(object)?;
+        Some(format!(
+            "CREATE OR REPLACE FUNCTION {schema}.{name}({parameters})\n RETURNS {}\n LANGUAGE sql\n{body}\n",
+            function.result
+        ))
+    }
+
     /// Of a default or a generated column.
     pub(super) fn column_expression(&self, attribute: &Attribute) -> Option<String> {
         match attribute.column?.default.as_ref()? {
@@ -64,6 +94,7 @@ impl Catalog {
         let letters: &[(char, Privilege)] = match object.kind() {
             Kind::Catalog => &[('C', Privilege::CreateSchema), ('c', Privilege::UseCatalog)],
             Kind::Schema => &[('U', Privilege::UseSchema), ('C', Privilege::CreateTable)],
+            Kind::Function => &[('X', Privilege::Execute)],
             _ => &[
                 ('a', Privilege::Insert),
                 ('r', Privilege::Select),
@@ -72,11 +103,13 @@ impl Catalog {
                 ('D', Privilege::Truncate),
             ],
         };
-        let grants: Vec<_> = self.root.grants_on(object.id).filter(|grant| grant.principal != object.owner).collect();
+        let mut grants = self.grants_for(object.id).grants_shown(self.caller.user, object.id);
+        grants.retain(|grant| grant.object == object.id && grant.principal != object.owner);
         let owner = quote_ident(self.name_of(object.owner));
         let owned = match object.kind() {
             Kind::Catalog => "CTc",
             Kind::Schema => "UC",
+            Kind::Function => "X",
             _ => "arwdDxt",
         };
         let items = grants.chunk_by(|left, right| left.principal == right.principal).map(|own| {

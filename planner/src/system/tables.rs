@@ -51,7 +51,7 @@ impl SystemTable {
         };
         TABLES.iter().find(|table| match *parts {
             [name] => table.name == name && is_searched(table.schema),
-            [CATALOG, schema, name] => (table.schema, table.name) == (schema, name) && table.schema_oid().is_none(),
+            [CATALOG, schema, name] => (table.schema, table.name) == (schema, name) && schema != PG_CATALOG.1,
             [schema, name] | [_, schema, name] => {
                 (table.schema, table.name) == (schema, name) && table.schema_oid().is_some()
             }

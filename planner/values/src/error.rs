@@ -33,6 +33,7 @@ struct Report {
     context: Option<String>,
     position: Option<usize>,
     routine: Option<&'static str>,
+    object: Option<String>,
 }
 
 impl Error {
@@ -46,6 +47,7 @@ impl Error {
             context: None,
             position: None,
             routine: None,
+            object: None,
         }))
     }
 
@@ -111,6 +113,16 @@ impl Error {
     pub fn raised_by(mut self, routine: &'static str) -> Self {
         self.0.routine = Some(routine);
         self
+    }
+
+    /// Names what access was denied to, for the audit log.
+    pub fn about(mut self, object: impl Into<String>) -> Self {
+        self.0.object = Some(object.into());
+        self
+    }
+
+    pub fn object(&self) -> Option<&str> {
+        self.0.object.as_deref()
     }
 
     pub fn routine(&self) -> Option<&str> {
@@ -183,6 +195,10 @@ macro_rules! sql_states {
             pub fn code(self) -> &'static str {
                 match self { $(Self::$name => $code),+ }
             }
+
+            pub fn from_code(code: &str) -> Option<Self> {
+                [$(Self::$name),+].into_iter().find(|state| state.code() == code)
+            }
         }
     };
 }
@@ -253,6 +269,7 @@ sql_states! {
     UndefinedColumn = "42703",
     UndefinedObject = "42704",
     DuplicateObject = "42710",
+    DuplicateFunction = "42723",
     DuplicateAlias = "42712",
     AmbiguousFunction = "42725",
     GroupingError = "42803",
@@ -273,6 +290,7 @@ sql_states! {
     AmbiguousParameter = "42P08",
     AmbiguousAlias = "42P09",
     InvalidColumnReference = "42P10",
+    InvalidFunctionDefinition = "42P13",
     InvalidTableDefinition = "42P16",
     InvalidObjectDefinition = "42P17",
     IndeterminateDatatype = "42P18",
@@ -292,6 +310,7 @@ sql_states! {
     AdminShutdown = "57P01",
     IoError = "58030",
     UndefinedFile = "58P01",
+    DuplicateFile = "58P02",
     InternalError = "XX000",
     DataCorrupted = "XX001",
 }

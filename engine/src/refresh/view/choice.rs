@@ -46,8 +46,9 @@ impl Run<'_> {
         let (policy, untracked) = (relation.policy, reliance.untracked.clone());
         let rules =
             Vec::from_iter(relation.expectations.iter().map(|rule| (&rule.predicate, rule.on_violation.name())));
-        let query = reliance.fingerprint((relation.generation, rules, plan.schema().fields().len()));
-        let views = bound.plan.views.iter().map(|view| Ok((*view, root.relation(*view)?.generation)));
+        let query =
+            reliance.fingerprint((relation.generation, rules, bound.plan.protection, plan.schema().fields().len()));
+        let views = bound.plan.views.iter().map(|view| Ok((*view, root.object(*view)?.generation())));
         let basis = Basis { query, views: views.collect::<Result<_>>()?, ..cursor.basis.clone().unwrap_or_default() };
         let sources = Sources::find(&bound.snapshot, &bound.plan, &cursor)?;
 
@@ -57,7 +58,9 @@ impl Run<'_> {
             _ if self.request.full => Some("FULL was asked for"),
             Some(_) if sources.gap.is_some() || untracked.is_some() => None,
             Some(old) if old.query == query && bound.plan.evolved.is_empty() => None,
-            _ => Some("its columns, its expectations or a constant such as 'today' changed"),
+            _ => Some(
+                "its columns, its expectations, a source's row filter or mask, or a constant such as 'today' changed",
+            ),
         };
         if start.is_none() && untracked.is_none() && sources.gap.is_none() && sources.changes.is_empty() {
             return Ok(Choice { way: Way::Skip, strategy: None, sources, basis });
@@ -66,7 +69,7 @@ impl Run<'_> {
         let strategy = never.is_none().then(|| self.strategy(bound, plan)).transpose()?;
         let obstacles = || strategy.iter().flat_map(|strategy| &strategy.obstacles);
         let describe = |(table, reason): (&Id, &String)| obstacle(root, *table, reason);
-        let is_hopeless = !sources.versions.is_empty() && obstacles().count() == sources.versions.len();
+        let is_hopeless = strategy.as_ref().is_some_and(|strategy| strategy.is_hopeless(&bound.plan.tables));
 
         let is_strict = policy == RefreshPolicy::IncrementalStrict;
         if self.request.trigger == Trigger::Create && (is_strict || policy == RefreshPolicy::Incremental) {
@@ -88,9 +91,10 @@ impl Run<'_> {
             _ if basis.states != strategy.as_ref().map(Strategy::fingerprint) => {
                 Way::Full("its stored state is of another version of Lakewire".into())
             }
-            _ if policy == RefreshPolicy::Auto => {
-                cost::favours_full(&basis, sources.size).map_or(Way::Incremental, Way::Full)
-            }
+            _ if policy == RefreshPolicy::Auto => match cost::favours_full(&basis, sources.size) {
+                Some(_) if bound.plan.conceals => Way::Full("this is likely to be quicker".into()),
+                reason => reason.map_or(Way::Incremental, Way::Full),
+            },
             _ => Way::Incremental,
         };
         Ok(Choice { way, strategy: strategy.filter(|_| !is_hopeless), sources, basis })

@@ -38,7 +38,7 @@ impl Run<'_> {
                     Way::Incremental => "This refresh: INCREMENTAL".into(),
                     Way::Full(reason) => format!("This refresh: FULL, since {reason}"),
                 });
-                let (sources, is_known) = (&choice.sources, choice.sources.gap.is_none());
+                let (sources, is_known) = (&choice.sources, choice.sources.gap.is_none() && !bound.plan.conceals);
                 for table in sources.versions.iter().map(|source| source.table).filter(|_| is_known) {
                     let changed =
                         sources.changes.get(&table).map(|change| change.files().map(|file| file.rows).sum::<i64>());
@@ -57,8 +57,7 @@ impl Run<'_> {
             return Ok(lines);
         }
         let strategy = self.strategy(&bound, plan)?;
-        let is_blocked = |table| strategy.obstacles.contains_key(table);
-        let is_hopeless = !strategy.obstacles.is_empty() && bound.plan.tables.iter().all(is_blocked);
+        let is_hopeless = strategy.is_hopeless(&bound.plan.tables);
         let verdict = match strategy.obstacles.is_empty() {
             true => "yes",
             false if is_hopeless => "no",

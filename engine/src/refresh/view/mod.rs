@@ -42,7 +42,7 @@ impl Run<'_> {
                 self.technique = Technique::Incremental;
                 let before = self.transaction.savepoint();
                 let outcome = self.maintain(&bound, strategy, &sources, write.clone());
-                basis.incremental = Some((cost(), 0));
+                basis.incremental = outcome.is_ok().then(|| (cost(), 0)).or(basis.incremental);
                 outcome
                     .err()
                     .map(|stop| {

@@ -2,16 +2,19 @@
 
 mod scram;
 mod startup;
+mod throttle;
 
-use std::time::Duration;
+use std::net::IpAddr;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use lakewire_engine::{Session, Verifier};
+use lakewire_engine::Session;
 use lakewire_values::{Result, bail, error};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use self::scram::Challenge;
 use self::startup::{Opening, Startup};
+pub use self::throttle::Throttle;
 use super::codec::{Authentication, Reader, SMALL_MESSAGE_BYTES};
 use super::socket::Socket;
 use super::{Gateway, Hangup};
@@ -19,20 +22,20 @@ use super::{Gateway, Hangup};
 /// How long a stranger may hold a connection. This is PostgreSQL's default `authentication_timeout`.
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(60);
 
-pub async fn log_in(socket: &mut Socket, gateway: &Gateway) -> Result<Session, Hangup> {
+pub async fn log_in(socket: &mut Socket, gateway: &Gateway, peer: IpAddr) -> Result<Session, Hangup> {
     let identify = async {
-        let startup = negotiate(socket, gateway).await?;
-        authenticate(socket, &startup.user, gateway.engine.verifier(&startup.user)).await?;
+        let startup = negotiate(socket, gateway, peer).await?;
+        authenticate(socket, gateway, &startup.user, peer).await?;
         Ok::<_, Hangup>(startup)
     };
     let startup = timeout(LOGIN_TIMEOUT, identify)
         .await
         .map_err(|_| error!(QueryCanceled, "canceling authentication due to timeout"))??;
-    Ok(gateway.engine.connect(&startup.user, startup.database.as_deref(), startup.settings).await?)
+    Ok(gateway.engine.connect(&startup.user, Some(peer), startup.database.as_deref(), startup.settings).await?)
 }
 
 /// Answers what may come before the start-up packet, and returns that packet.
-async fn negotiate(socket: &mut Socket, gateway: &Gateway) -> Result<Startup, Hangup> {
+async fn negotiate(socket: &mut Socket, gateway: &Gateway, peer: IpAddr) -> Result<Startup, Hangup> {
     let (mut asked_for_tls, mut asked_for_gss, mut encrypted) = (false, false, false);
     loop {
         match Opening::decode(socket.read_packet(SMALL_MESSAGE_BYTES).await?)? {
@@ -56,7 +59,7 @@ async fn negotiate(socket: &mut Socket, gateway: &Gateway) -> Result<Startup, Ha
                 gateway.cancel_keys.cancel(key);
                 return Err(Hangup::Silent);
             }
-            Opening::Startup(_) if !encrypted && gateway.tls.as_ref().is_some_and(|tls| tls.required) => {
+            Opening::Startup(_) if !encrypted && gateway.tls.as_ref().is_some_and(|tls| tls.is_required_of(peer)) => {
                 let error = error!(InvalidAuthorizationSpecification, "this server requires TLS");
                 return Err(error.with_hint("Connect with sslmode=require.").into());
             }
@@ -80,7 +83,8 @@ async fn answer_encryption_request(socket: &mut Socket, accepted: bool) -> Resul
 }
 
 /// An unknown user has a decoy verifier, and so takes the same steps to the same error as a wrong password.
-async fn authenticate(socket: &mut Socket, user: &str, verifier: Verifier) -> Result<(), Hangup> {
+async fn authenticate(socket: &mut Socket, gateway: &Gateway, user: &str, peer: IpAddr) -> Result<(), Hangup> {
+    let verifier = gateway.engine.verifier(user);
     let initial = ask(socket, Authentication::Sasl { mechanism: scram::MECHANISM }).await?;
     let client_first = match initial_response(initial)? {
         Some(message) => message,
@@ -90,9 +94,20 @@ async fn authenticate(socket: &mut Socket, user: &str, verifier: Verifier) -> Re
     let challenge = Challenge::new(&client_first, &scram::nonce(), verifier.salt(), verifier.iterations())?;
     let client_final = ask(socket, Authentication::SaslContinue(challenge.server_first())).await?;
     let claim = challenge.read_answer(&client_final)?;
-    let Some(signature) = verifier.check_proof(claim.auth_message.as_bytes(), &claim.proof) else {
-        return Err(error!(InvalidPassword, "password authentication failed for user \"{user}\"").into());
+    let signature = verifier.check_proof(claim.auth_message.as_bytes(), &claim.proof);
+    let delay = gateway.throttle.delay(peer, user, signature.is_some(), Instant::now());
+    let verdict = match delay {
+        None => Err(error!(InvalidAuthorizationSpecification, "too many failed logins for user \"{user}\"")
+            .with_hint("Try again in a minute.")),
+        Some(_) => {
+            signature.ok_or_else(|| error!(InvalidPassword, "password authentication failed for user \"{user}\""))
+        }
     };
+    let verdict = verdict.inspect_err(|error| gateway.engine.record_failed_login(user, Some(peer), error));
+    if let Some(delay) = delay.filter(|delay| !delay.is_zero()) {
+        gateway.stopping.run_until_cancelled(sleep(delay)).await.ok_or_else(Hangup::shutdown)?;
+    }
+    let signature = verdict?;
     socket.output.authentication(Authentication::SaslFinal(&scram::server_final(&signature)));
     socket.output.authentication(Authentication::Ok);
     Ok(())

@@ -124,7 +124,7 @@ impl<'a> Connection<'a> {
         }
         self.send_notices();
         self.client.output().error(error);
-        self.session.fail().await;
+        self.session.fail(error).await;
         // The client may be waiting on a Flush, which is about to be skipped.
         self.client.flush().await
     }

@@ -1,6 +1,6 @@
 //! ALTER. Column mapping is off, so dropping, renaming or retyping a column writes the table anew.
 
-use lakewire_catalog::{Arrangement, ColumnDefault, Kind, Namespace, Object, Relation};
+use lakewire_catalog::{Arrangement, ColumnDefault, Kind, Namespace, Object, Privilege, Relation, Right};
 use lakewire_syntax::ast::{self, AlterAction, ColumnDef, Ident, Name, ObjectKind};
 use lakewire_values::cast::{self, Context};
 use lakewire_values::{Error, Notice, Result, Type, bail, error};
@@ -91,10 +91,15 @@ impl Binder<'_> {
         actions.iter().try_for_each(|action| self.alter_relation(&mut table, action))?;
         expect_flat_generation(&table.relation)?;
         self.settle_details(&mut table.relation)?;
+        self.settle_policies(&table.current(), &mut table.relation)?;
         // The files of earlier versions no longer fit the columns, so nothing can read on from them.
         table.relation.generation += u32::from(table.work == Work::Rewrite && rows.is_some());
 
         let altered = table.current();
+        // An expression or a cast over the rows shows them, if only by failing.
+        if table.work != Work::Nothing && rows.is_some() && actions.iter().any(reads_values) {
+            self.need(Right::Privilege(object.id, Privilege::Select));
+        }
         if table.work == Work::Rewrite && table.cascade {
             let broken =
                 self.broken_dependents(&altered)?.into_iter().map(|(dependent, _)| dependent).collect::<Vec<_>>();
@@ -190,9 +195,15 @@ impl Binder<'_> {
                 {
                     names.iter_mut().filter(|name| **name == column.name).for_each(|name| name.clone_from(&to.name));
                 }
+                table.relation.policies.rename_column(&column.name, &to.name);
                 column.name = to.name.clone();
                 table.relation.columns.insert(index, column);
                 table.needs(Work::Rewrite);
+            }
+            AlterAction::SetRowFilter(filter) => self.set_row_filter(&mut table.relation, filter.as_ref())?,
+            AlterAction::SetMask { column, mask } => {
+                let column = table.relation.columns[table.index(column)?].name.clone();
+                self.set_mask(&mut table.relation, &column, mask.as_ref())?;
             }
             AlterAction::Arrange(_) if table.relation.storage.is_none() => {
                 return Err(wrong_kind(&table.current(), "table"));
@@ -293,6 +304,14 @@ impl Binder<'_> {
         self.default_value(&table.current(), &table.relation.columns[index])?;
         table.needs(Work::Rewrite);
         Ok(())
+    }
+}
+
+fn reads_values(action: &AlterAction) -> bool {
+    match action {
+        AlterAction::AddColumn { column, .. } => matches!(column.default, Some(ast::ColumnDefault::Generated(_))),
+        AlterAction::AddConstraint(constraint) => matches!(constraint.kind, ast::ConstraintKind::Check(_)),
+        other => matches!(other, AlterAction::SetType { .. }),
     }
 }
 

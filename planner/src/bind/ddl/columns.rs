@@ -36,6 +36,12 @@ pub(super) fn add_column<'r>(
     }))
 }
 
+/// Whether a table could have these columns.
+pub(in crate::bind) fn expect_storable(columns: &[crate::Column]) -> Result<()> {
+    let mut relation = Relation::new(Kind::Table);
+    columns.iter().try_for_each(|column| add_column(&mut relation, &[], &column.name, column.ty.clone()).map(drop))
+}
+
 pub(super) fn expect_name_free(relation: &Relation, name: &str) -> Result<()> {
     let clashes = |column: &&Column| {
         column.name == name || relation.kind != Kind::View && column.name.to_lowercase() == name.to_lowercase()
@@ -92,7 +98,7 @@ pub(in crate::bind) fn only_adds_fields(old: &Type, new: &Type) -> bool {
 impl Binder<'_> {
     /// Sets what a definition says beyond a name and a type, once all the relation's columns are there.
     pub(super) fn describe_column(&mut self, relation: &mut Relation, index: usize, def: &ColumnDef) -> Result<()> {
-        let ColumnDef { name, ty: _, not_null, default, comment } = def;
+        let ColumnDef { name, ty: _, not_null, default, comment, mask } = def;
         let has_rows_added = matches!(relation.kind, Kind::Table | Kind::StreamingTable);
         if default.is_some() && !has_rows_added || *not_null && relation.kind == Kind::View {
             let error = Error::unsupported(format!(
@@ -105,7 +111,8 @@ impl Binder<'_> {
         let column = &mut relation.columns[index];
         column.not_null = *not_null || matches!(default, Some(ColumnDefault::Identity { .. }));
         (column.default, column.comment) = (default, comment.clone());
-        Ok(())
+        let name = column.name.clone();
+        mask.iter().try_for_each(|mask| self.set_mask(relation, &name, Some(mask)))
     }
 
     pub(super) fn column_default(

@@ -1,14 +1,11 @@
 //! Creating catalogs, schemas and volumes.
 
-use std::path::Path;
-
-use lakewire_catalog::{Body, Id, Kind, Object, Right, Volume};
+use lakewire_catalog::{Body, Id, Kind, Object, Volume};
 use lakewire_syntax::ast::{CreateMode, Ident, Name};
 use lakewire_values::{Error, Result, bail, error};
 
 use super::{Slot, put, skip, steps};
 use crate::bind::Binder;
-use crate::files::expect_known_store;
 use crate::{Command, system};
 
 fn mode(if_not_exists: bool) -> CreateMode {
@@ -69,10 +66,7 @@ impl Binder<'_> {
             return Err(Error::unsupported("a temporary volume"));
         }
         let volume = match location {
-            Some(location) => {
-                self.need(Right::Superuser("name a location"));
-                Volume::External(absolute_location(location)?)
-            }
+            Some(location) => Volume::External(self.volume_location(location)?),
             None => Volume::managed(),
         };
         let object = match (self.claim(schema, Kind::Volume, &name.last().name, mode)?, volume) {
@@ -87,13 +81,4 @@ impl Binder<'_> {
         };
         steps(TAG, vec![put(object)])
     }
-}
-
-pub(super) fn absolute_location(location: &str) -> Result<String> {
-    let path = location.strip_prefix("file://").unwrap_or(location);
-    expect_known_store(path)?;
-    if !path.contains("://") && !Path::new(path).is_absolute() {
-        bail!(InvalidParameterValue, "a location must be a URL or an absolute path, not \"{location}\"");
-    }
-    Ok(path.to_owned())
 }

@@ -26,6 +26,10 @@ impl<'a> Binder<'a> {
         if dependent.kind() == Kind::Flow {
             return self.run_flow(dependent, FileColumns::AsDefined).map(drop);
         }
+        if let Some(function) = dependent.function() {
+            let nulls = function.parameters.iter().map(|parameter| self.null(&parameter.ty)).collect();
+            return self.inlined(dependent, nulls).map(drop);
+        }
         let (rel, _) = self.stored_query(self.running_text(dependent)?)?;
         let columns = &self.root.relation(dependent.id)?.columns;
         match columns.iter().zip(&rel.columns).find(|(column, result)| !only_adds_fields(&column.ty, &result.ty)) {

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use lakewire_catalog::{Change, ConstraintKind, Id, Kind, Object};
+use lakewire_catalog::{Body, Change, ConstraintKind, Id, Kind, Object};
 use lakewire_syntax::ast::{Name, ObjectKind};
-use lakewire_values::{Result, bail, error};
+use lakewire_values::{Notice, Result, bail, error};
 
 use super::flows::detached;
 use super::{notice, put, steps};
@@ -39,17 +39,19 @@ impl<'a> Binder<'a> {
     }
 
     fn expect_unused(&self, object: &Object) -> Result<()> {
-        if [self.context.caller.catalog, self.context.caller.user].contains(&object.id) {
+        let caller = self.context.caller;
+        if [caller.catalog, caller.user, caller.session_user].contains(&object.id) {
             bail!(ObjectInUse, "cannot drop the current {}", object.kind());
         }
         let mut others = self.root.objects().filter(|other| other.id != object.id);
         match (object.kind() == Kind::User).then(|| others.find(|other| other.owner == object.id)).flatten() {
-            Some(owned) => bail!(
+            Some(owned) => Err(error!(
                 DependentObjectsStillExist,
                 "user \"{}\" cannot be dropped because it owns {}",
                 object.name,
                 self.label(owned)
-            ),
+            )
+            .with_hint("Use REASSIGN OWNED.")),
             None => Ok(()),
         }
     }
@@ -61,7 +63,13 @@ impl<'a> Binder<'a> {
         let mut next = 0;
         while let Some(&object) = doomed.get(next) {
             next += 1;
-            for other in self.root.children(object.id).chain(self.root.dependents(object.id)) {
+            // Without its location, a volume would be reached with the server's own credentials.
+            let volumes = if let Body::ExternalLocation(location) = &object.body {
+                self.volumes_in(&location.url)
+            } else {
+                Vec::new()
+            };
+            for other in self.root.children(object.id).chain(self.root.dependents(object.id)).chain(volumes) {
                 // A foreign key goes, and its table stays.
                 if other.parent != object.id && other.relation().is_some() && !reads(other, object.id) {
                     referrers.push(other);
@@ -88,6 +96,19 @@ impl<'a> Binder<'a> {
         }
         let mut steps: Vec<Step> =
             labels.into_iter().map(|label| notice(format!("drop cascades to {label}"))).collect();
+        for function in doomed.iter().filter(|object| object.kind() == Kind::Function) {
+            for table in self.root.protected_by(function.id).filter(|table| !ids.contains(&table.id)) {
+                let warning = error!(
+                    Warning,
+                    "{} protects {}, which now cannot be read",
+                    self.label(function),
+                    self.label(table)
+                );
+                steps.push(Step::Notice(Notice::warning(
+                    warning.with_hint("Set another policy, or drop this one, with ALTER TABLE."),
+                )));
+            }
+        }
         for table in referrers {
             self.lock(table.id, LockMode::Exclusive);
             let mut relation = self.root.relation(table.id)?.clone();

@@ -35,7 +35,7 @@ impl<'a> Binder<'a> {
         if !target.kind().takes_flows() {
             return Err(wrong_kind(target, "streaming table or a sink").at(target_name.position()));
         }
-        self.manage(target);
+        self.redefine(target);
         let is_named = name.is_some();
         let name = name.as_ref().map_or(&target.name, |name| &name.name);
         let flow = match (self.root.child(target.id, Kind::Flow.namespace(), name), mode) {
@@ -202,7 +202,12 @@ impl<'a> Binder<'a> {
 pub(super) fn detached(flow: &Object) -> Object {
     let old = flow.flow().cloned().unwrap_or_default();
     flow.with_flow(Flow {
-        definition: Definition { text: String::new(), references: Vec::new(), ..old.definition },
+        definition: Definition {
+            text: String::new(),
+            references: Vec::new(),
+            outside: Default::default(),
+            ..old.definition
+        },
         ..old
     })
 }

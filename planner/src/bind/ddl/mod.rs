@@ -1,6 +1,5 @@
 //! Statements that change the catalog. Each becomes a list of [`Step`]s, and changes nothing itself.
 
-mod access;
 mod alter;
 mod columns;
 mod constraints;
@@ -11,14 +10,19 @@ mod details;
 mod drop;
 mod fed_columns;
 mod flows;
+mod functions;
+mod grants;
+mod locations;
+mod policies;
 mod relation;
 mod sinks;
+mod users;
 
-use lakewire_catalog::{Body, Change, Id, Kind, Object, Privilege, Right};
+use lakewire_catalog::{Body, Change, Id, Kind, Object, Privilege, Right, Root};
 use lakewire_syntax::ast::{CreateMode, Ident, Name, ObjectKind};
 use lakewire_values::{Notice, Result};
 
-pub(super) use columns::{column_type, only_adds_fields};
+pub(super) use columns::{column_type, expect_storable, only_adds_fields};
 pub(super) use fed_columns::{Typing, feed_columns, file_hints};
 
 use super::Binder;
@@ -32,6 +36,15 @@ enum Slot<'a> {
     Replacing(&'a Object),
     /// IF NOT EXISTS, and it does.
     Taken(Notice),
+}
+
+/// Creating something in a catalog or a schema is also using it.
+pub(super) fn entering(root: &Root, container: Id) -> Option<Right> {
+    match root.kind_of(container) {
+        Kind::Catalog => Some(Right::Privilege(container, Privilege::UseCatalog)),
+        Kind::Schema => Some(Right::Privilege(container, Privilege::UseSchema)),
+        _ => None,
+    }
 }
 
 fn put(object: Object) -> Step {
@@ -53,7 +66,11 @@ fn steps(tag: impl Into<String>, steps: Vec<Step>) -> Result<Command> {
 impl<'a> Binder<'a> {
     fn claim(&mut self, parent: Id, kind: Kind, name: &str, mode: CreateMode) -> Result<Slot<'a>> {
         let creating = match kind {
-            Kind::Catalog => Right::Superuser("create a catalog"),
+            Kind::Catalog => Right::Privilege(parent, Privilege::CreateCatalog),
+            Kind::ExternalLocation => Right::Privilege(parent, Privilege::CreateExternalLocation),
+            Kind::StorageCredential => Right::Privilege(parent, Privilege::CreateStorageCredential),
+            Kind::Connection => Right::Privilege(parent, Privilege::CreateConnection),
+            Kind::Function => Right::Privilege(parent, Privilege::CreateFunction),
             Kind::User => Right::Superuser("create a user"),
             Kind::Schema => Right::Privilege(parent, Privilege::CreateSchema),
             Kind::Volume => Right::Privilege(parent, Privilege::CreateVolume),
@@ -62,8 +79,7 @@ impl<'a> Binder<'a> {
         };
         // A temporary schema, which may be yet to be made, is its session's own whatever the role.
         if parent == Id::SERVER || self.root.get(parent).is_some() && !self.root.is_temporary(parent) {
-            self.root.check(lakewire_catalog::Need { user: self.text.user, right: creating })?;
-            self.need(creating);
+            entering(self.root, parent).into_iter().chain([creating]).try_for_each(|right| self.need_now(right))?;
         }
         self.lock_name(parent, kind, name);
         match (self.root.child(parent, kind.namespace(), name), mode) {
@@ -74,7 +90,7 @@ impl<'a> Binder<'a> {
             }
             (Some(existing), CreateMode::Replace) if existing.kind() != kind => Err(wrong_kind(existing, kind)),
             (Some(existing), CreateMode::Replace) => {
-                self.manage(existing);
+                self.redefine(existing);
                 Ok(Slot::Replacing(existing))
             }
         }
@@ -99,17 +115,30 @@ impl<'a> Binder<'a> {
         self.lock(object.id, LockMode::Exclusive);
     }
 
+    /// Whoever writes what runs as another would borrow that one's rights.
+    fn redefine(&mut self, object: &Object) {
+        self.manage(object);
+        if object.kind().runs_as_owner() {
+            self.need(Right::Own(object.id));
+        }
+    }
+
+    /// An object that is named with its kind. Databricks says TABLE for any relation.
+    pub(super) fn securable(&self, kind: Kind, name: &Name) -> Result<&'a Object> {
+        let object = self.resolve(kind, name)?;
+        if kind != Kind::Table || object.relation().is_none() {
+            self.expect_kind(object, kind)?;
+        }
+        Ok(object)
+    }
+
     pub(super) fn new_object(&self, parent: Id, name: &str, comment: &Option<String>, body: Body) -> Result<Object> {
         let (id, owner) = (self.context.host.new_id()?, self.text.user);
         Ok(Object { id, parent, name: name.to_owned(), owner, comment: comment.clone(), body })
     }
 
     pub(super) fn comment(&mut self, kind: ObjectKind, name: &Name, comment: &Option<String>) -> Result<Command> {
-        let object = self.resolve(kind_of(kind), name)?;
-        // Databricks says TABLE for any relation.
-        if kind != ObjectKind::Table || object.relation().is_none() {
-            self.expect_kind(object, kind_of(kind))?;
-        }
+        let object = self.securable(kind_of(kind), name)?;
         self.manage(object);
         steps(
             "COMMENT",

@@ -71,6 +71,7 @@ impl<'a> Binder<'a> {
             schedule,
             arrangement,
             policy,
+            row_filter: _,
             query,
             flow: _,
             no_data,
@@ -100,6 +101,7 @@ impl<'a> Binder<'a> {
             Slot::Replacing(existing) => {
                 let old = self.root.relation(existing.id)?;
                 (relation.storage, relation.last_column) = (old.storage, old.last_column);
+                relation.policies = old.policies.clone();
                 // A guard against losing rows is lifted only in so many words.
                 if kind == Kind::StreamingTable {
                     relation
@@ -131,7 +133,7 @@ impl<'a> Binder<'a> {
         steps(if counts_rows { "SELECT".into() } else { tag }, draft.steps)
     }
 
-    fn own_temporary_schema(&mut self, kind: Kind, name: &ast::Name, prelude: &mut Vec<Step>) -> Result<Id> {
+    pub(super) fn own_temporary_schema(&mut self, kind: Kind, name: &ast::Name, prelude: &mut Vec<Step>) -> Result<Id> {
         if kind.is_dataset() {
             return Err(Error::unsupported(format!("a temporary {kind}")));
         }
@@ -186,6 +188,8 @@ impl<'a> Binder<'a> {
             draft.steps.extend(self.add_constraint(&draft.object, &mut draft.relation, constraint)?);
         }
         self.settle_details(&mut draft.relation)?;
+        create.row_filter.iter().try_for_each(|filter| self.set_row_filter(&mut draft.relation, Some(filter)))?;
+        self.settle_policies(&draft.finished(), &mut draft.relation)?;
         let object = draft.finished();
         if draft.old.is_some() {
             self.expect_acyclic(&object, object.definition())?;

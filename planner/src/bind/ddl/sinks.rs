@@ -4,12 +4,12 @@ use lakewire_catalog::{Body, Kind, Object, Relation, Sink};
 use lakewire_syntax::ast::{CreateSink, Ident, Name};
 use lakewire_values::{Error, Result, bail};
 
-use super::containers::absolute_location;
+use super::locations::absolute_location;
 use super::relation::Draft;
 use super::{Slot, notice, put, skip, steps};
 use crate::Command;
 use crate::bind::Binder;
-use crate::kafka::client_settings;
+use crate::bind::outside::{Cluster, PathUse};
 use crate::options::Options;
 
 impl Binder<'_> {
@@ -30,7 +30,9 @@ impl Binder<'_> {
         let mut draft = Draft { object, relation, old, steps: Vec::new() };
         self.reschedule(&mut draft, schedule.as_ref())?;
         let place = |sink: &Option<Sink>| match sink.clone() {
-            Some(Sink::Kafka { topic, .. }) => Some(Sink::Kafka { topic, client: Default::default() }),
+            Some(Sink::Kafka { topic, .. }) => {
+                Some(Sink::Kafka { topic, client: Default::default(), connection: None })
+            }
             other => other,
         };
         if old.is_some_and(|old| place(&old.sink) != place(&draft.relation.sink)) {
@@ -51,7 +53,7 @@ impl Binder<'_> {
                 options.finish(&["mergeSchema", "checkpointLocation"])?;
                 match (path, table) {
                     (Some(path), None) => {
-                        self.need_superuser_now("write files").and(absolute_location(&path).map(Sink::Path))
+                        self.need_path(&path, PathUse::Writing).and(absolute_location(&path).map(Sink::Path))
                     }
                     (None, Some(parts)) => {
                         let name =
@@ -69,9 +71,10 @@ impl Binder<'_> {
                 }
             }
             "kafka" => {
-                self.need_superuser_now("reach Kafka")?;
-                let (topic, client) = (options.text("topic"), client_settings(&mut options)?);
-                options.finish(&["checkpointLocation"]).map(|()| Sink::Kafka { topic, client })
+                let (topic, cluster) = (options.text("topic"), Cluster::named_in(&mut options)?);
+                self.need_cluster(&cluster)?;
+                let Cluster { connection, client } = cluster;
+                options.finish(&["checkpointLocation"]).map(|()| Sink::Kafka { topic, client, connection })
             }
             other => Err(Error::unsupported(format!("a sink USING {}", other.to_uppercase()))
                 .with_hint("Use DELTA or KAFKA.")

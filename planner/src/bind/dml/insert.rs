@@ -1,7 +1,7 @@
 //! INSERT.
 
 use datafusion::logical_expr::lit;
-use lakewire_catalog::{Object, Privilege, Right};
+use lakewire_catalog::{Object, Privilege};
 use lakewire_syntax::ast::{self, Ident, QueryBody};
 use lakewire_values::{Field, Result, bail, error};
 
@@ -22,6 +22,9 @@ impl Binder<'_> {
         };
         let privileges = [Privilege::Insert, Privilege::Delete];
         let table = self.writable(&target.name, &privileges[..=usize::from(*overwrite)], lock)?;
+        if *overwrite {
+            self.need_every_row(table);
+        }
         let stored = &self.root.relation(table.id)?.columns;
         self.with(with, |binder| {
             let mut values = vec![None; stored.len()];
@@ -55,10 +58,8 @@ impl Binder<'_> {
                 }
             };
             let (input, row) = binder.new_row(table, input, values)?;
-            if !returning.is_empty() {
-                binder.need(Right::Privilege(table.id, Privilege::Select));
-            }
-            let returning = binder.returning(returning, Scope::of(binder.target_name(target, table), row.clone()))?;
+            let scope = Scope::of(binder.target_name(target, table), row.clone());
+            let (input, returning) = binder.returning_row(returning, table, (input, &row), scope)?;
             binder.write(table, operation, Changes { input, remove: None, add: Some((lit(true), row)), returning })
         })
     }

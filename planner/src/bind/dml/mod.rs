@@ -6,6 +6,7 @@ mod merge;
 mod row;
 mod update;
 
+use datafusion::logical_expr::LogicalPlan;
 use lakewire_catalog::{Change, ColumnDefault, Kind, Object, Privilege, RESET_ALLOWED, Right};
 use lakewire_syntax::ast::{self, Name, SelectItem};
 use lakewire_values::{Result, error};
@@ -21,6 +22,7 @@ use crate::{Command, LockMode, Step};
 struct Target<'a> {
     object: &'a Object,
     name: Vec<String>,
+    /// The true values, which are kept where nothing is assigned. Expressions see the masked ones.
     columns: Vec<Col>,
     ids: RowIds,
 }
@@ -47,7 +49,7 @@ impl<'a> Binder<'a> {
         let (rel, ids) = self.stored(object, true)?;
         let ids = ids.ok_or_else(|| lakewire_values::Error::internal("a target has no row ids"))?;
         let target = Target { object, name: self.target_name(target, object), columns: rel.columns.clone(), ids };
-        let input = Input::new(rel, target.name.clone(), None)?;
+        let input = Input::new(self.protected(object, rel)?, target.name.clone(), None)?;
         Ok((target, input))
     }
 
@@ -58,10 +60,37 @@ impl<'a> Binder<'a> {
         })
     }
 
+    /// The same for a new row, as its masks show it.
+    fn returning_row(
+        &mut self,
+        list: &[SelectItem],
+        table: &Object,
+        (input, row): (LogicalPlan, &[Col]),
+        mut scope: Scope,
+    ) -> Result<(LogicalPlan, Vec<Item>)> {
+        if list.is_empty() {
+            return Ok((input, Vec::new()));
+        }
+        self.need(Right::Privilege(table.id, Privilege::Select));
+        let (input, shown) = self.masked(table, input, row)?;
+        scope.columns.splice(..shown.len(), shown.clone());
+        scope.tables[0].columns = shown;
+        Ok((input, self.returning(list, scope)?))
+    }
+
+    /// To empty a table is to remove the rows that its filter hides, too.
+    fn need_every_row(&mut self, table: &Object) {
+        if table.relation().is_some_and(|relation| relation.policies.row_filter.is_some()) {
+            self.need(Right::Manage(table.id));
+        }
+    }
+
     pub(super) fn truncate(&mut self, tables: &[Name], restart_identity: bool) -> Result<Command> {
         let mut steps = Vec::new();
         for name in tables {
-            let table = self.writable(name, &[Privilege::Truncate], LockMode::Exclusive)?.id;
+            let table = self.writable(name, &[Privilege::Truncate], LockMode::Exclusive)?;
+            self.need_every_row(table);
+            let table = table.id;
             let relation = self.root.relation(table)?;
             if relation.kind == Kind::StreamingTable && relation.property_is(RESET_ALLOWED, "false") {
                 return Err(error!(ObjectNotInPrerequisiteState, "\"{name}\" may not be truncated")

@@ -14,14 +14,12 @@ impl<'a> Binder<'a> {
     pub(in crate::bind) fn update(&mut self, update: &ast::Update) -> Result<Write> {
         let ast::Update { with, target, assignments, from, filter, returning } = update;
         self.with(with, |binder| {
-            let (target, input, mut scope) = binder.chosen_rows(target, Privilege::Update, from, filter.as_ref())?;
+            let (target, input, scope) = binder.chosen_rows(target, Privilege::Update, from, filter.as_ref())?;
             let values = binder.in_frame(Frame::new(scope.clone(), Clause::Other("UPDATE")), |binder| {
                 binder.assigned_row(&target, assignments)
             })?;
             let (input, row) = binder.new_row(target.object, input, values.into_iter().map(Some).collect())?;
-            scope.columns.splice(..row.len(), row.clone());
-            scope.tables[0].columns = row.clone();
-            let returning = binder.returning(returning, scope)?;
+            let (input, returning) = binder.returning_row(returning, target.object, (input, &row), scope)?;
             binder.write(
                 target.object,
                 Operation::Update,

@@ -7,7 +7,7 @@ use lakewire_values::functions::{ArgSource, Body, Function, POSTGRES, Param, Res
 use lakewire_values::{Digits, Error, Result, SqlState, Type, Value, bail, error};
 
 use super::coerce::{constant, digits_of};
-use super::spark::synonym;
+use super::spark::{is_spark_function, synonym};
 use super::vectors::{as_array, counts_from_zero};
 use crate::bind::scope::{Clause, Typed};
 use crate::bind::{Binder, plan};
@@ -72,7 +72,13 @@ impl Binder<'_> {
     }
 
     pub(super) fn call(&mut self, call: &ast::Call) -> Result<Typed> {
-        let name = function_name(call)?;
+        let name = match function_name(call) {
+            Ok(name) => name,
+            Err(missing) => {
+                let function = expect_plain(call).and_then(|()| self.routine_named(&call.name))?;
+                return self.routine_call(function.ok_or(missing)?, call);
+            }
+        };
         // An exact count is within any approximate one's error.
         if name == "approx_count_distinct" && call.args.len() == 1 {
             return self.aggregate_call("count", &ast::Call { distinct: true, ..call.clone() });
@@ -87,6 +93,13 @@ impl Binder<'_> {
         expect_plain(call)?;
         if let Some(special) = self.special_call(name, call)? {
             return Ok(special);
+        }
+        // PostgreSQL's functions come first, as pg_catalog does on a search path, and Spark's come last.
+        if table_of(name).overloads(name).is_empty()
+            && !matches!(self.frame().clause, Clause::Stored(_) if is_spark_function(name))
+            && let Some(function) = self.routine_named(&call.name)?
+        {
+            return self.routine_call(function, call);
         }
         let args = self.arguments(name, call)?;
         if let Some(spark) = self.spark_function(name, &args)? {

@@ -8,6 +8,7 @@ mod compare;
 mod conditional;
 mod constructors;
 mod naming;
+mod routine;
 mod spark;
 mod special;
 mod subquery;

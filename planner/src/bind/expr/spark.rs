@@ -10,7 +10,7 @@ use lakewire_values::{Error, Result, Type, Value, bail, error, text};
 use super::constant;
 use crate::bind::Binder;
 use crate::bind::scope::Typed;
-use crate::kernels::{Call, called};
+use crate::kernels::{Call, called, has_spark_kernel};
 use crate::options::Options;
 
 static EXPANSIONS: LazyLock<HashMap<&str, ast::Expr>> = LazyLock::new(|| {
@@ -29,6 +29,12 @@ pub(super) fn synonym(name: &str) -> &str {
         "std" => "stddev",
         other => other,
     }
+}
+
+pub(super) fn is_spark_function(name: &str) -> bool {
+    matches!(name, "map_keys" | "map_values" | "element_at" | "from_json")
+        || EXPANSIONS.keys().any(|signature| signature.split_once('/').is_some_and(|(known, _)| known == name))
+        || has_spark_kernel(name)
 }
 
 impl Binder<'_> {

@@ -25,6 +25,11 @@ impl Binder<'_> {
             ("map", _) => self.map_constructor(&args),
             ("window", [time, spans @ ..]) if (1..=3).contains(&spans.len()) => self.time_window(time, spans),
             ("grouping", [_, ..]) => self.grouping(&args),
+            ("is_account_group_member" | "is_member", [group]) => self.is_group_member(group),
+            ("current_user" | "current_role" | "user", []) if self.text.is_routine => {
+                self.caller_name(self.context.caller.user)
+            }
+            ("session_user", []) if self.text.is_routine => self.caller_name(self.context.caller.session_user),
             ("pg_typeof", [value]) => {
                 let oid = self.expr(value)?.ty.oid();
                 literal(Value::Int(oid.into()), Type::RegType)

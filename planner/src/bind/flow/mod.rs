@@ -13,6 +13,7 @@ mod net_changes;
 mod sink;
 mod state;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use lakewire_catalog::{Definition, Manner, Object, Relation};
@@ -55,6 +56,7 @@ pub(super) struct Feeding {
     pub others: Vec<Object>,
     pub writes: Vec<Write>,
     pub delivery: Option<Query>,
+    pub client: BTreeMap<String, String>,
     pub meters: Arc<Meters>,
     pub manner: Manner,
     /// Whether the query is being defined, and so may give no column that the target did not declare.
@@ -91,6 +93,7 @@ impl Binder<'_> {
             others,
             writes,
             delivery: None,
+            client: BTreeMap::new(),
             meters,
             manner: changes.map_or(if keeps_totals { Manner::Totals } else { Manner::Appends }, changes::manner_of),
             is_new,

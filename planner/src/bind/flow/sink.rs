@@ -5,9 +5,10 @@ use lakewire_values::text::same_name;
 use lakewire_values::{Result, Type, bail, error};
 
 use super::Feeding;
-use crate::bind::ddl::{Typing, feed_columns};
+use crate::bind::ddl::{Typing, entering, feed_columns};
 use crate::bind::dml::relation_of;
 use crate::bind::names::wrong_kind;
+use crate::bind::outside::{Cluster, PathUse};
 use crate::bind::scope::{Rel, Typed};
 use crate::bind::{Binder, plan};
 use crate::kafka::headers_type;
@@ -21,12 +22,13 @@ impl Binder<'_> {
         feeding.target = feeding.target.with_relation(described);
         let values = match sink {
             Sink::Table(name) => return self.send_to_table(feeding, rel, name),
-            Sink::Path(_) => {
-                self.need_superuser_now("write files")?;
+            Sink::Path(path) => {
+                self.need_path(path, PathUse::Writing)?;
                 rel.columns.iter().map(|column| (column.name.clone(), column.typed())).collect()
             }
-            Sink::Kafka { topic, .. } => {
-                self.need_superuser_now("reach Kafka")?;
+            Sink::Kafka { topic, client, connection } => {
+                feeding.client =
+                    self.need_cluster(&Cluster { connection: connection.clone(), client: client.clone() })?;
                 let record = self.kafka_record(&rel, topic.is_some())?;
                 let is_sent = |name: &&String| record.iter().any(|(part, _)| same_name(part, name));
                 feeding.unsent =
@@ -83,6 +85,7 @@ impl Binder<'_> {
         let schema =
             schema.ok_or_else(|| error!(InvalidSchemaName, "schema \"{}\" does not exist", name[..2].join(".")))?;
         let table = root.child(schema.id, Namespace::Relations, &name[2]);
+        entering(root, schema.id).into_iter().for_each(|right| self.need(right));
         self.need(match table {
             Some(table) if table.kind() != Kind::Table => return Err(wrong_kind(table, "table")),
             Some(table) => Right::Privilege(table.id, Privilege::Insert),

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use lakewire_catalog::{Need, Right};
 use lakewire_syntax::ast::{self, Alias, ExprKind};
 use lakewire_values::text::same_name;
 use lakewire_values::{Field, Result, bail, error, text};
@@ -10,31 +9,23 @@ use lakewire_values::{Field, Result, bail, error, text};
 use super::Input;
 use crate::bind::Binder;
 use crate::bind::expr::constant;
+use crate::bind::outside::PathUse;
 use crate::bind::scope::Rel;
 use crate::options::Options;
 use crate::{FileRead, SourceKind};
 
 impl Binder<'_> {
-    /// Checked at once too, so that nothing is learnt about a path or a server from later errors.
-    pub(in crate::bind) fn need_superuser_now(&mut self, action: &'static str) -> Result<()> {
-        let right = Right::Superuser(action);
-        self.need(right);
-        self.root.check(Need { user: self.text.user, right })
-    }
-
     pub(super) fn read_files(&mut self, call: &ast::Call, stream: bool, alias: Option<&Alias>) -> Result<Input> {
-        self.need_superuser_now("read files")?;
         let Some((ast::Argument { name: None, value: path }, named)) = call.args.split_first() else {
             bail!(UndefinedFunction, "read_files takes a path, and then options as name => value");
         };
-        let options = file_options("read_files", self.named_options(named)?)?;
-        let files = FileRead::new(self.option_value(path)?, options, stream, false, &self.text.env)?;
+        let (path, options) = (self.readable_path(path)?, file_options("read_files", self.named_options(named)?)?);
+        let files = FileRead::new(path, options, stream, false, &self.text.env)?;
         self.files_input("read_files", files, stream, alias)
     }
 
     /// `cloud_files(path, format [, map(name, value, …)])`, which always streams.
     pub(super) fn cloud_files(&mut self, call: &ast::Call, alias: Option<&Alias>) -> Result<Input> {
-        self.need_superuser_now("read files")?;
         let values: Vec<_> = call.args.iter().map(|arg| arg.name.is_none().then_some(&arg.value)).collect();
         let (path, format, map) = match values[..] {
             [Some(path), Some(format)] => (path, format, &[][..]),
@@ -45,13 +36,20 @@ impl Binder<'_> {
             }
             _ => bail!(UndefinedFunction, "cloud_files takes a path, a format, and options as map(name, value, …)"),
         };
+        let path = self.readable_path(path)?;
         let mut pairs = vec![("format".to_owned(), self.option_value(format)?)];
         for pair in map.chunks_exact(2) {
             pairs.push((self.option_value(&pair[0].value)?, self.option_value(&pair[1].value)?));
         }
-        let files =
-            FileRead::new(self.option_value(path)?, file_options("cloud_files", pairs)?, true, true, &self.text.env)?;
+        let files = FileRead::new(path, file_options("cloud_files", pairs)?, true, true, &self.text.env)?;
         self.files_input("cloud_files", files, true, alias)
+    }
+
+    fn readable_path(&mut self, path: &ast::Expr) -> Result<String> {
+        let path = self.option_value(path)?;
+        self.need_path(&path, PathUse::Reading)?;
+        self.text.recorded.outside.insert(path.clone());
+        Ok(path)
     }
 
     fn files_input(&mut self, name: &str, mut files: FileRead, stream: bool, alias: Option<&Alias>) -> Result<Input> {

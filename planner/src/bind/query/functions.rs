@@ -28,9 +28,13 @@ impl Binder<'_> {
         alias: Option<&Alias>,
     ) -> Result<Input> {
         calls.iter().try_for_each(expect_plain)?;
-        let names = calls.iter().map(function_name).collect::<Result<Vec<_>>>()?;
+        let (names, is_routine) = match (calls.iter().map(function_name).collect::<Result<Vec<_>>>(), calls) {
+            (Err(_), [call]) if !stream => (vec![call.name.last().name.as_str()], true),
+            (names, _) => (names?, false),
+        };
         let range = vec![names[0].to_owned()];
         match (&names[..], ordinality) {
+            _ if is_routine => {}
             (["read_files"], false) => return self.read_files(&calls[0], stream, alias),
             (["cloud_files"], false) => return self.cloud_files(&calls[0], alias),
             (["read_kafka"], false) => return Input::new(self.read_kafka(&calls[0], stream)?, range, alias),
@@ -47,7 +51,7 @@ impl Binder<'_> {
         }
         let returns_set =
             |name: &&str| table_of(name).overloads(name).iter().any(|function| matches!(function.body, Body::Set(_)));
-        let is_function = names.iter().all(returns_set);
+        let is_function = !is_routine && names.iter().all(returns_set);
         let frame = Frame::new(Scope::default(), Clause::Other("functions in FROM"));
         let called = self.in_frame(frame, |binder| match calls {
             _ if is_function => binder.call_sets(calls),

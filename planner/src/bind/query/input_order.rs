@@ -9,7 +9,7 @@ use lakewire_values::{Result, Type};
 
 use crate::bind::plan;
 use crate::kernels::{Fold, FoldKey};
-use crate::{IntoSql, columns};
+use crate::{Fence, IntoSql, columns};
 
 pub(super) fn inherit_order(input: LogicalPlan, aggregates: &mut [(Expr, String)]) -> Result<LogicalPlan> {
     if aggregates.iter().all(|(call, _)| unordered_fold(call).is_none()) {
@@ -54,7 +54,7 @@ pub(super) fn expose_keys(plan: &LogicalPlan) -> Result<Option<(LogicalPlan, Vec
     let below = match plan {
         LogicalPlan::Sort(sort) => return Ok(Some((plan.clone(), sort.expr.clone()))),
         LogicalPlan::Projection(_) | LogicalPlan::Filter(_) | LogicalPlan::Limit(_) => expose_keys(plan.inputs()[0])?,
-        _ => None,
+        _ => Fence::of(plan).map(|fence| expose_keys(&fence.input)).transpose()?.flatten(),
     };
     let Some((input, keys)) = below else { return Ok(None) };
     let exposed = match plan.clone() {
@@ -62,6 +62,7 @@ pub(super) fn expose_keys(plan: &LogicalPlan) -> Result<Option<(LogicalPlan, Vec
         LogicalPlan::Limit(limit) => {
             LogicalPlan::Limit(datafusion::logical_expr::Limit { input: Arc::new(input), ..limit })
         }
+        _ if let Some(fence) = Fence::of(plan) => fence.over(input).into_plan(),
         _ => plan::project_with(input, plan.expressions(), keys.iter().map(|key| &key.expr))?,
     };
     Ok(Some((exposed, keys)))

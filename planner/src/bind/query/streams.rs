@@ -11,6 +11,7 @@ use lakewire_values::{Error, Field, Interval, Result, Type, Value, bail, error};
 
 use super::Input;
 use crate::bind::expr::constant;
+use crate::bind::outside::Cluster;
 use crate::bind::scope::{Clause, Col, Frame, Rel, Scope};
 use crate::bind::{Binder, Streams, plan};
 use crate::kernels::Meter;
@@ -72,8 +73,10 @@ impl Binder<'_> {
     }
 
     pub(super) fn read_kafka(&mut self, call: &ast::Call, stream: bool) -> Result<Rel> {
-        self.need_superuser_now("reach Kafka")?;
-        let read = Arc::new(KafkaRead::new(Options::new("read_kafka", self.named_options(&call.args)?)?, stream)?);
+        let mut options = Options::new("read_kafka", self.named_options(&call.args)?)?;
+        let client = self.need_cluster(&Cluster::named_in(&mut options)?)?;
+        let read = Arc::new(KafkaRead::new(client, options, stream)?);
+        self.text.recorded.outside.extend(read.urls());
         if stream {
             self.expect_streams_allowed()?;
             self.streams.topics.extend(Some(read.clone()).filter(|read| !self.streams.topics.contains(read)));

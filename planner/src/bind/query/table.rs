@@ -32,12 +32,7 @@ impl<'a> Binder<'a> {
     ) -> Result<(Rel, Vec<String>)> {
         let written: Vec<String> = name.parts().into_iter().map(String::from).collect();
         let mut unstored = if let [only] = &name.0[..] { self.common_table(only)? } else { None };
-        let is_frozen = self
-            .text
-            .frozen
-            .iter()
-            .flat_map(|definition| &definition.references)
-            .any(|reference| reference.name == written);
+        let is_frozen = self.frozen_relation(&written).is_some();
         let mut range = written.clone();
         if let Some((table, catalog)) = self.system_table(name)?.filter(|_| unstored.is_none() && !is_frozen) {
             let rel = unstored.insert(self.scan(table.name, SourceKind::System { table, catalog }, &table.columns)?);
@@ -59,13 +54,15 @@ impl<'a> Binder<'a> {
         }
         self.need(Right::Privilege(object.id, Privilege::Select));
         let rel = match (object.kind(), stream) {
-            (Kind::Table | Kind::StreamingTable, Some(options)) => self.table_stream(object, options)?,
+            (Kind::Table | Kind::StreamingTable, Some(options)) => {
+                self.table_stream(object, options).and_then(|rel| self.protected(object, rel))?
+            }
             (kind, Some(_)) => {
                 let error = Error::unsupported(format!("a stream of the {kind} \"{}\"", object.name));
                 return Err(error.with_hint("Only a table or a streaming table has appended rows to stream."));
             }
             (Kind::View, None) => self.view(object)?,
-            (_, None) => self.stored(object, false)?.0,
+            (_, None) => self.stored(object, false).and_then(|(rel, _)| self.protected(object, rel))?,
         };
         let stored = &self.root.relation(object.id)?.columns;
         let seen = |(name, id): (String, ColumnId)| match stored.iter().position(|column| column.id == id) {
@@ -91,10 +88,14 @@ impl<'a> Binder<'a> {
         range
     }
 
+    fn frozen_relation(&self, written: &[String]) -> Option<&Reference> {
+        let mut frozen = self.text.frozen.iter().flat_map(|definition| &definition.references);
+        frozen.find(|reference| reference.name == written && self.root.kind_of(reference.object) != Kind::Function)
+    }
+
     /// The relation that a name means, and the columns that this text can see of it.
     fn reference_to(&mut self, name: &Name, written: Vec<String>) -> Result<(&'a Object, Vec<(String, ColumnId)>)> {
-        let mut frozen = self.text.frozen.iter().flat_map(|definition| &definition.references);
-        let reference = match frozen.find(|reference| reference.name == written) {
+        let reference = match self.frozen_relation(&written) {
             Some(reference) => reference.clone(),
             None => {
                 let object = self.relation(name)?;
@@ -113,8 +114,9 @@ impl<'a> Binder<'a> {
         let definition = view.definition().ok_or_else(|| Error::internal("a view has no query"))?;
         self.views_read.push(view.id);
         let text = self.stored_text(view, definition, self.text.env.clone());
-        let (rel, _) = self
-            .stored_query(text)
+        let borrowed = self.protection.borrowed.len();
+        let ((rel, _), lacking) = self
+            .borrowing(|binder| binder.stored_query(text))
             .map_err(|error| error.with_context(format!("view {}", self.root.full_name(view.id))))?;
         // The view may declare other types than its query has.
         let mut open = Open::from(rel);
@@ -123,7 +125,8 @@ impl<'a> Binder<'a> {
                 item.value = self.assign(item.value.clone(), &column.name, &column.ty)?;
             }
         }
-        self.close(open)
+        let rel = self.close(open)?;
+        Ok(if lacking.is_empty() { rel } else { Rel { plan: self.fenced(rel.plan, view, borrowed), ..rel } })
     }
 
     pub(in crate::bind) fn stored_text(&self, owned: &Object, definition: &Definition, env: Env) -> Text {
@@ -136,7 +139,7 @@ impl<'a> Binder<'a> {
         self.in_text(text, |binder| binder.query(&query)).map_err(Error::without_position)
     }
 
-    /// Every column of a Delta table.
+    /// Every column of a Delta table, before its policies.
     pub(in crate::bind) fn stored(&mut self, table: &Object, row_ids: bool) -> Result<(Rel, Option<RowIds>)> {
         if !table.relation().is_some_and(|relation| relation.populated) && !self.describing() && !self.defining {
             return Err(error!(

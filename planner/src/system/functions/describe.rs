@@ -1,11 +1,11 @@
 //! Functions that describe objects. Each gives NULL for an OID that is not of its kind.
 
-use lakewire_catalog::{Id, Kind};
+use lakewire_catalog::{Id, Kind, Object};
 use lakewire_values::functions::{Args, Table};
 use lakewire_values::{Field, Result, Type, Value, error, text};
 
 use super::{catalog, oid};
-use crate::system::definitions::view_definition;
+use crate::system::definitions::{parameter_list, view_definition};
 use crate::system::model::Class;
 use crate::system::types::{builtin_type, format_type, procedure};
 
@@ -16,7 +16,6 @@ const ALWAYS_NULL: &[&str] = &[
     "pg_get_statisticsobjdef_columns(oid) text",
     "pg_get_triggerdef(oid, bool = f) text",
     "pg_opclass_is_visible(oid) bool",
-    "pg_get_function_sqlbody(oid) text",
 ];
 
 fn class<'a>(args: &Args<'a>) -> Result<Option<Class<'a>>> {
@@ -83,14 +82,27 @@ pub(super) fn register(table: &mut Table) {
         Ok(user.map_or_else(|| format!("unknown (OID={})", args.int(0)), |user| user.name.clone()).into())
     });
     table.scalar("pg_get_function_result(oid) text", |args| {
-        Ok(procedure(args.int(0) as u32).map(|function| format_type(function.result, None)).into())
+        let own = catalog(args)?.function(args.int(0) as u32).map(|(_, function)| function.result.oid());
+        Ok(own.or(procedure(args.int(0) as u32).map(|function| function.result)).map(|ty| format_type(ty, None)).into())
     });
     for signature in ["pg_get_function_arguments(oid) text", "pg_get_function_identity_arguments(oid) text"] {
         table.scalar(signature, |args| {
+            if let Some((_, function)) = catalog(args)?.function(args.int(0) as u32) {
+                return Ok(parameter_list(function).into());
+            }
             let list = |types: &[u32]| types.iter().map(|ty| format_type(*ty, None)).collect::<Vec<_>>().join(", ");
             Ok(procedure(args.int(0) as u32).map(|function| list(&function.arguments)).into())
         });
     }
+    table.scalar("pg_get_function_sqlbody(oid) text", |args| {
+        Ok(catalog(args)?
+            .function(args.int(0) as u32)
+            .and_then(|(object, _)| catalog(args).ok()?.function_body(object))
+            .into())
+    });
+    table.scalar("pg_get_functiondef(oid) text", |args| {
+        Ok(catalog(args)?.function_definition(args.int(0) as u32).into())
+    });
     table.set("pg_get_keywords() (word text, catcode char, barelabel bool, catdesc text, baredesc text)", |_| {
         Ok(Box::new(lakewire_syntax::keywords().map(|(word, is_reserved, needs_as)| {
             let (code, description) =
@@ -120,6 +132,7 @@ pub(super) fn register(table: &mut Table) {
                 Kind::Catalog => "pg_database",
                 Kind::Schema => "pg_namespace",
                 Kind::User => "pg_authid",
+                Kind::Function => "pg_proc",
                 _ => "pg_class",
             };
             let object = object.filter(|object| {
@@ -135,7 +148,12 @@ pub(super) fn register(table: &mut Table) {
 
     table.scalar("pg_table_is_visible(oid) bool", |args| Ok(catalog(args)?.is_on_path(args.int(0) as u32).into()));
     table.scalar("pg_type_is_visible(oid) bool", |args| Ok(builtin_type(args.int(0) as u32).map(|_| true).into()));
-    table.scalar("pg_function_is_visible(oid) bool", |args| Ok(procedure(args.int(0) as u32).map(|_| true).into()));
+    table.scalar("pg_function_is_visible(oid) bool", |args| {
+        let (catalog, oid) = (catalog(args)?, args.int(0) as u32);
+        let is_reached =
+            |function: &Object| catalog.function_named(&text::quote_ident(&function.name)) == Some(function);
+        Ok(procedure(oid).map(|_| true).or(catalog.function(oid).map(|(function, _)| is_reached(function))).into())
+    });
     table.scalar("pg_collation_is_visible(oid) bool", |args| {
         Ok(matches!(args.int(0), 100 | 950 | 951).then_some(true).into())
     });

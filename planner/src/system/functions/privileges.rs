@@ -1,10 +1,11 @@
 //! `has_table_privilege` and its kin, which ask the same check as a statement does.
 
-use lakewire_catalog::{Id, Namespace, Need, Privilege, Right};
+use lakewire_catalog::{Id, Namespace, Privilege, Right};
 use lakewire_values::functions::{Args, Table};
 use lakewire_values::{Result, Type, Value, error};
 
 use super::{catalog, oid};
+use crate::system::types::{PROCEDURES, procedure};
 
 pub(super) fn register(table: &mut Table) {
     for signature in [
@@ -45,16 +46,27 @@ pub(super) fn register(table: &mut Table) {
             )
         });
     }
-    for signature in [
-        "has_function_privilege(any, text) bool",
-        "has_function_privilege(any, any, text) bool",
-        "has_type_privilege(any, text) bool",
-    ] {
-        table.scalar(signature, |_| Ok(true.into()));
+    for signature in ["has_function_privilege(any, text) bool", "has_function_privilege(any, any, text) bool"] {
+        table.scalar(signature, |args| {
+            let catalog = catalog(args)?;
+            let function = exactly(args, |name| {
+                let builtin = || {
+                    let short = name.split('(').next().and_then(|name| name.trim().rsplit('.').next());
+                    PROCEDURES.iter().find(|builtin| Some(builtin.name) == short).map(|builtin| builtin.oid)
+                };
+                let found = catalog.function_named(name).map(|function| function.id.0).or_else(builtin);
+                found.ok_or_else(|| error!(UndefinedFunction, "function \"{name}\" does not exist"))
+            })?;
+            match procedure(function) {
+                Some(_) => Ok(true.into()),
+                None => holds(args, 2, function, &[("EXECUTE", Some(Privilege::Execute))]),
+            }
+        });
     }
+    table.scalar("has_type_privilege(any, text) bool", |_| Ok(true.into()));
     for signature in ["pg_has_role(any, text) bool", "pg_has_role(any, any, text) bool"] {
         table.scalar(signature, |args| {
-            let (root, user) = (&catalog(args)?.root, user(args, 2)?);
+            let (root, user) = (catalog(args)?.grants_for(Id::SERVER), user(args, 2)?);
             Ok((root.is_superuser(user) || root.roles_of(user).contains(&role(args, args.values.len() - 2)?)).into())
         });
     }
@@ -131,10 +143,9 @@ fn holds<'a>(args: &Args<'a>, arity: usize, object: u32, known: &[(&str, Option<
             .ok_or_else(|| error!(InvalidParameterValue, "unrecognized privilege type: \"{written}\""))?;
         let privilege = found.1.filter(|_| name == written);
         held |= match root.get(object) {
-            Some(_) => root.allows(Need {
-                user,
-                right: privilege.map_or(Right::Manage(object), |privilege| Right::Privilege(object, privilege)),
-            }),
+            Some(_) => catalog(args)?
+                .grants_for(object)
+                .allows(user, privilege.map_or(Right::Manage(object), |privilege| Right::Privilege(object, privilege))),
             None if object < Id::FIRST => matches!(privilege, Some(Privilege::Select | Privilege::UseSchema)),
             None => return Ok(Value::Null),
         };

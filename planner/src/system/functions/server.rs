@@ -88,17 +88,18 @@ fn search_path(catalog: &Catalog) -> impl Iterator<Item = &str> {
     names.filter(|name| *name != "pg_temp" && catalog.schema_oid(catalog.caller.catalog, name).is_some())
 }
 
-fn bytes(catalog: &Catalog, object: &Object) -> Result<i64> {
-    object
-        .relation()
-        .and_then(|relation| relation.storage)
-        .map_or(Ok(0), |_| catalog.live.size(object.id).map(|(_, bytes)| bytes))
+/// `None` if it is not for the caller to know.
+fn bytes(catalog: &Catalog, object: &Object) -> Result<Option<i64>> {
+    match object.relation().and_then(|relation| relation.storage) {
+        Some(_) => catalog.size(object.id).map(|size| size.map(|(_, bytes)| bytes)),
+        None => Ok(Some(0)),
+    }
 }
 
 fn relation_size<'a>(args: &Args<'a>) -> Result<Value<'a>> {
     let catalog = catalog(args)?;
     let Some(class) = catalog.class(args.int(0) as u32) else { return Ok(Value::Null) };
-    catalog.root.get(Id(class.oid)).map_or(Ok(0), |object| bytes(catalog, object)).map(Value::Int)
+    catalog.root.get(Id(class.oid)).map_or(Ok(Some(0)), |object| bytes(catalog, object)).map(Value::from)
 }
 
 fn database_size<'a>(args: &Args<'a>) -> Result<Value<'a>> {
@@ -114,5 +115,5 @@ fn database_size<'a>(args: &Args<'a>) -> Result<Value<'a>> {
         _ => Id(oid(args, 0, &Type::Oid)?),
     };
     let tables = catalog.root.children(database).flat_map(|schema| catalog.root.children(schema.id));
-    tables.filter(|table| catalog.can_see(table)).map(|table| bytes(catalog, table)).sum::<Result<_>>().map(Value::Int)
+    tables.filter_map(|table| bytes(catalog, table).transpose()).sum::<Result<_>>().map(Value::Int)
 }

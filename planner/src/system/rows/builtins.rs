@@ -4,7 +4,7 @@ use lakewire_catalog::Id;
 use lakewire_values::Value;
 use lakewire_values::functions::{Body, Volatility};
 
-use super::{Output, Rows, array};
+use super::{Output, Rows, array, concatenated};
 use crate::system::Catalog;
 use crate::system::tables::PG_CATALOG;
 use crate::system::types::{PROCEDURES, TYPES};
@@ -14,8 +14,9 @@ pub(super) const ACCESS_METHODS: [(u32, &str); 7] =
     [(2, "delta"), (403, "btree"), (405, "hash"), (783, "gist"), (2742, "gin"), (3580, "brin"), (4000, "spgist")];
 pub(super) const DEFAULT_TABLESPACE: u32 = 1663;
 const INTERNAL_LANGUAGE: u32 = 12;
+pub(super) const SQL_LANGUAGE: u32 = 14;
 
-pub(super) fn rows(_: &Catalog, table: &str, out: &Output) -> Rows {
+pub(super) fn rows(catalog: &Catalog, table: &str, out: &Output) -> Rows {
     let (schema, owner) = (|| Value::from(PG_CATALOG.0), || Value::from(Id::FIRST.0));
     Some(match table {
         "pg_am" => out.listed(
@@ -27,7 +28,8 @@ pub(super) fn rows(_: &Catalog, table: &str, out: &Output) -> Rows {
             out.listed(["oid", "spcname", "spcowner"], &[[DEFAULT_TABLESPACE.into(), "pg_default".into(), owner()]])
         }
         "pg_language" => {
-            out.listed(["oid", "lanname", "lanowner"], &[[INTERNAL_LANGUAGE.into(), "internal".into(), owner()]])
+            let languages = [(INTERNAL_LANGUAGE, "internal"), (SQL_LANGUAGE, "sql")];
+            out.listed(["oid", "lanname", "lanowner"], &languages.map(|(oid, name)| [oid.into(), name.into(), owner()]))
         }
         "pg_collation" => out.of(&[(100u32, "default"), (950, "C"), (951, "POSIX")], |&(oid, name), column| {
             Some(match column {
@@ -68,34 +70,36 @@ pub(super) fn rows(_: &Catalog, table: &str, out: &Output) -> Rows {
                 _ => return None,
             })
         }),
-        "pg_proc" => out.of(&PROCEDURES, |procedure, column| {
-            let (function, body) = (procedure.function, procedure.function.map(|function| function.body));
-            Some(match column {
-                "oid" => procedure.oid.into(),
-                "proname" | "prosrc" => procedure.name.into(),
-                "pronamespace" => schema(),
-                "proowner" => owner(),
-                "prolang" => INTERNAL_LANGUAGE.into(),
-                "procost" => 1.0.into(),
-                "provariadic" if function?.variadic => procedure.arguments.last().copied().into(),
-                "prokind" => {
-                    if matches!(body, Some(Body::Aggregate(_) | Body::OrderedSet(_))) { "a" } else { "f" }.into()
-                }
-                "proisstrict" => function.is_none_or(|function| function.strict).into(),
-                "proretset" => matches!(body?, Body::Set(_)).into(),
-                "provolatile" => match function.map(|function| function.volatility) {
-                    Some(Volatility::Volatile) => "v".into(),
-                    Some(Volatility::Stable) => "s".into(),
-                    _ => "i".into(),
-                },
-                "proparallel" => "s".into(),
-                "pronargs" => (procedure.arguments.len() as i64).into(),
-                "pronargdefaults" => (function?.defaults.iter().flatten().count() as i64).into(),
-                "prorettype" => procedure.result.into(),
-                "proargtypes" => array(procedure.arguments.iter().copied()),
-                _ => return None,
+        "pg_proc" => out
+            .of(&PROCEDURES, |procedure, column| {
+                let (function, body) = (procedure.function, procedure.function.map(|function| function.body));
+                Some(match column {
+                    "oid" => procedure.oid.into(),
+                    "proname" | "prosrc" => procedure.name.into(),
+                    "pronamespace" => schema(),
+                    "proowner" => owner(),
+                    "prolang" => INTERNAL_LANGUAGE.into(),
+                    "procost" => 1.0.into(),
+                    "provariadic" if function?.variadic => procedure.arguments.last().copied().into(),
+                    "prokind" => {
+                        if matches!(body, Some(Body::Aggregate(_) | Body::OrderedSet(_))) { "a" } else { "f" }.into()
+                    }
+                    "proisstrict" => function.is_none_or(|function| function.strict).into(),
+                    "proretset" => matches!(body?, Body::Set(_)).into(),
+                    "provolatile" => match function.map(|function| function.volatility) {
+                        Some(Volatility::Volatile) => "v".into(),
+                        Some(Volatility::Stable) => "s".into(),
+                        _ => "i".into(),
+                    },
+                    "proparallel" => "s".into(),
+                    "pronargs" => (procedure.arguments.len() as i64).into(),
+                    "pronargdefaults" => (function?.defaults.iter().flatten().count() as i64).into(),
+                    "prorettype" => procedure.result.into(),
+                    "proargtypes" => array(procedure.arguments.iter().copied()),
+                    _ => return None,
+                })
             })
-        }),
+            .and_then(|builtin| concatenated([builtin, super::routines::procedures(catalog, out)?])),
         _ => return None,
     })
 }

@@ -1,8 +1,9 @@
 //! `information_schema`. As in PostgreSQL, it leaves out materialized views, which the standard does not have.
 
-use lakewire_catalog::{ColumnDefault, Id, Privilege};
+use lakewire_catalog::{ColumnDefault, Grant, Id, Privilege};
 use lakewire_values::{Digits, Type, Value};
 
+use super::securables::{grantee, inherited_from};
 use super::server::schemas;
 use super::{Output, Rows};
 use crate::system::Catalog;
@@ -59,24 +60,25 @@ pub(super) fn rows(catalog: &Catalog, table: &str, out: &Output) -> Rows {
         "table_privileges" | "role_table_grants" => {
             // PostgreSQL leaves materialized views out here too, but dbt reads their grants from nowhere else.
             let tables = tables(&["r", "v", "m"]);
-            let grants = tables
-                .iter()
-                .filter(|class| class.relation.is_some())
-                .flat_map(|class| privileges(catalog, class).into_iter().map(move |grant| (class, grant)));
-            let (roles, is_superuser) =
-                (catalog.root.roles_of(catalog.caller.user), catalog.root.is_superuser(catalog.caller.user));
-            let listed = grants.filter(|(class, (grantee, _))| {
-                is_superuser
-                    || roles.contains(&class.owner)
-                    || roles.contains(grantee)
-                    || table == "table_privileges" && *grantee == Id::PUBLIC
+            let (grants, roles) = (catalog.grants_for(Id::SERVER), catalog.root.roles_of(catalog.caller.user));
+            let listed = tables.iter().filter(|class| class.relation.is_some()).flat_map(|class| {
+                let id = Id(class.oid);
+                let sees_all = grants.allows(catalog.caller.user, grants.grant_reader(catalog.caller.user, id));
+                let mut held = privileges(catalog, class);
+                held.retain(|(grantee, _, holder)| {
+                    let is_own = sees_all || roles.contains(grantee);
+                    // dbt would try to revoke an inherited grant, so its view has those on the table itself.
+                    if table == "table_privileges" { is_own || *grantee == Id::PUBLIC } else { is_own && *holder == id }
+                });
+                held.into_iter().map(move |grant| (class, grant))
             });
-            out.of(&listed.collect::<Vec<_>>(), |&(class, (grantee, privilege)), column| match column {
-                "grantor" => Some(catalog.name_of(class.owner).into()),
-                "grantee" => Some(if grantee == Id::PUBLIC { "PUBLIC" } else { catalog.name_of(grantee) }.into()),
+            out.of(&listed.collect::<Vec<_>>(), |&(class, (principal, privilege, holder)), column| match column {
+                "grantor" => Some(catalog.name_of(catalog.root.get(holder)?.owner).into()),
+                "grantee" => Some(grantee(catalog, principal).into()),
                 "privilege_type" => Some(privilege.into()),
-                "is_grantable" => Some(yes_or_no(grantee == class.owner)),
+                "is_grantable" => Some(yes_or_no(principal == class.owner)),
                 "with_hierarchy" => Some(yes_or_no(privilege == "SELECT")),
+                "inherited_from" => Some(inherited_from(catalog, Id(class.oid), holder).into()),
                 _ => table_cell(catalog, class, column),
             })
         }
@@ -118,13 +120,15 @@ pub(super) fn rows(catalog: &Catalog, table: &str, out: &Output) -> Rows {
     })
 }
 
-/// The owner's, and then those granted on the table itself.
-fn privileges(catalog: &Catalog, class: &Class) -> Vec<(Id, &'static str)> {
-    let mut held: Vec<_> = OWNERS_PRIVILEGES.map(|name| (class.owner, name)).into();
-    for grant in catalog.root.grants_on(Id(class.oid)).filter(|grant| grant.principal != class.owner) {
-        match grant.privilege {
-            Privilege::All => held.extend(OWNERS_PRIVILEGES.map(|name| (grant.principal, name))),
-            other => held.push((grant.principal, other.name())),
+/// The owner's, and then those granted, each with the object that it was granted on.
+fn privileges(catalog: &Catalog, class: &Class) -> Vec<(Id, &'static str, Id)> {
+    let id = Id(class.oid);
+    let mut held: Vec<_> = OWNERS_PRIVILEGES.map(|name| (class.owner, name, id)).into();
+    let grants = catalog.grants_for(id).grants_shown(catalog.caller.user, id);
+    for Grant { object, principal, privilege } in grants.into_iter().filter(|grant| grant.principal != class.owner) {
+        match privilege {
+            Privilege::All => held.extend(OWNERS_PRIVILEGES.map(|name| (principal, name, object))),
+            other => held.push((principal, other.name(), object)),
         }
     }
     held

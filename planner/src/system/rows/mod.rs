@@ -3,27 +3,47 @@
 
 mod builtins;
 mod information_schema;
+mod lineage;
 mod relations;
+mod routines;
+mod securables;
 mod server;
 
 use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
-use lakewire_catalog::Id;
+use datafusion::arrow::compute::concat_batches;
+use lakewire_catalog::{Id, Kind};
 use lakewire_values::{Env, Field, Result, Type, Value};
 
 use super::{Catalog, SystemTable};
 use crate::{IntoSql, columns};
 
-/// Some columns of a table, as it is in the catalog `database`.
+/// Some columns of a table, as it is in the catalog `database`, or for [`Id::SERVER`] in all that the caller can see.
 pub fn read(table: &SystemTable, database: Id, projection: &[usize], env: &Env) -> Result<RecordBatch> {
-    let mut catalog = Catalog::of(env)?.clone();
-    catalog.caller.catalog = database;
+    let (own, name) = (Catalog::of(env)?, table.name);
     let out = Output {
         columns: projection.iter().map(|index| table.columns[*index].clone()).collect(),
         is_view: table.kind == "v",
     };
-    let (catalog, name) = (&catalog, table.name);
-    let sources = [relations::rows, builtins::rows, server::rows, information_schema::rows];
-    sources.into_iter().find_map(|rows| rows(catalog, name, &out)).unwrap_or_else(|| out.of(&[] as &[()], |_, _| None))
+    let none = || out.of(&[] as &[()], |_, _| None);
+    let rows_in = |database| {
+        let mut catalog = own.clone();
+        catalog.caller.catalog = database;
+        let sources =
+            [relations::rows, builtins::rows, server::rows, information_schema::rows, routines::rows, securables::rows];
+        sources.into_iter().find_map(|rows| rows(&catalog, name, &out)).unwrap_or_else(none)
+    };
+    let is_server_wide =
+        securables::subject(name).is_some_and(|(kind, _)| kind.is_server_wide() || kind == Kind::Metastore);
+    if database != Id::SERVER || is_server_wide {
+        return rows_in(database);
+    }
+    let each = own.children(Id::SERVER, Kind::Catalog).map(|catalog| rows_in(catalog.id));
+    concatenated([none()].into_iter().chain(each).collect::<Result<Vec<_>>>()?)
+}
+
+/// There is at least one.
+fn concatenated(batches: impl AsRef<[RecordBatch]>) -> Result<RecordBatch> {
+    concat_batches(&batches.as_ref()[0].schema(), batches.as_ref()).sql()
 }
 
 struct Output {

@@ -76,7 +76,7 @@ fn has_rule(class: &Class) -> bool {
 }
 
 fn size(catalog: &Catalog, class: &Class) -> Option<(i64, i64)> {
-    class.relation?.storage.and_then(|_| catalog.live.size(Id(class.oid)).ok())
+    catalog.size(Id(class.oid)).ok()?
 }
 
 fn class_cell<'c>(catalog: &'c Catalog, class: &'c Class, column: &str) -> Option<Value<'c>> {
@@ -265,8 +265,12 @@ fn dependencies(catalog: &Catalog) -> Vec<[Value<'static>; 5]> {
         if let Some(definition) = class.relation.and_then(|relation| relation.definition.as_ref()) {
             add([rules, class.oid, classes, class.oid], "i");
             add([rules, class.oid, classes, class.oid], "n");
-            let read: std::collections::BTreeSet<Id> =
-                definition.references.iter().map(|reference| reference.object).collect();
+            let read: std::collections::BTreeSet<Id> = definition
+                .references
+                .iter()
+                .map(|reference| reference.object)
+                .filter(|id| catalog.class(id.0).is_some())
+                .collect();
             read.into_iter().for_each(|source| add([rules, class.oid, classes, source.0], "n"));
         }
     }

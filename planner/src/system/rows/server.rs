@@ -1,6 +1,6 @@
 //! The tables of databases, schemas, roles and sessions.
 
-use lakewire_catalog::{Body, Id, Kind, Object, Privilege};
+use lakewire_catalog::{Body, Id, Kind, Object, Privilege, Right};
 use lakewire_values::Value;
 
 use super::builtins::DEFAULT_TABLESPACE;
@@ -36,13 +36,18 @@ pub(super) fn rows(catalog: &Catalog, table: &str, out: &Output) -> Rows {
         })
     };
     Some(match table {
-        "pg_settings" | "pg_stat_activity" | "pg_cursors" | "pg_prepared_statements" | "refreshes" | "expectations" => {
-            catalog.live.records(table).and_then(|records| {
-                out.of(&records, |record, column| {
-                    record.iter().find(|(name, _)| *name == column).map(|(_, value)| value.clone())
-                })
+        "table_lineage" => super::lineage::rows(catalog, out),
+        "pg_settings"
+        | "pg_stat_activity"
+        | "pg_cursors"
+        | "pg_prepared_statements"
+        | "refreshes"
+        | "expectations"
+        | "audit" => catalog.live.records(table).and_then(|records| {
+            out.of(&records, |record, column| {
+                record.iter().find(|(name, _)| *name == column).map(|(_, value)| value.clone())
             })
-        }
+        }),
         "pg_namespace" => out.of(&schemas(catalog), |&(oid, name, owner), column| {
             Some(match column {
                 "oid" => oid.into(),
@@ -85,7 +90,10 @@ pub(super) fn rows(catalog: &Catalog, table: &str, out: &Output) -> Rows {
                 Some(match column {
                     "oid" | "usesysid" | "grosysid" => role.id.0.into(),
                     "rolname" | "usename" | "groname" => role.name.as_str().into(),
-                    "rolsuper" | "rolcreaterole" | "rolcreatedb" | "usesuper" | "usecreatedb" => user.superuser.into(),
+                    "rolsuper" | "rolcreaterole" | "usesuper" => user.superuser.into(),
+                    "rolcreatedb" | "usecreatedb" => {
+                        catalog.root.allows(role.id, Right::Privilege(Id::SERVER, Privilege::CreateCatalog)).into()
+                    }
                     "rolinherit" => true.into(),
                     "rolcanlogin" => user.can_login.into(),
                     "rolreplication" | "rolbypassrls" | "userepl" | "usebypassrls" => false.into(),

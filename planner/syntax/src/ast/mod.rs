@@ -1,5 +1,6 @@
 //! The syntax tree.
 
+mod access;
 mod expr;
 mod flow;
 mod query;
@@ -7,6 +8,7 @@ mod statement;
 
 use std::fmt;
 
+pub use access::*;
 pub use expr::*;
 pub use flow::*;
 pub use query::*;

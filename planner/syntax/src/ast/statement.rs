@@ -2,7 +2,10 @@
 
 use lakewire_values::Type;
 
-use super::{CreateFlow, CreateSink, Expr, FlowBody, FromItem, Ident, Name, Position, Query, SelectItem, Stored, With};
+use super::{
+    CreateFlow, CreateFunction, CreateSink, Expr, FlowBody, FromItem, Grant, Ident, Name, Policy, Position, Query,
+    SelectItem, Stored, UserOptions, With,
+};
 
 /// One statement of a message. Positions count from the start of the message.
 #[derive(Clone, Debug, PartialEq)]
@@ -10,6 +13,8 @@ pub struct Parsed {
     pub statement: Statement,
     /// The highest `$n` in it.
     pub parameters: usize,
+    /// Its bytes in the message.
+    pub span: std::ops::Range<usize>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -59,11 +64,29 @@ pub enum Statement {
         target: Option<Name>,
         if_exists: bool,
     },
+    CreateFunction(Box<CreateFunction>),
+    CreateLocation {
+        name: Ident,
+        mode: CreateMode,
+        url: String,
+        credential: Option<Ident>,
+        comment: Option<String>,
+    },
+    /// A storage credential, or a connection to Kafka.
+    CreateSecret {
+        kind: ObjectKind,
+        name: Ident,
+        mode: CreateMode,
+        options: Vec<(String, String)>,
+        comment: Option<String>,
+    },
+    /// Also CREATE ROLE and CREATE GROUP.
     CreateUser {
         name: Ident,
-        password: Option<String>,
-        superuser: bool,
-        can_login: bool,
+        if_not_exists: bool,
+        options: UserOptions,
+        member_of: Vec<Ident>,
+        members: Vec<Ident>,
     },
     /// ALTER TABLE, VIEW, MATERIALIZED VIEW, STREAMING TABLE or INDEX.
     Alter {
@@ -91,7 +114,7 @@ pub enum Statement {
     Grant(Box<Grant>),
     Revoke(Box<Grant>),
     Refresh(Refresh),
-    /// SHOW CATALOGS or DATABASES, SCHEMAS, TABLES, VIEWS, VOLUMES or USERS, then `[IN | FROM parent] [LIKE 'p']`.
+    /// SHOW CATALOGS or DATABASES, TABLES and the like, then `[IN | FROM parent] [LIKE 'p']`.
     ShowObjects {
         kind: ObjectKind,
         parent: Option<Name>,
@@ -137,9 +160,38 @@ pub enum Statement {
         name: Name,
         owner: Ident,
     },
-    SetPassword {
-        user: Ident,
-        password: Option<String>,
+    ReassignOwned {
+        from: Vec<Ident>,
+        to: Ident,
+    },
+    /// No name is CURRENT_USER.
+    AlterUser {
+        name: Option<Ident>,
+        options: UserOptions,
+    },
+    /// No name is the metastore.
+    ShowGrants {
+        principal: Option<Ident>,
+        kind: ObjectKind,
+        name: Option<Name>,
+    },
+    /// With a member, only the groups that it is in.
+    ShowGroups {
+        member: Option<Ident>,
+        pattern: Option<String>,
+    },
+    /// LIST, of a folder.
+    ListFiles {
+        path: String,
+        limit: Option<usize>,
+    },
+    /// PUT STDIN INTO. The client sends the file's bytes as it would the data of COPY.
+    PutFile {
+        path: String,
+        overwrite: bool,
+    },
+    RemoveFile {
+        path: String,
     },
     Declare {
         name: Ident,
@@ -196,6 +248,11 @@ pub enum ObjectKind {
     User,
     Sink,
     Flow,
+    Function,
+    ExternalLocation,
+    StorageCredential,
+    Connection,
+    Metastore,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -256,6 +313,7 @@ pub struct CreateRelation {
     pub schedule: Option<Schedule>,
     pub arrangement: Option<Arrangement>,
     pub policy: Option<RefreshPolicy>,
+    pub row_filter: Option<Policy>,
     pub query: Option<Stored<Query>>,
     /// A streaming table has this in place of a query.
     pub flow: Option<FlowBody>,
@@ -287,6 +345,7 @@ pub struct ColumnDef {
     pub not_null: bool,
     pub default: Option<ColumnDefault>,
     pub comment: Option<String>,
+    pub mask: Option<Policy>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -389,23 +448,17 @@ pub enum AlterAction {
         column: Ident,
         default: Option<Stored<Expr>>,
     },
+    /// `None` drops it.
+    SetRowFilter(Option<Policy>),
+    SetMask {
+        column: Ident,
+        mask: Option<Policy>,
+    },
     AddConstraint(Constraint),
     DropConstraint {
         name: Ident,
         if_exists: bool,
     },
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Grant {
-    /// Each in upper case with single spaces, such as `USE CATALOG`. `ALL` is `ALL PRIVILEGES`.
-    pub privileges: Vec<String>,
-    /// `Table` where none is written.
-    pub kind: ObjectKind,
-    pub objects: Vec<Name>,
-    /// ON ALL TABLES IN SCHEMA: the objects are schemas, and stand for the relations that they hold now.
-    pub all_tables: bool,
-    pub principals: Vec<Ident>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -517,6 +570,7 @@ pub enum CopyDirection {
     },
     /// A table's columns are the query that selects them.
     ToStdout(Box<Query>),
+    ToFile(Box<Query>, String),
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -24,7 +24,7 @@ fn value(text: &mut &str) -> String {
 }
 
 fn word<'a>(text: &mut &'a str) -> &'a str {
-    let length = text.find(|c: char| !c.is_alphanumeric() && c != '_' && c != '-').unwrap_or(text.len());
+    let length = text.find(|c: char| !c.is_alphanumeric() && !"_-.".contains(c)).unwrap_or(text.len());
     let (word, rest) = text.split_at(length);
     *text = rest;
     word
@@ -55,7 +55,7 @@ fn members<'a>(text: &mut &'a str) -> Vec<Member<'a>> {
         let value = value(text);
         // `Some(false)` and `Some([])` say something, unlike their bare forms.
         let is_default = named && matches!(value.as_str(), "None" | "false" | "[]" | "With()" | "No");
-        if field != "position" && !is_default && (field, value.as_str()) != ("parameters", "0") {
+        if !matches!(field, "position" | "span") && !is_default && (field, value.as_str()) != ("parameters", "0") {
             members.push((field, value));
         }
     }

@@ -2,48 +2,92 @@
 
 use lakewire_values::{Result, error};
 
-use crate::ast::{Grant, Ident, ObjectKind, Statement};
+use crate::ast::{Grant, Ident, ObjectKind, Password, Statement, UserOptions};
 use crate::parser::Parser;
 
 #[rustfmt::skip]
 const UNSUPPORTED_USER_OPTIONS: &[&str] = &[
-    "admin", "bypassrls", "connection limit", "createdb", "createrole", "in group", "in role", "noinherit",
-    "replication", "role", "sysid", "unencrypted password", "user", "valid until",
+    "admin", "bypassrls", "connection limit", "createdb", "createrole", "in database", "noinherit", "replication",
+    "reset", "set", "sysid", "unencrypted password", "valid until",
 ];
 
 /// Options that describe every user.
 const DEFAULT_USER_OPTIONS: &[&str] = &["inherit", "nobypassrls", "nocreatedb", "nocreaterole", "noreplication"];
 
+const MEMBER_WORDS: &[&str] = &["user", "group", "role"];
+
 impl Parser<'_> {
-    /// CREATE USER, or CREATE ROLE, which by default cannot log in.
-    pub(super) fn create_user(&mut self, mut login: bool) -> Result<Statement> {
-        let name = self.unreserved()?;
+    /// CREATE USER, or CREATE ROLE or GROUP, which by default cannot log in.
+    pub(super) fn create_user(&mut self, login: bool) -> Result<Statement> {
+        let (if_not_exists, name) = (self.eat("if not exists"), self.unreserved()?);
         self.eat("with");
-        let (mut password, mut superuser) = (None, None);
+        let (mut options, mut member_of, mut members) = (UserOptions::default(), Vec::new(), Vec::new());
         while !self.at_statement_end() {
-            self.refuse_after("a user with", UNSUPPORTED_USER_OPTIONS)?;
-            let position = self.position();
-            let repeated = if self.eat_any(&["password", "encrypted password"]) {
-                password.replace(self.string_or_null()?).is_some()
-            } else if let Some(chosen) = self.choose(&[("superuser", true), ("nosuperuser", false)]) {
-                superuser.replace(chosen).is_some()
-            } else if let Some(chosen) = self.choose(&[("login", true), ("nologin", false)]) {
-                login = chosen;
-                false
+            if self.eat_any(&["in role", "in group"]) {
+                member_of.extend(self.list(Self::unreserved)?);
+            } else if self.eat_any(MEMBER_WORDS) {
+                members.extend(self.list(Self::unreserved)?);
             } else {
-                self.expect_any(DEFAULT_USER_OPTIONS)?;
-                false
-            };
-            if repeated {
-                return Err(error!(SyntaxError, "conflicting or redundant options").at(position));
+                self.user_option(&mut options)?;
             }
         }
-        Ok(Statement::CreateUser {
-            name,
-            password: password.flatten(),
-            superuser: superuser.unwrap_or(false),
-            can_login: login,
-        })
+        options.can_login.get_or_insert(login);
+        Ok(Statement::CreateUser { name, if_not_exists, options, member_of, members })
+    }
+
+    fn user_option(&mut self, options: &mut UserOptions) -> Result<()> {
+        self.refuse_after("a user with", UNSUPPORTED_USER_OPTIONS)?;
+        let position = self.position();
+        let repeated = if self.eat_any(&["password", "encrypted password"]) {
+            options.password.replace(self.string_or_null()?.map_or(Password::Null, Password::Given)).is_some()
+        } else if let Some(chosen) = self.choose(&[("superuser", true), ("nosuperuser", false)]) {
+            options.superuser.replace(chosen).is_some()
+        } else if let Some(chosen) = self.choose(&[("login", true), ("nologin", false)]) {
+            options.can_login.replace(chosen).is_some()
+        } else {
+            self.expect_any(DEFAULT_USER_OPTIONS).map(|()| false)?
+        };
+        if repeated { Err(error!(SyntaxError, "conflicting or redundant options").at(position)) } else { Ok(()) }
+    }
+
+    /// ALTER USER, ROLE or GROUP, other than RENAME.
+    pub(super) fn alter_user(&mut self, name: Option<Ident>) -> Result<Statement> {
+        let change = name
+            .clone()
+            .and_then(|group| Some((group, self.choose(&[("add", true), ("remove", false), ("drop", false)])?)));
+        if let Some((group, granting)) = change {
+            let mut members = Vec::new();
+            while members.is_empty() || !self.at_statement_end() {
+                self.expect_any(MEMBER_WORDS)?;
+                members.extend(self.list(Self::unreserved)?);
+            }
+            return Ok(Statement::Membership { granting, roles: vec![group], members });
+        }
+        self.eat("with");
+        let mut options = UserOptions::default();
+        while !self.at_statement_end() {
+            self.user_option(&mut options)?;
+        }
+        Ok(Statement::AlterUser { name, options })
+    }
+
+    pub(super) fn reassign_owned(&mut self) -> Result<Statement> {
+        self.expect("owned by")?;
+        let from = self.list(Self::principal)?;
+        self.expect("to")?;
+        Ok(Statement::ReassignOwned { from, to: self.principal()? })
+    }
+
+    /// What follows SHOW GRANTS.
+    pub(super) fn show_grants(&mut self) -> Result<Statement> {
+        self.refuse_after("SHOW GRANTS", &["to", "for", "of"])?;
+        let principal = (!self.at("on")).then(|| self.principal()).transpose()?;
+        self.expect("on")?;
+        if self.eat("metastore") {
+            return Ok(Statement::ShowGrants { principal, kind: ObjectKind::Metastore, name: None });
+        }
+        let kind = self.optional_object_kind("SHOW GRANTS ON")?;
+        Ok(Statement::ShowGrants { principal, kind, name: Some(self.object_name(kind)?) })
     }
 
     pub(super) fn grant(&mut self) -> Result<Statement> {
@@ -85,14 +129,25 @@ impl Parser<'_> {
         let privileges = self.list(Self::privilege)?;
         self.expect("on")?;
         let context = format!("{verb} ON");
-        self.refuse_after(&context, &["all sequences", "all functions", "all procedures", "all routines"])
+        self.refuse_after(&context, &["all sequences", "all procedures"])
             .map_err(|error| error.with_hint("A privilege on a schema reaches everything in it."))?;
-        self.refuse_after(&context, &["metastore", "any file"])?;
-        let all_tables = self.eat("all tables in schema");
-        let kind = if all_tables { ObjectKind::Schema } else { self.optional_object_kind(&context)? };
-        let objects = self.list(|parser| parser.object_name(kind))?;
+        self.refuse_after(&context, &["any file"])?;
+        let every = self.choose(&[
+            ("all tables in schema", ObjectKind::Table),
+            ("all functions in schema", ObjectKind::Function),
+            ("all routines in schema", ObjectKind::Function),
+        ]);
+        let (kind, objects) = match every {
+            Some(kind) => (kind, self.list(Self::name)?),
+            None if self.eat("metastore") => (ObjectKind::Metastore, Vec::new()),
+            None => {
+                let kind = self.optional_object_kind(&context)?;
+                (kind, self.list(|parser| parser.object_name(kind))?)
+            }
+        };
         self.expect(preposition)?;
-        Ok(Box::new(Grant { privileges, kind, objects, all_tables, principals: self.list(Self::principal)? }))
+        let principals = self.list(Self::principal)?;
+        Ok(Box::new(Grant { privileges, kind, objects, all_in_schema: every.is_some(), principals }))
     }
 
     /// Any words at all: the catalog knows which privileges exist.

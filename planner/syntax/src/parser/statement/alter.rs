@@ -11,36 +11,39 @@ use crate::parser::unsupported::unsupported;
 const UNSUPPORTED_ACTIONS: &[&str] = &[
     "add partition (", "add trigger on update", "alter constraint", "alter trigger on update", "attach partition",
     "change column", "cluster on", "depends on extension", "detach partition", "disable", "drop feature",
-    "drop primary key", "drop foreign key", "drop row filter", "enable", "force row level security", "inherit",
+    "drop primary key", "drop foreign key", "enable", "force row level security", "inherit",
     "no force row level security", "no inherit", "not of", "of", "owner to", "rename constraint", "replica identity",
-    "reset", "set access method", "set location", "set logged", "set owner to", "set row filter", "set schema",
+    "reset", "set access method", "set location", "set logged", "set owner to", "set schema",
     "set tablespace", "set tags", "set unlogged", "set without", "unset tags", "validate constraint",
 ];
 
 #[rustfmt::skip]
 const UNSUPPORTED_COLUMN_ACTIONS: &[&str] = &[
-    "add generated", "after", "comment", "drop expression", "drop identity", "drop mask", "first", "options", "reset",
-    "restart", "set compression", "set generated", "set increment", "set mask", "set start", "set statistics",
+    "add generated", "after", "comment", "drop expression", "drop identity", "first", "options", "reset",
+    "restart", "set compression", "set generated", "set increment", "set start", "set statistics",
     "set storage", "set tags", "sync identity", "unset tags",
 ];
 
 impl Parser<'_> {
     pub(super) fn alter(&mut self) -> Result<Statement> {
         let start = self.position();
-        let kind = self.object_kind("ALTER")?;
+        let (first, kind) = (self.peek().offset, self.object_kind("ALTER")?);
+        let words = first..self.consumed();
         self.refuse(&["all in tablespace"])?;
         let if_exists = self.eat("if exists");
-        let name = self.relation()?;
-        if kind == ObjectKind::User
-            && self.eat_any(&["password", "with password", "encrypted password", "with encrypted password"])
-        {
-            return Ok(Statement::SetPassword { user: name.last().clone(), password: self.string_or_null()? });
+        if kind == ObjectKind::User && self.eat_any(&["current_user", "current_role"]) {
+            return self.alter_user(None);
         }
+        let is_relation = is_dataset(kind) || matches!(kind, ObjectKind::Table | ObjectKind::View | ObjectKind::Index);
+        let name = if is_relation { self.relation()? } else { self.object_name(kind)? };
         if kind != ObjectKind::User && !if_exists && self.eat_any(&["owner to", "set owner to"]) {
             return Ok(Statement::SetOwner { kind, name, owner: self.principal()? });
         }
-        if matches!(kind, ObjectKind::Catalog | ObjectKind::Schema | ObjectKind::Volume | ObjectKind::User) {
-            return Err(unsupported(&format!("this form of ALTER {}", format!("{kind:?}").to_uppercase()), start));
+        if kind == ObjectKind::User && !self.at("rename to") {
+            return self.alter_user(Some(name.last().clone()));
+        }
+        if !is_relation {
+            return Err(unsupported(&format!("this form of ALTER {}", self.sql[words].to_uppercase()), start));
         }
         if kind == ObjectKind::View {
             self.refuse_after("ALTER VIEW", &["as"]).map_err(|error| error.with_hint("Use CREATE OR REPLACE VIEW."))?;
@@ -68,6 +71,8 @@ impl Parser<'_> {
         } else if self.eat("unset tblproperties") {
             let if_exists = self.eat("if exists");
             AlterAction::UnsetProperties { keys: self.parenthesized_list(Self::property_key)?, if_exists }
+        } else if let Some(given) = self.choose(&[("set row filter", true), ("drop row filter", false)]) {
+            AlterAction::SetRowFilter(given.then(|| self.filter_policy()).transpose()?)
         } else if self.eat("rename") {
             self.rename()?
         } else if self.eat("alter") {
@@ -104,6 +109,9 @@ impl Parser<'_> {
                 column,
                 default: given.then(|| self.stored(Self::expr)).transpose()?,
             });
+        }
+        if let Some(given) = self.choose(&[("set mask", true), ("drop mask", false)]) {
+            return Ok(AlterAction::SetMask { column, mask: given.then(|| self.mask_policy()).transpose()? });
         }
         self.expect_any(&["type", "set data type"])?;
         let ty = self.data_type()?;

@@ -21,7 +21,8 @@ const KEY_OPTIONS: &[&str] = &[
 impl Parser<'_> {
     /// Constraints written on the column are added to `constraints`.
     pub(super) fn column_definition(&mut self, constraints: &mut Vec<Constraint>) -> Result<ColumnDef> {
-        let mut column = ColumnDef { name: self.ident()?, ty: None, not_null: false, default: None, comment: None };
+        let mut column =
+            ColumnDef { name: self.ident()?, ty: None, not_null: false, default: None, comment: None, mask: None };
         if let Some(ty) = self.serial_type() {
             column.ty = Some(ty);
             column.default = Some(ColumnDefault::Identity { always: false, start: 1, step: 1 });
@@ -58,8 +59,9 @@ impl Parser<'_> {
         nullable: &mut bool,
         constraints: &mut Vec<Constraint>,
     ) -> Result<bool> {
-        self.refuse(&["mask", "compression"])?;
+        self.refuse(&["compression"])?;
         if self.once("comment", &mut column.comment, Self::string)?
+            || self.once("mask", &mut column.mask, Self::mask_policy)?
             || self.after("collate", Self::bytewise_collation)?.is_some()
         {
             return Ok(true);

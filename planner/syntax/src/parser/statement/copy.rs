@@ -12,12 +12,13 @@ impl Parser<'_> {
         if self.at("binary") {
             options.push(self.bare_copy_option()?);
         }
-        let direction = self.copy_direction()?;
-        if self.peek().is_text() || self.at("program") {
-            return Err(self.unsupported("COPY with a file or a program"));
-        }
-        // To PostgreSQL either word means the connection.
-        self.expect_any(&["stdin", "stdout"])?;
+        let direction = match self.copy_direction()? {
+            CopyDirection::ToStdout(query) if self.peek().is_text() => CopyDirection::ToFile(query, self.string()?),
+            _ if self.peek().is_text() => return Err(self.unsupported("COPY FROM a file")),
+            _ if self.at("program") => return Err(self.unsupported("COPY with a program")),
+            // To PostgreSQL either word means the connection.
+            direction => self.expect_any(&["stdin", "stdout"]).map(|()| direction)?,
+        };
         self.eat("with");
         if self.at("(") {
             options.extend(self.parenthesized_list(Self::copy_option)?);

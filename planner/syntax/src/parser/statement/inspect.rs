@@ -16,13 +16,17 @@ const LISTINGS: &[(&str, ObjectKind)] = &[
     ("users", ObjectKind::User),
     ("sinks", ObjectKind::Sink),
     ("flows", ObjectKind::Flow),
+    ("user functions", ObjectKind::Function),
+    ("functions", ObjectKind::Function),
+    ("external locations", ObjectKind::ExternalLocation),
+    ("storage credentials", ObjectKind::StorageCredential),
+    ("connections", ObjectKind::Connection),
 ];
 
 #[rustfmt::skip]
 const UNSUPPORTED_LISTINGS: &[&str] = &[
-    "connections", "create", "external locations", "functions", "grant", "grants", "groups",
-    "materialized views", "partitions", "pipelines", "shares", "storage credentials", "streaming tables",
-    "table extended", "tables dropped", "user functions",
+    "all functions", "create", "materialized views", "partitions", "pipelines", "shares", "streaming tables",
+    "system functions", "table extended", "tables dropped",
 ];
 
 #[rustfmt::skip]
@@ -86,9 +90,14 @@ impl Parser<'_> {
     pub(super) fn show(&mut self) -> Result<Statement> {
         self.refuse_after("SHOW", UNSUPPORTED_LISTINGS)?;
         if let Some(kind) = self.choose(LISTINGS) {
-            let parent = self.container()?;
-            let pattern = (self.eat("like") || self.peek().is_text()).then(|| self.string()).transpose()?;
-            return Ok(Statement::ShowObjects { kind, parent, pattern });
+            return Ok(Statement::ShowObjects { kind, parent: self.container()?, pattern: self.pattern()? });
+        }
+        if self.eat_any(&["grants", "grant"]) {
+            return self.show_grants();
+        }
+        if self.eat("groups") {
+            let member = self.eat_any(&["with user", "with group"]).then(|| self.unreserved()).transpose()?;
+            return Ok(Statement::ShowGroups { member, pattern: self.pattern()? });
         }
         if self.eat("tblproperties") {
             let relation = self.name()?;
@@ -101,6 +110,10 @@ impl Parser<'_> {
             return Ok(Statement::Describe { kind: ObjectKind::Table, name, extended: false });
         }
         Ok(Statement::Show { name: if self.eat("all") { None } else { Some(self.setting()?) } })
+    }
+
+    fn pattern(&mut self) -> Result<Option<String>> {
+        (self.eat("like") || self.peek().is_text()).then(|| self.string()).transpose()
     }
 
     fn container(&mut self) -> Result<Option<Name>> {

@@ -7,8 +7,10 @@ mod copy;
 mod cursor;
 mod dml;
 mod flow;
+mod function;
 mod inspect;
 mod object;
+mod outside;
 mod relation;
 mod session;
 
@@ -23,7 +25,7 @@ use crate::lexer::Kind;
 const UNSUPPORTED: &[&str] = &[
     "cache", "call", "checkpoint", "cluster", "commit prepared", "convert to delta",
     "copy into", "discard sequences", "do", "fsck",
-    "import foreign schema", "list", "listen", "load", "lock", "msck", "notify", "reassign owned",
+    "import foreign schema", "listen", "load", "lock", "msck", "notify",
     "reindex", "reorg", "repair table", "replace table", "restore", "rollback prepared", "security label", "uncache",
     "undrop",
 ];
@@ -36,11 +38,15 @@ impl Parser<'_> {
             if self.peek().kind == Kind::End {
                 return Ok(parsed);
             }
-            let statement = self.statement()?;
+            let (start, statement) = (self.peek().offset, self.statement()?);
             if !self.at_statement_end() {
                 return Err(self.unexpected());
             }
-            parsed.push(Parsed { statement, parameters: std::mem::take(&mut self.parameters) });
+            parsed.push(Parsed {
+                statement,
+                parameters: std::mem::take(&mut self.parameters),
+                span: start..self.consumed(),
+            });
         }
     }
 
@@ -61,6 +67,10 @@ impl Parser<'_> {
             "copy" => Self::copy,
             "grant" => Self::grant,
             "revoke" => Self::revoke,
+            "reassign" => Self::reassign_owned,
+            "list" => Self::list_files,
+            "put" => Self::put_file,
+            "remove" => |parser| Ok(Statement::RemoveFile { path: parser.string()? }),
             "explain" => Self::explain,
             "show" => Self::show,
             "describe" | "desc" => Self::describe,

@@ -22,16 +22,21 @@ const KINDS: &[(&str, ObjectKind)] = &[
     ("sink", ObjectKind::Sink),
     ("user", ObjectKind::User),
     ("role", ObjectKind::User),
+    ("group", ObjectKind::User),
+    ("function", ObjectKind::Function),
+    ("external location", ObjectKind::ExternalLocation),
+    ("storage credential", ObjectKind::StorageCredential),
+    ("connection", ObjectKind::Connection),
 ];
 
 #[rustfmt::skip]
 const UNSUPPORTED_KINDS: &[&str] = &[
-    "access method", "aggregate", "cast", "collation", "connection", "constraint", "conversion", "default conversion",
-    "default privileges", "domain", "event trigger", "extension", "external location", "external table", "flow",
-    "foreign catalog", "foreign data wrapper", "foreign server", "foreign table", "function", "group", "language",
+    "access method", "aggregate", "cast", "collation", "constraint", "conversion", "default conversion",
+    "default privileges", "domain", "event trigger", "extension", "external table", "flow",
+    "foreign catalog", "foreign data wrapper", "foreign server", "foreign table", "language",
     "large object", "metastore", "operator", "owned", "pipeline", "policy", "procedural language", "procedure",
     "publication", "recipient", "recursive view", "routine", "rule", "sequence", "server", "share",
-    "statistics", "storage credential", "subscription", "system", "tablespace", "text search", "transform", "trigger",
+    "statistics", "subscription", "system", "tablespace", "text search", "transform", "trigger",
     "trusted language", "type", "user mapping for", "variable",
 ];
 
@@ -54,7 +59,11 @@ impl Parser<'_> {
 
     pub(super) fn object_name(&mut self, kind: ObjectKind) -> Result<Name> {
         match kind {
-            ObjectKind::Catalog => Ok(Name(vec![self.ident()?])),
+            ObjectKind::Catalog
+            | ObjectKind::ExternalLocation
+            | ObjectKind::StorageCredential
+            | ObjectKind::Connection => Ok(Name(vec![self.ident()?])),
+            ObjectKind::Function => self.name().and_then(|name| self.skip_signature().map(|()| name)),
             ObjectKind::User => Ok(Name(vec![self.unreserved()?])),
             _ => self.name(),
         }
@@ -90,6 +99,11 @@ impl Parser<'_> {
             }
             ObjectKind::Volume if !temporary => self.create_volume(replace, false),
             ObjectKind::Sink if !temporary => self.create_sink(replace),
+            ObjectKind::Function => self.create_function(replace, temporary),
+            kind @ (ObjectKind::StorageCredential | ObjectKind::Connection) if !temporary => {
+                self.create_secret(kind, replace)
+            }
+            ObjectKind::ExternalLocation if plain => self.create_location(),
             ObjectKind::Catalog if plain => self.create_catalog(),
             ObjectKind::Schema if plain => self.create_schema(),
             ObjectKind::Index if plain => self.create_index(false),
@@ -241,7 +255,11 @@ impl Parser<'_> {
         if self.eat("flow") {
             return self.drop_flow();
         }
-        let kind = self.object_kind("DROP")?;
+        let kind = if self.eat_any(&["temporary function", "temp function"]) {
+            ObjectKind::Function
+        } else {
+            self.object_kind("DROP")?
+        };
         if kind == ObjectKind::Index {
             self.eat("concurrently");
         }

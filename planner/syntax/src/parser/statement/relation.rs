@@ -11,7 +11,7 @@ use crate::parser::Parser;
 #[rustfmt::skip]
 const UNSUPPORTED_CLAUSES: &[&str] = &[
     "partition by", "partition of", "clustered by", "location", "trigger on update",
-    "refresh policy", "with row filter", "with schema", "with metrics", "default collation", "options", "stored as",
+    "refresh policy", "with schema", "with metrics", "default collation", "options", "stored as",
     "inherits", "tablespace", "on commit drop", "on commit delete rows", "shallow clone", "deep clone", "clone",
 ];
 
@@ -28,6 +28,7 @@ pub(super) fn empty_relation(kind: ObjectKind, name: Name, mode: CreateMode, tem
         schedule: None,
         arrangement: None,
         policy: None,
+        row_filter: None,
         query: None,
         flow: None,
         no_data: false,
@@ -94,6 +95,7 @@ impl<'a> Parser<'a> {
         let position = self.position();
         while self.once("comment", &mut relation.comment, Self::string)?
             || self.once("tblproperties", &mut properties, Self::properties)?
+            || self.once("with row filter", &mut relation.row_filter, Self::filter_policy)?
             || (is_dataset(kind) && self.once("schedule", &mut relation.schedule, Self::schedule)?)
             || (kind == ObjectKind::MaterializedView
                 && self.once("refresh policy", &mut relation.policy, Self::refresh_policy)?)

@@ -1,26 +1,9 @@
-//! Users and privileges.
+//! The privileges on tables and views.
 
-use lakewire_tests::{Connection, Folder, Server, block_on};
+use lakewire_tests::block_on;
 
-use crate::support::{NO_ROWS, assert_mentions, ids, sqlstate, start};
-
-/// The administrator's connection, and that of `ann`, who may enter `shop.gold` and do nothing there.
-fn shop() -> (Server, Connection, Connection) {
-    let (server, db) = start();
-    db.run(
-        "CREATE CATALOG shop; CREATE SCHEMA shop.gold; USE shop.gold; CREATE TABLE t AS SELECT 1 AS a;
-         CREATE USER ann PASSWORD 'secret';
-         GRANT USE CATALOG ON CATALOG shop TO ann; GRANT USE SCHEMA ON SCHEMA shop.gold TO ann",
-    );
-    let ann = ann_in_gold(&server);
-    (server, db, ann)
-}
-
-fn ann_in_gold(server: &Server) -> Connection {
-    let ann = Connection::open(&server.url_for("ann", "secret", "shop"));
-    ann.run("USE SCHEMA gold");
-    ann
-}
+use super::{in_gold, shop};
+use crate::support::{NO_ROWS, assert_mentions, sqlstate};
 
 #[test]
 fn reading_takes_the_catalog_the_schema_and_the_table() {
@@ -144,7 +127,7 @@ fn a_grant_on_a_schema_reaches_later_tables_and_outlives_a_restart() {
     db.run("GRANT SELECT ON SCHEMA gold TO ann; CREATE TABLE later AS SELECT 2 AS a");
     db.run("REVOKE SELECT ON later FROM ann");
     server.restart();
-    assert_eq!(ann_in_gold(&server).row("SELECT * FROM t, later"), "1|2");
+    assert_eq!(in_gold(&server, "ann").row("SELECT * FROM t, later"), "1|2");
 }
 
 #[test]
@@ -172,22 +155,7 @@ fn a_new_user_does_not_inherit_from_an_old_one_of_the_same_name() {
     let (server, db, _) = shop();
     db.run("GRANT SELECT ON t TO ann");
     db.run("DROP USER ann; CREATE USER ann PASSWORD 'secret'; GRANT USE CATALOG, USE SCHEMA ON CATALOG shop TO ann");
-    ann_in_gold(&server).fails("SELECT a FROM t", "42501");
-}
-
-#[test]
-fn only_a_superuser_reads_files() {
-    let ((_server, db, ann), landing) = (shop(), Folder::new());
-    landing.write("a.json", ids([1]));
-    db.run(&format!("CREATE EXTERNAL VOLUME files LOCATION '{landing}'; GRANT ALL PRIVILEGES ON CATALOG shop TO ann"));
-    // The answer must not reveal whether a path exists.
-    for path in [landing.to_string(), format!("{landing}/missing"), "/Volumes/shop/gold/files".to_owned()] {
-        let files = format!("read_files('{path}', format => 'json')");
-        ann.fails(&format!("SELECT * FROM {files}"), "42501");
-        ann.fails(&format!("CREATE STREAMING TABLE s AS SELECT * FROM STREAM {files}"), "42501");
-        let described = block_on(ann.client().prepare(&format!("SELECT * FROM {files}")));
-        assert_eq!(sqlstate(&described.unwrap_err()), "42501");
-    }
+    in_gold(&server, "ann").fails("SELECT a FROM t", "42501");
 }
 
 #[test]

@@ -1,0 +1,101 @@
+//! SQL functions, and the row filters and column masks that are made of them.
+
+use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use lakewire_values::Type;
+use serde::{Deserialize, Serialize};
+
+use crate::{Definition, Id, Object, Root};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Function {
+    pub parameters: Vec<Parameter>,
+    pub result: Type,
+    /// Its text is an expression.
+    pub definition: Definition,
+    /// Raised when it is replaced, so that the materialized views that call it start over.
+    pub generation: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Parameter {
+    pub name: String,
+    #[serde(rename = "type")]
+    pub ty: Type,
+    pub default: Option<String>,
+    pub comment: Option<String>,
+}
+
+/// Columns go by their names, so that a policy holds for a column that a replacement or a full refresh makes anew.
+#[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize)]
+pub struct Policies {
+    pub row_filter: Option<Policy>,
+    pub masks: BTreeMap<String, Policy>,
+}
+
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
+pub struct Policy {
+    /// It may have been dropped, and then nobody can read the table.
+    pub function: Id,
+    /// A mask takes its own column before these.
+    pub arguments: Vec<PolicyArgument>,
+}
+
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PolicyArgument {
+    Column(String),
+    /// As it was written.
+    Constant(String),
+}
+
+impl Policies {
+    pub fn is_empty(&self) -> bool {
+        self.all().next().is_none()
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Policy> {
+        self.row_filter.iter().chain(self.masks.values())
+    }
+
+    pub fn rename_column(&mut self, old: &str, new: &str) {
+        if let Some(mask) = self.masks.remove(old) {
+            self.masks.insert(new.to_owned(), mask);
+        }
+        let arguments =
+            self.row_filter.iter_mut().chain(self.masks.values_mut()).flat_map(|policy| &mut policy.arguments);
+        for argument in arguments.filter(|argument| matches!(argument, PolicyArgument::Column(name) if name == old)) {
+            *argument = PolicyArgument::Column(new.to_owned());
+        }
+    }
+}
+
+impl Policy {
+    /// The arguments as a statement would list them.
+    pub fn argument_list(&self) -> String {
+        let spelled = self.arguments.iter().map(|argument| match argument {
+            PolicyArgument::Column(name) => lakewire_values::text::quote_ident(name),
+            PolicyArgument::Constant(text) => text.into(),
+        });
+        spelled.collect::<Vec<_>>().join(", ")
+    }
+}
+
+impl Root {
+    /// Changes whenever the table's policies, or their functions, do.
+    pub fn policy_stamp(&self, table: Id) -> Option<u64> {
+        let (policies, mut hasher) = (&self.get(table)?.relation()?.policies, DefaultHasher::new());
+        policies.hash(&mut hasher);
+        policies.all().for_each(|policy| self.get(policy.function).map(Object::generation).hash(&mut hasher));
+        Some(hasher.finish())
+    }
+
+    /// The relations that have a function as their row filter or as a mask.
+    pub fn protected_by(&self, function: Id) -> impl Iterator<Item = &Object> {
+        let uses = move |object: &&Object| {
+            object.relation().is_some_and(|relation| relation.policies.all().any(|policy| policy.function == function))
+        };
+        self.objects().filter(uses)
+    }
+}

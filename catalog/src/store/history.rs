@@ -1,0 +1,64 @@
+//! The records of who did what, and of what fed what. Times are microseconds since the Unix epoch.
+
+use serde::{Deserialize, Serialize};
+
+use super::Failure;
+use crate::Id;
+
+/// It outlives its user and its objects, whose names are kept as they were.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AuditEvent {
+    pub time: i64,
+    pub kind: AuditKind,
+    /// A command tag, or `LOGIN`.
+    pub action: String,
+    /// Who logged in. A login that failed has only the name that was tried.
+    pub user: Option<Id>,
+    pub user_name: String,
+    /// The role in effect, if SET ROLE chose one.
+    pub role_name: Option<String>,
+    pub session: Option<i32>,
+    pub address: Option<String>,
+    pub objects: Vec<String>,
+    /// Without its secrets.
+    pub statement: Option<String>,
+    pub failure: Option<Failure>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum AuditKind {
+    Login,
+    Ddl,
+    Grant,
+    Denial,
+}
+
+impl AuditKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Login => "LOGIN",
+            Self::Ddl => "DDL",
+            Self::Grant => "GRANT",
+            Self::Denial => "DENIAL",
+        }
+    }
+}
+
+/// Where rows come from, or go to.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Endpoint {
+    Object(Id),
+    /// A path, or a Kafka topic.
+    Outside(String),
+}
+
+/// The latest statement that wrote to a table what it read from a source.
+#[derive(Clone, Debug)]
+pub struct Feed {
+    pub target: Id,
+    pub source: Endpoint,
+    pub user: Id,
+    pub time: i64,
+}

@@ -1,0 +1,76 @@
+//! COPY TO a file, PUT and REMOVE.
+
+use std::io::{self, Write};
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::parquet::arrow::ArrowWriter;
+use datafusion::parquet::basic::Compression;
+use datafusion::parquet::file::properties::WriterProperties;
+use futures::StreamExt;
+use lakewire_planner::{FileCommand, IntoSql, Query, columns};
+use lakewire_values::{Error, Field, Result};
+
+use super::Outcome;
+use super::state::{Started, State};
+use crate::CopyOut;
+use crate::copy::bytes_in;
+use crate::delimited::input_failure;
+use crate::execute::Execution;
+use crate::files::{file_site, remove_file, write_file};
+
+fn write_failure(cause: io::Error) -> Error {
+    Error::io("write the file", &cause)
+}
+
+impl State {
+    pub fn change_file(&mut self, command: FileCommand, execution: Arc<Execution>) -> Result<Started> {
+        let Execution { snapshot, cancel, .. } = execution.as_ref();
+        let tag = match command {
+            FileCommand::Remove { path } => remove_file(snapshot, &path, cancel).map(|()| "REMOVE".into())?,
+            FileCommand::Export { path, query, format: None } => {
+                format!(
+                    "COPY {}",
+                    write_file(snapshot, &path, true, cancel, |file| write_parquet(query, &execution, file))?
+                )
+            }
+            FileCommand::Export { path, query, format: Some(format) } => {
+                let rows = write_file(snapshot, &path, true, cancel, |file| {
+                    let (mut copy, mut rows) = (CopyOut::new(self.query(query, &execution)?, format), 0);
+                    while let Some(chunk) = cancel.wait(copy.chunks.next())?? {
+                        file.write_all(&chunk.bytes).map_err(write_failure)?;
+                        rows += chunk.rows;
+                    }
+                    Ok(rows)
+                });
+                format!("COPY {}", rows?)
+            }
+            FileCommand::Put { path, overwrite } => {
+                // Refused before the client has sent it all.
+                file_site(snapshot, &path, overwrite, cancel)?;
+                let (feed, mut input) = bytes_in();
+                let write = move |_: &mut State| {
+                    let copy = |file: &mut (dyn Write + Send)| io::copy(&mut input, file).map_err(input_failure);
+                    Ok(format!("PUT {}", write_file(&execution.snapshot, &path, overwrite, &execution.cancel, copy)?))
+                };
+                return Ok(Started::CopyIn(feed, Box::new(write)));
+            }
+        };
+        Ok(Started::Outcome(Outcome::Done(tag)))
+    }
+}
+
+/// With the types that a table's files would have. Returns the count of rows.
+fn write_parquet(Query { plan, columns }: Query, execution: &Execution, file: &mut (dyn Write + Send)) -> Result<u64> {
+    let fields: Vec<_> = columns.into_iter().map(|column| Field::new(column.name, column.ty)).collect();
+    let (schema, mut batches, mut rows) = (columns::stored_schema(&fields), execution.stream(plan)?, 0);
+    let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
+    let failure = |cause| write_failure(io::Error::other(cause));
+    let mut writer = ArrowWriter::try_new(file, schema.clone(), Some(properties)).map_err(failure)?;
+    while let Some(batch) = execution.cancel.wait(batches.next())?.transpose()? {
+        let stored = batch.columns().iter().zip(&fields).map(|(values, field)| columns::to_stored(values, &field.ty));
+        writer.write(&RecordBatch::try_new(schema.clone(), stored.collect::<Result<_>>()?).sql()?).map_err(failure)?;
+        rows += batch.num_rows() as u64;
+    }
+    writer.close().map(|_| rows).map_err(failure)
+}

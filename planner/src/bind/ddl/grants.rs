@@ -1,0 +1,132 @@
+//! Grants and ownership.
+
+use lakewire_catalog::{Change, Grant, Id, Kind, Object, Privilege, Right};
+use lakewire_syntax::ast::{self, Ident, Name};
+use lakewire_values::{Error, Result, bail, error};
+
+use super::{put, steps};
+use crate::bind::Binder;
+use crate::bind::names::kind_of;
+use crate::{Command, LockMode, Step};
+
+/// Privileges of Unity Catalog and PostgreSQL that Lakewire does not have.
+#[rustfmt::skip]
+const UNSUPPORTED: &[&str] = &[
+    "APPLY TAG", "CREATE EXTERNAL TABLE", "CREATE MANAGED STORAGE", "CREATE MODEL", "EXTERNAL USE LOCATION",
+    "EXTERNAL USE SCHEMA", "REFERENCES", "TEMP", "TEMPORARY", "TRIGGER",
+];
+
+impl Binder<'_> {
+    pub(in crate::bind) fn set_owner(&mut self, kind: ast::ObjectKind, name: &Name, owner: &Ident) -> Result<Command> {
+        let (object, owner) = (self.securable(kind_of(kind), name)?, self.user(owner)?);
+        steps(format!("ALTER {}", kind_of(kind).keyword()), self.transfer(object, owner))
+    }
+
+    pub(in crate::bind) fn reassign_owned(&mut self, from: &[Ident], to: &Ident) -> Result<Command> {
+        self.need(Right::Superuser("reassign all that a user owns"));
+        let (from, to) = (from.iter().map(|name| self.user(name)).collect::<Result<Vec<_>>>()?, self.user(to)?);
+        let is_whole = |object: &Object| !matches!(object.kind(), Kind::User | Kind::Flow | Kind::State);
+        let root = self.root;
+        let owned = root
+            .objects()
+            .filter(|object| from.contains(&object.owner) && is_whole(object) && !root.is_temporary(object.id));
+        steps("REASSIGN OWNED", owned.flat_map(|object| self.transfer(object, to)).collect())
+    }
+
+    fn transfer(&mut self, object: &Object, owner: Id) -> Vec<Step> {
+        self.manage(object);
+        // Giving such a thing away would borrow the new owner's rights.
+        if object.kind().runs_as_owner() && !self.context.grants.roles_of(self.text.user).contains(&owner) {
+            self.need(Right::Superuser("give what runs as its owner to a role that one is not a member of"));
+        }
+        let indexes = self.root.dependents(object.id).filter(|dependent| dependent.kind() == Kind::Index);
+        let parts =
+            std::iter::once(object).chain(self.root.flows(object.id)).chain(self.root.states(object.id)).chain(indexes);
+        parts.map(|part| put(Object { owner, ..part.clone() })).collect()
+    }
+
+    pub(in crate::bind) fn grant(&mut self, grant: &ast::Grant, granting: bool) -> Result<Command> {
+        let ast::Grant { privileges, kind, objects, all_in_schema, principals } = grant;
+        let kind = kind_of(*kind);
+        let mut targets = Vec::from_iter((kind == Kind::Metastore).then_some(Id::SERVER));
+        for name in objects {
+            if *all_in_schema {
+                let schema = self.resolve(Kind::Schema, name)?.id;
+                self.need(Right::See(schema));
+                let children = self.root.children_in(schema, kind.namespace());
+                targets.extend(
+                    children.filter(|child| !matches!(child.kind(), Kind::Sink | Kind::Index)).map(|child| child.id),
+                );
+            } else {
+                targets.push(self.securable(kind, name)?.id);
+            }
+        }
+        targets.iter().for_each(|object| self.need(Right::Manage(*object)));
+        let principals = principals.iter().map(|name| self.principal(name)).collect::<Result<Vec<_>>>()?;
+        let mut changes = Vec::new();
+        for object in targets {
+            self.lock(object, LockMode::Shared);
+            let kind = self.root.kind_of(object);
+            for name in privileges {
+                let privilege = match privilege(name, kind) {
+                    // MODIFY on all tables of a schema is for those that can be modified.
+                    Err(_)
+                        if *all_in_schema
+                            && privilege(name, Kind::StreamingTable).is_ok()
+                            && kind != Kind::Function =>
+                    {
+                        continue;
+                    }
+                    privilege => privilege?,
+                };
+                changes.extend(
+                    principals.iter().map(|principal| (Grant { object, principal: *principal, privilege }, kind)),
+                );
+            }
+        }
+        if granting {
+            return steps("GRANT", changes.into_iter().map(|(grant, _)| Step::Change(Change::Grant(grant))).collect());
+        }
+        steps("REVOKE", self.revocation(&changes).into_iter().map(Step::Change).collect())
+    }
+
+    /// Takes back all that each privilege stands for. A broader one that includes it is narrowed to the rest.
+    fn revocation(&self, revoked: &[(Grant, Kind)]) -> Vec<Change> {
+        let mut changes = Vec::new();
+        for (Grant { object, principal, .. }, kind) in revoked {
+            let own = |grant: &&Grant| (grant.object, grant.principal) == (*object, *principal);
+            let touches = |privilege: Privilege| {
+                revoked
+                    .iter()
+                    .map(|(grant, _)| grant)
+                    .filter(own)
+                    .any(|gone| gone.privilege.covers(privilege) || privilege.covers(gone.privilege))
+            };
+            for held in self.root.grants_on(*object).filter(own).filter(|held| touches(held.privilege)) {
+                changes.push(Change::Revoke(*held));
+                let rest = Privilege::EVERY
+                    .iter()
+                    .copied()
+                    .filter(|part| held.privilege.covers(*part) && part.applies_to(*kind) && !touches(*part));
+                // Left over from ALL PRIVILEGES, BROWSE would let one who has lost USE CATALOG go on looking.
+                let rest = rest.filter(|part| *part != Privilege::Browse);
+                changes.extend(rest.map(|privilege| Change::Grant(Grant { privilege, ..*held })));
+            }
+        }
+        changes
+    }
+}
+
+fn privilege(name: &str, kind: Kind) -> Result<Privilege> {
+    let privilege = match (name, kind) {
+        ("USAGE" | "CONNECT", Kind::Catalog) => Privilege::UseCatalog,
+        ("USAGE", Kind::Connection) => Privilege::UseConnection,
+        ("USAGE", _) => Privilege::UseSchema,
+        _ if UNSUPPORTED.contains(&name) => return Err(Error::unsupported(format!("the privilege {name}"))),
+        _ => Privilege::named(name).ok_or_else(|| error!(SyntaxError, "unrecognized privilege type \"{name}\""))?,
+    };
+    if !privilege.applies_to(kind) {
+        bail!(InvalidGrantOperation, "invalid privilege type {name} for {kind}");
+    }
+    Ok(privilege)
+}

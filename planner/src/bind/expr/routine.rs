@@ -1,0 +1,165 @@
+//! Calls of SQL functions. A body is bound in place of each call, with its owner's rights.
+
+use datafusion::arrow::datatypes::Field as ArrowField;
+use datafusion::common::Column;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::logical_expr::Expr;
+use lakewire_catalog::{Definition, Function, Id, Kind, Object, Parameter, Privilege, Reference, Right};
+use lakewire_syntax::ast::{self, Name};
+use lakewire_values::cast::{self, Context};
+use lakewire_values::{Error, Result, Type, Value, bail, error};
+
+use super::literal;
+use crate::bind::scope::{Clause, Col, Frame, Scope, Typed};
+use crate::bind::{Binder, Text, plan};
+use crate::kernels::{Subquery, SubqueryKind};
+use crate::{IntoSql, columns};
+
+fn function_of(object: &Object) -> Result<&Function> {
+    object.function().ok_or_else(|| Error::internal("a routine is no function"))
+}
+
+impl<'a> Binder<'a> {
+    /// The function that a name means to this text. A stored text knows only those that it called when it was written.
+    pub(super) fn routine_named(&mut self, name: &Name) -> Result<Option<&'a Object>> {
+        let (root, written): (_, Vec<String>) = (self.root, name.parts().into_iter().map(String::from).collect());
+        let found = match &self.text.frozen {
+            _ if self.text.expansion_arguments.is_some() => None,
+            Some(definition) => (definition.references.iter().filter(|reference| reference.name == written))
+                .find_map(|reference| root.get(reference.object).filter(|object| object.kind() == Kind::Function)),
+            None => self.find(Kind::Function, name)?,
+        };
+        let reference = found.map(|function| Reference { name: written, object: function.id, columns: Vec::new() });
+        let recorded = &mut self.text.recorded.references;
+        recorded.extend(reference.filter(|reference| !recorded.contains(reference)));
+        Ok(found)
+    }
+
+    pub(super) fn routine_call(&mut self, function: &Object, call: &ast::Call) -> Result<Typed> {
+        if let Clause::Stored(place) = self.frame().clause {
+            return Err(Error::unsupported(format!("calling the SQL function {} in {place}", call.name)));
+        }
+        self.need(Right::Privilege(function.id, Privilege::Execute));
+        let values = self.exprs(call.args.iter().map(|arg| &arg.value))?;
+        let names = call.args.iter().map(|arg| arg.name.as_ref().map(|name| name.name.as_str()));
+        let args = self.routine_arguments(function, names.zip(values).collect())?;
+        self.inlined(function, args)
+    }
+
+    /// A value of each parameter's type, in their order.
+    pub(in crate::bind) fn routine_arguments(
+        &mut self,
+        object: &Object,
+        given: Vec<(Option<&str>, Typed)>,
+    ) -> Result<Vec<Typed>> {
+        let (parameters, root) = (&function_of(object)?.parameters, self.root);
+        let types = given.iter().map(|(_, value)| value.ty.base().to_string()).collect::<Vec<_>>().join(", ");
+        let mismatch = || {
+            let takes = parameters.iter().map(|parameter| format!("{} {}", parameter.name, parameter.ty));
+            error!(UndefinedFunction, "function {}({types}) does not exist", object.name).with_hint(format!(
+                "{} takes ({}). You might need to add explicit type casts.",
+                root.full_name(object.id),
+                takes.collect::<Vec<_>>().join(", ")
+            ))
+        };
+        let (mut placed, mut is_naming) = (vec![None; parameters.len()], false);
+        for (index, (name, value)) in given.into_iter().enumerate() {
+            if is_naming && name.is_none() {
+                bail!(SyntaxError, "positional argument cannot follow named argument");
+            }
+            is_naming |= name.is_some();
+            let index = name.map_or(Some(index), |name| parameters.iter().position(|parameter| parameter.name == name));
+            let slot = index.and_then(|index| placed.get_mut(index)).filter(|slot| slot.is_none());
+            *slot.ok_or_else(mismatch)? = Some(value);
+        }
+        let fit = |(value, Parameter { name, ty, default, .. }): (Option<Typed>, &Parameter)| match (value, default) {
+            (Some(value), _) if value.ty == Type::Unknown || cast::is_allowed(&value.ty, ty, Context::Implicit) => {
+                self.assign(value, name, ty)
+            }
+            (None, Some(text)) => self.stored_constant(text).and_then(|value| self.assign(value, name, ty)),
+            _ => Err(mismatch()),
+        };
+        placed.into_iter().zip(parameters).map(fit).collect()
+    }
+
+    /// The text of an expression that names no object.
+    pub(in crate::bind) fn stored_constant(&mut self, sql: &str) -> Result<Typed> {
+        let tree = lakewire_syntax::parse_expr(sql).map_err(Error::without_position)?;
+        let text = Text { frozen: Some(Definition::default()), ..Text::new(self.text.user, self.text.env.clone()) };
+        let frame = Frame::new(Scope::default(), Clause::Stored("a default or the argument of a policy"));
+        let bound = self.in_text(text, |binder| binder.in_frame(frame, |binder| binder.expr(&tree)));
+        Ok(Typed { position: None, ..bound.map_err(Error::without_position)?.0 })
+    }
+
+    /// A body over one column for each parameter, and what its names meant.
+    pub(in crate::bind) fn routine_body(
+        &mut self,
+        name: &str,
+        parameters: &[Parameter],
+        body: &ast::Expr,
+        text: Text,
+    ) -> Result<(Typed, Vec<Col>, Definition)> {
+        let row: Vec<_> =
+            parameters.iter().map(|parameter| self.new_column(&parameter.name, parameter.ty.clone())).collect();
+        let frame = Frame::new(Scope::of(vec![name.to_owned()], row.clone()), Clause::Other("a function's body"));
+        let (value, recorded) = self
+            .in_text(Text { is_routine: true, ..text }, |binder| binder.in_frame(frame, |binder| binder.expr(body)))?;
+        Ok((value, row, recorded))
+    }
+
+    pub(in crate::bind) fn inlined(&mut self, object: &Object, args: Vec<Typed>) -> Result<Typed> {
+        let Function { parameters, result, definition, .. } = function_of(object)?;
+        self.views_read.push(object.id);
+        let text = self.stored_text(object, definition, self.text.env.clone());
+        let body = lakewire_syntax::parse_expr(&definition.text)
+            .and_then(|tree| self.borrowing(|binder| binder.routine_body(&object.name, parameters, &tree, text)));
+        let ((value, row, _), lacking) = body.map_err(|error| {
+            error.without_position().with_context(format!("function {}", self.root.full_name(object.id)))
+        })?;
+        self.protection.borrowed.extend(lacking);
+        let value = self.cast(value, result, Context::Assignment)?.expr;
+        let substituted = |values: Vec<Expr>| {
+            let replace = |expr: Expr| match row.iter().position(|parameter| parameter.expr() == expr) {
+                Some(index) => Ok(Transformed::yes(values[index].clone())),
+                None => Ok(Transformed::no(expr)),
+            };
+            value.transform_up(replace).map(|replaced| replaced.data).sql()
+        };
+        let args: Vec<Expr> = args.into_iter().map(|arg| arg.expr).collect();
+        if !args.iter().any(Expr::is_volatile) {
+            return Ok(Typed::new(substituted(args)?, result.clone()));
+        }
+        // An argument such as random() has one value, however often the body uses it.
+        let outer = |parameter: &Col| {
+            let field = ArrowField::new(&parameter.id, columns::arrow_type(&parameter.ty), true);
+            Expr::OuterReferenceColumn(field.into(), Column::new_unqualified(&parameter.id))
+        };
+        let value = substituted(row.iter().map(outer).collect())?.alias(self.unique_name(&object.name));
+        let plan = plan::project(plan::one_row(), vec![value])?;
+        let call = Subquery::new(SubqueryKind::Scalar, plan, result.clone(), true, self.runtime.clone());
+        let given = |used: &Column| {
+            row.iter().zip(&args).find(|(parameter, _)| parameter.id == used.name).map(|(_, arg)| arg.clone())
+        };
+        let args = call.parameters.iter().filter_map(given).collect();
+        Ok(Typed::new(call.on(args), result.clone()))
+    }
+
+    /// Who calls is settled when a statement is bound. As constants, these let the optimizer drop the branches of a policy
+    /// that are for others, and let a materialized view under one stay incremental.
+    pub(super) fn caller_name(&self, user: Id) -> Result<Typed> {
+        literal(self.context.grants.get(user).map(|user| user.name.as_str()).into(), Type::Name)
+    }
+
+    pub(super) fn is_group_member(&mut self, group: &ast::Expr) -> Result<Typed> {
+        let group = self.expr(group).and_then(|group| self.coerce(group, &Type::Text))?;
+        let (grants, user) = (self.context.grants, self.context.caller.user);
+        let roles = grants.roles_of(user).into_iter().filter_map(|role| grants.get(role));
+        let names = roles.filter(|role| role.id != user || role.is_group()).map(|role| role.name.as_str());
+        let names: Vec<&str> = names.chain(["account users"]).collect();
+        if let Some(Value::Text(name)) = super::constant(&group) {
+            return literal(names.contains(&name.as_ref()).into(), Type::Bool);
+        }
+        let names = names.into_iter().map(|name| self.text_literal(name, Type::Text).map(|name| name.expr));
+        Ok(Typed::boolean(group.expr.in_list(names.collect::<Result<_>>()?, false)))
+    }
+}

@@ -1,0 +1,144 @@
+//! Row filters and column masks, and reading with another's rights.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use datafusion::logical_expr::LogicalPlan;
+use lakewire_catalog::{Id, Object, Policy, PolicyArgument, Right};
+use lakewire_values::text::same_name;
+use lakewire_values::{Error, Result, Type, bail, error};
+
+use super::dml::relation_of;
+use super::scope::{Col, Rel, Typed};
+use super::{Binder, plan};
+use crate::Fence;
+
+/// What the binder gathers about the protected things that a statement reads.
+#[derive(Default)]
+pub(super) struct Protection {
+    pub stamps: Vec<(Id, Option<u64>)>,
+    /// Rights that functions outside any fence use and their caller lacks. A plan would show what those read.
+    pub borrowed: Vec<Right>,
+    /// Whether each fence is opaque.
+    fences: Vec<bool>,
+    /// The tables whose policies are being bound.
+    open: Vec<Id>,
+}
+
+impl Protection {
+    pub fn conceals(&self) -> bool {
+        self.fences.contains(&true) || !self.borrowed.is_empty()
+    }
+
+    pub fn fingerprint(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        (&self.stamps, self.fences.len()).hash(&mut hasher);
+        hasher.finish()
+    }
+}
+
+impl<'a> Binder<'a> {
+    /// Binds what runs as its owner, and gives the rights that it uses and the reader lacks.
+    pub(super) fn borrowing<T>(&mut self, bind: impl FnOnce(&mut Self) -> Result<T>) -> Result<(T, Vec<Right>)> {
+        let outer = std::mem::take(&mut self.needs);
+        let result = bind(self);
+        let (inner, reader) = (std::mem::replace(&mut self.needs, outer), self.text.user);
+        let others = inner.iter().filter(|need| need.user != reader).map(|need| need.right);
+        let lacking = others.filter(|right| !self.context.grants.allows(reader, *right)).collect();
+        inner.into_iter().for_each(|need| self.add_need(need));
+        Ok((result?, lacking))
+    }
+
+    /// `borrowed` is how many rights had been borrowed before the input was bound.
+    pub(super) fn fenced(&mut self, input: LogicalPlan, object: &Object, borrowed: usize) -> LogicalPlan {
+        let opaque = !self.context.grants.is_superuser(self.context.caller.user);
+        self.protection.fences.push(opaque);
+        self.protection.borrowed.truncate(borrowed);
+        Fence { input, name: self.root.full_name(object.id), opaque }.into_plan()
+    }
+
+    /// The rows of a table that the caller may see, with masked values for their columns. The plan keeps the true ones.
+    pub(super) fn protected(&mut self, table: &Object, mut rel: Rel) -> Result<Rel> {
+        if let Some(filter) = &relation_of(table)?.policies.row_filter {
+            let borrowed = self.protection.borrowed.len();
+            let keeps = self.policy_result(table, filter, None, &rel.columns)?;
+            let kept = plan::filter(rel.plan, keeps.expr)?;
+            rel.plan = self.fenced(kept, table, borrowed);
+        }
+        (rel.plan, rel.columns) = self.masked(table, rel.plan, &rel.columns)?;
+        Ok(rel)
+    }
+
+    /// Adds to a plan that has a row of the table the masked values of that row.
+    pub(super) fn masked(
+        &mut self,
+        table: &Object,
+        input: LogicalPlan,
+        row: &[Col],
+    ) -> Result<(LogicalPlan, Vec<Col>)> {
+        self.protection.stamps.push((table.id, self.root.policy_stamp(table.id)));
+        let (relation, borrowed) = (relation_of(table)?, self.protection.borrowed.len());
+        let (mut shown, mut computed) = (row.to_vec(), Vec::new());
+        for (name, mask) in &relation.policies.masks {
+            let Some(index) = relation.position(name) else { continue };
+            let value = self.policy_result(table, mask, Some(&row[index]), row)?;
+            shown[index].id = self.unique_name(name);
+            computed.push((self.assign(value, name, &row[index].ty)?.expr, shown[index].id.clone()));
+        }
+        if computed.is_empty() {
+            return Ok((input, shown));
+        }
+        Ok((self.fenced(plan::extend(input, computed)?, table, borrowed), shown))
+    }
+
+    fn policy_result(&mut self, table: &Object, policy: &Policy, masked: Option<&Col>, row: &[Col]) -> Result<Typed> {
+        let (name, what) = (self.root.full_name(table.id), describe(masked));
+        let Some(function) = self.root.get(policy.function) else {
+            return Err(error!(UndefinedFunction, "{name} cannot be read, since the function of {what} was dropped")
+                .with_hint("Its owner can set another, or drop the policy, with ALTER TABLE."));
+        };
+        if self.protection.open.contains(&table.id) {
+            bail!(InvalidObjectDefinition, "infinite recursion detected in {what} of {name}");
+        }
+        self.protection.open.push(table.id);
+        let result = self.policy_arguments(function, policy, masked, row).and_then(|args| self.inlined(function, args));
+        self.protection.open.pop();
+        result.map_err(|error| error.without_position().with_context(format!("{what} of {name}")))
+    }
+
+    /// Also checks that the function's result suits the policy.
+    pub(super) fn policy_arguments(
+        &mut self,
+        function: &Object,
+        policy: &Policy,
+        masked: Option<&Col>,
+        row: &[Col],
+    ) -> Result<Vec<Typed>> {
+        let result = function.function().map_or(&Type::Void, |function| &function.result);
+        match masked {
+            Some(column) => drop(self.assign(self.null(result), &column.name, &column.ty)?),
+            None if *result == Type::Bool => {}
+            None => bail!(DatatypeMismatch, "a row filter must return boolean, and {} returns {result}", function.name),
+        }
+        let mut args = Vec::from_iter(masked.map(|column| (None, column.typed())));
+        for argument in &policy.arguments {
+            let value = match argument {
+                PolicyArgument::Constant(text) => self.stored_constant(text)?,
+                PolicyArgument::Column(name) => {
+                    let column = row.iter().find(|column| same_name(&column.name, name));
+                    column.map(Col::typed).ok_or_else(|| missing_argument(name, masked))?
+                }
+            };
+            args.push((None, value));
+        }
+        self.routine_arguments(function, args)
+    }
+}
+
+fn describe(masked: Option<&Col>) -> String {
+    masked.map_or("the row filter".into(), |column| format!("the mask on \"{}\"", column.name))
+}
+
+fn missing_argument(name: &str, masked: Option<&Col>) -> Error {
+    error!(DependentObjectsStillExist, "{} needs the column \"{name}\"", describe(masked))
+        .with_hint("Change or drop that policy first.")
+}

@@ -1,0 +1,111 @@
+//! `system.access.table_lineage`: what stored queries read, and what statements have written into tables.
+
+use std::collections::BTreeMap;
+
+use datafusion::arrow::array::RecordBatch;
+use lakewire_catalog::{Body, Endpoint, Id, Kind, Namespace, Object, Privilege, Right, Root, Sink};
+use lakewire_values::{Result, Value};
+
+use super::Output;
+use crate::kafka::topic_url;
+use crate::system::Catalog;
+
+/// What makes rows go from a source to a target: the kind of thing, its user, and when a statement last did.
+type Cause = (&'static str, Id, Option<i64>);
+
+pub(super) fn rows(catalog: &Catalog, out: &Output) -> Result<RecordBatch> {
+    let (root, mut edges) = (&catalog.root, BTreeMap::<[Endpoint; 2], Cause>::new());
+    for feed in catalog.live.feeds()? {
+        edges.insert([feed.source, Endpoint::Object(feed.target)], ("STATEMENT", feed.user, Some(feed.time)));
+    }
+    for object in root.objects().filter(|object| object.kind() != Kind::Function) {
+        let (target, entity) =
+            if object.kind() == Kind::Flow { (object.parent, "FLOW") } else { (object.id, "DEFINITION") };
+        for source in sources(root, object) {
+            edges.insert([source, Endpoint::Object(target)], (entity, object.owner, None));
+        }
+        if let Some(target) = object.relation().and_then(|relation| destination(root, relation.sink.as_ref()?)) {
+            edges.insert([Endpoint::Object(object.id), target], ("SINK", object.owner, None));
+        }
+    }
+    let shown: Vec<_> =
+        edges.into_iter().filter(|(ends, _)| ends.iter().all(|end| is_visible(catalog, end, ends))).collect();
+    out.of(&shown, |([source, target], (entity, user, time)), column| match column.split_once('_')? {
+        ("source", part) => endpoint_cell(root, source, part),
+        ("target", part) => endpoint_cell(root, target, part),
+        ("entity", _) => Some((*entity).into()),
+        ("created", _) => Some(root.get(*user)?.name.as_str().into()),
+        _ => time.map(Value::Timestamp),
+    })
+}
+
+/// With those of the functions that it calls.
+fn sources(root: &Root, object: &Object) -> Vec<Endpoint> {
+    let (mut sources, mut readers, mut next) = (Vec::new(), vec![object], 0);
+    while let Some(reader) = readers.get(next).copied() {
+        next += 1;
+        let Some(definition) = reader.definition() else { continue };
+        sources.extend(definition.outside.iter().cloned().map(Endpoint::Outside));
+        for read in definition.references.iter().filter_map(|reference| root.get(reference.object)) {
+            match read.kind() {
+                Kind::Function => {
+                    readers.extend(Some(read).filter(|read| readers.iter().all(|known| known.id != read.id)))
+                }
+                _ => sources.push(Endpoint::Object(read.id)),
+            }
+        }
+    }
+    sources
+}
+
+fn destination(root: &Root, sink: &Sink) -> Option<Endpoint> {
+    match sink {
+        Sink::Path(path) => Some(Endpoint::Outside(path.clone())),
+        Sink::Table(name) => {
+            let mut steps = [Namespace::Catalogs, Namespace::Schemas, Namespace::Relations].into_iter().zip(name);
+            steps
+                .try_fold(Id::SERVER, |parent, (namespace, part)| Some(root.child(parent, namespace, part)?.id))
+                .map(Endpoint::Object)
+        }
+        Sink::Kafka { topic, client, connection } => {
+            let connection = connection.as_ref().and_then(|name| root.child(Id::SERVER, Namespace::Connections, name));
+            let client = if let Some(Body::Connection(settings)) = connection.map(|found| &found.body) {
+                &settings.0
+            } else {
+                client
+            };
+            Some(Endpoint::Outside(topic_url(client, topic.as_deref().unwrap_or_default())))
+        }
+    }
+}
+
+/// A path is shown to those who can see what it is in, or who manage the other end.
+fn is_visible(catalog: &Catalog, end: &Endpoint, ends: &[Endpoint; 2]) -> bool {
+    let (grants, user) = (catalog.grants_for(Id::SERVER), catalog.caller.user);
+    match end {
+        Endpoint::Object(id) => {
+            catalog.root.get(*id).is_some_and(|object| catalog.can_see(object) && !catalog.root.is_temporary(*id))
+        }
+        Endpoint::Outside(path) => {
+            catalog.root.place(path).ok().and_then(|place| place.within).is_some_and(|within| catalog.can_see(within))
+                || grants.allows(user, Right::Privilege(Id::SERVER, Privilege::ReadMetadata))
+                || ends
+                    .iter()
+                    .any(|other| matches!(other, Endpoint::Object(id) if grants.allows(user, Right::Manage(*id))))
+        }
+    }
+}
+
+fn endpoint_cell<'e>(root: &Root, end: &'e Endpoint, part: &str) -> Option<Value<'e>> {
+    Some(match (end, part) {
+        (Endpoint::Outside(path), "path") => path.as_str().into(),
+        (Endpoint::Outside(_), "type") => "PATH".into(),
+        (Endpoint::Object(id), "type") => root.kind_of(*id).keyword().replace(' ', "_").into(),
+        (Endpoint::Object(id), "table_full_name") => root.full_name(*id).into(),
+        (Endpoint::Object(id), _) => {
+            let index = ["table_catalog", "table_schema", "table_name"].iter().position(|known| *known == part)?;
+            root.name_parts(*id).into_iter().nth(index)?.into()
+        }
+        _ => return None,
+    })
+}

@@ -1,0 +1,104 @@
+//! The tables about SQL functions, row filters and masks.
+
+use datafusion::arrow::array::RecordBatch;
+use lakewire_catalog::{Object, Policy};
+use lakewire_values::{Result, Value};
+
+use super::builtins::SQL_LANGUAGE;
+use super::{Output, Rows, array};
+use crate::system::Catalog;
+use crate::system::types::{builtin_type, format_type};
+
+/// The rows that they add to `pg_proc`.
+pub(super) fn procedures(catalog: &Catalog, out: &Output) -> Result<RecordBatch> {
+    out.of(&catalog.functions().collect::<Vec<_>>(), |(object, function), column| {
+        let parameters = function.parameters.iter();
+        Some(match column {
+            "oid" => object.id.0.into(),
+            "proname" => object.name.as_str().into(),
+            "pronamespace" => object.parent.0.into(),
+            "proowner" => object.owner.0.into(),
+            "prolang" => SQL_LANGUAGE.into(),
+            "procost" => 100.0.into(),
+            "prokind" => "f".into(),
+            "prosecdef" => true.into(),
+            "provolatile" => "v".into(),
+            "proparallel" => "s".into(),
+            "pronargs" => (parameters.len() as i64).into(),
+            "pronargdefaults" => (parameters.filter(|parameter| parameter.default.is_some()).count() as i64).into(),
+            "prorettype" => function.result.oid().into(),
+            "proargtypes" => array(parameters.map(|parameter| parameter.ty.oid())),
+            "proargnames" if parameters.len() > 0 => array(parameters.map(|parameter| parameter.name.as_str())),
+            "prosrc" => "".into(),
+            "prosqlbody" => catalog.function_body(object).into(),
+            "proacl" => array(catalog.access_list(object)?),
+            _ => return None,
+        })
+    })
+}
+
+pub(super) fn rows(catalog: &Catalog, table: &str, out: &Output) -> Rows {
+    Some(match table {
+        "routines" => out.of(&catalog.functions().collect::<Vec<_>>(), |(object, function), column| {
+            Some(match column {
+                "routine_type" => "FUNCTION".into(),
+                "data_type" => format_type(function.result.oid(), None).into(),
+                "type_udt_name" => builtin_type(function.result.oid())?.name.as_str().into(),
+                "routine_body" | "external_language" => "SQL".into(),
+                "routine_definition" => catalog.function_body(object)?.strip_prefix("RETURN ")?.to_owned().into(),
+                "security_type" => "DEFINER".into(),
+                _ => return naming(catalog, object, column),
+            })
+        }),
+        "parameters" => {
+            let all = catalog.functions().flat_map(|(object, function)| {
+                (1i64..).zip(&function.parameters).map(move |(number, parameter)| (object, number, parameter))
+            });
+            out.of(&all.collect::<Vec<_>>(), |&(object, number, parameter), column| {
+                Some(match column {
+                    "ordinal_position" => number.into(),
+                    "parameter_mode" => "IN".into(),
+                    "parameter_name" => parameter.name.as_str().into(),
+                    "data_type" => format_type(parameter.ty.oid(), None).into(),
+                    "udt_name" => builtin_type(parameter.ty.oid())?.name.as_str().into(),
+                    "parameter_default" => parameter.default.as_deref().into(),
+                    _ => return naming(catalog, object, column),
+                })
+            })
+        }
+        "row_filters" | "column_masks" => {
+            let tables = catalog
+                .schemas()
+                .flat_map(|schema| catalog.root.children(schema.id))
+                .filter(|table| catalog.can_see(table));
+            let all =
+                tables.filter_map(|table| Some((table, &table.relation()?.policies))).flat_map(|(object, policies)| {
+                    let filters = policies.row_filter.iter().map(move |filter| (object, None, filter));
+                    filters.chain(policies.masks.iter().map(move |(name, mask)| (object, Some(name.as_str()), mask)))
+                });
+            let wanted: Vec<(&Object, Option<&str>, &Policy)> =
+                all.filter(|(_, masked, _)| masked.is_some() == (table == "column_masks")).collect();
+            out.of(&wanted, |&(object, masked, policy), column| {
+                Some(match column {
+                    "column_name" => masked.into(),
+                    "filter_name" | "mask_name" => catalog.root.full_name(catalog.root.get(policy.function)?.id).into(),
+                    "target_columns" | "using_columns" => policy.argument_list().into(),
+                    _ => return naming(catalog, object, column),
+                })
+            })
+        }
+        _ => return None,
+    })
+}
+
+/// The columns that say which object of a schema a row is about, under any of their prefixes.
+pub(super) fn naming<'c>(catalog: &'c Catalog, object: &'c Object, column: &str) -> Option<Value<'c>> {
+    Some(match column.split_once('_') {
+        Some(("table" | "routine" | "specific" | "volume", "catalog")) => {
+            catalog.name_of(catalog.caller.catalog).into()
+        }
+        Some(("table" | "routine" | "specific" | "volume", "schema")) => catalog.name_of(object.parent).into(),
+        Some(("table" | "routine" | "specific" | "volume", "name")) => object.name.as_str().into(),
+        _ => return None,
+    })
+}
