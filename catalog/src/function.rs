@@ -72,11 +72,12 @@ impl Policies {
 }
 
 impl Policy {
-    /// The arguments as a statement would list them.
-    pub fn argument_list(&self) -> String {
+    /// The arguments as a statement would list them. A constant may be a secret, such as a salt.
+    pub fn argument_list(&self, shows_constants: bool) -> String {
         let spelled = self.arguments.iter().map(|argument| match argument {
             PolicyArgument::Column(name) => lakewire_values::text::quote_ident(name),
-            PolicyArgument::Constant(text) => text.into(),
+            PolicyArgument::Constant(text) if shows_constants => text.into(),
+            PolicyArgument::Constant(_) => "***".into(),
         });
         spelled.collect::<Vec<_>>().join(", ")
     }

@@ -80,7 +80,7 @@ pub fn leads_upwards(path: &str) -> bool {
 
 impl Root {
     pub fn place<'p>(&self, path: &'p str) -> Result<Place<'_, 'p>> {
-        let local = path.strip_prefix("file://").unwrap_or(path);
+        let local = without_scheme(path);
         if local.is_empty() {
             bail!(InvalidParameterValue, "the path is empty");
         }
@@ -107,7 +107,7 @@ impl Root {
 
     /// Where the path of a volume that does not exist breaks off: in a schema, in a catalog or in the server.
     pub fn container_of_missing_volume(&self, path: &str) -> Option<Id> {
-        self.volume_at(path.strip_prefix("file://").unwrap_or(path).strip_prefix(VOLUMES)?).err()
+        self.volume_at(without_scheme(path).strip_prefix(VOLUMES)?).err()
     }
 
     fn volume_at<'p>(&self, path: &'p str) -> Result<(&Object, &'p str), Id> {
@@ -127,6 +127,11 @@ impl Root {
 fn missing_volume(path: &str) -> Error {
     error!(UndefinedObject, "there is no volume at \"{path}\"")
         .with_hint("Such a path begins /Volumes/catalog/schema/volume.")
+}
+
+fn without_scheme(path: &str) -> &str {
+    let in_volume = path.strip_prefix("dbfs:").filter(|path| path.starts_with(VOLUMES));
+    in_volume.or(path.strip_prefix("file://")).unwrap_or(path)
 }
 
 #[cfg(test)]

@@ -51,6 +51,7 @@ static SETTINGS: &[Setting] = &[
     setting("lock_timeout", "0", false, Rule::Only(&[])),
     setting("max_identifier_length", "63", false, Rule::Fixed),
     setting("max_index_keys", "32", false, Rule::Fixed),
+    setting("password_encryption", "scram-sha-256", false, Rule::Only(&[])),
     setting("role", "none", false, Rule::Free),
     setting("search_path", "\"$user\", public", false, Rule::Checked(identifiers)),
     setting("server_encoding", "UTF8", true, Rule::Fixed),

@@ -159,7 +159,7 @@ pub enum FileCommand {
     /// No format is Parquet.
     Export {
         path: String,
-        query: Query,
+        query: Box<Query>,
         format: Option<CopyFormat>,
     },
     /// From the client.

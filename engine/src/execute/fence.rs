@@ -7,8 +7,11 @@ use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, Statistics};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::*;
-use lakewire_planner::Fence;
+use futures::StreamExt;
+use lakewire_planner::{Fence, IntoDataFusion, IntoSql};
+use lakewire_values::Error;
 
 #[derive(Clone, Debug)]
 pub(crate) struct FenceExec {
@@ -70,6 +73,20 @@ impl ExecutionPlan for FenceExec {
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        self.input.execute(partition, context)
+        let (rows, name) = (self.input.execute(partition, context)?, self.name.clone());
+        if !self.opaque {
+            return Ok(rows);
+        }
+        let rows = rows.map(move |batch| batch.sql().map_err(|error| without_values(error, &name)).external());
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), rows)))
     }
+}
+
+/// The owner's own expressions may fail on a hidden row, and the text of a data exception quotes the value.
+fn without_values(error: Error, protected: &str) -> Error {
+    if !error.state().code().starts_with("22") {
+        return error;
+    }
+    Error::new(error.state(), format!("a value could not be computed while reading {protected}"))
+        .with_hint("The full message may show hidden data. A superuser sees it, and so does the owner of a view.")
 }

@@ -31,12 +31,12 @@ impl State {
             FileCommand::Export { path, query, format: None } => {
                 format!(
                     "COPY {}",
-                    write_file(snapshot, &path, true, cancel, |file| write_parquet(query, &execution, file))?
+                    write_file(snapshot, &path, true, cancel, |file| write_parquet(*query, &execution, file))?
                 )
             }
             FileCommand::Export { path, query, format: Some(format) } => {
                 let rows = write_file(snapshot, &path, true, cancel, |file| {
-                    let (mut copy, mut rows) = (CopyOut::new(self.query(query, &execution)?, format), 0);
+                    let (mut copy, mut rows) = (CopyOut::new(self.query(*query, &execution)?, format), 0);
                     while let Some(chunk) = cancel.wait(copy.chunks.next())?? {
                         file.write_all(&chunk.bytes).map_err(write_failure)?;
                         rows += chunk.rows;

@@ -149,7 +149,7 @@ fn destination(sink: &Sink) -> (&'static str, String) {
 }
 
 /// How the relation is fed, checked, arranged and sent on.
-fn workings(snapshot: &Snapshot, object: &Object, relation: &Relation) -> Vec<(String, String)> {
+fn workings(snapshot: &Snapshot, object: &Object, relation: &Relation, manages: bool) -> Vec<(String, String)> {
     let mut rows = Vec::new();
     if let Some(sink) = &relation.sink {
         let (format, target) = destination(sink);
@@ -167,7 +167,11 @@ fn workings(snapshot: &Snapshot, object: &Object, relation: &Relation) -> Vec<(S
             .root
             .get(policy.function)
             .map_or("(dropped)".into(), |function| snapshot.root.full_name(function.id));
-        if policy.arguments.is_empty() { function } else { format!("{function} {clause} ({})", policy.argument_list()) }
+        if policy.arguments.is_empty() {
+            function
+        } else {
+            format!("{function} {clause} ({})", policy.argument_list(manages))
+        }
     };
     rows.extend(relation.policies.row_filter.iter().map(|filter| ("Row Filter".into(), spelled(filter, "ON"))));
     rows.extend(
@@ -280,7 +284,7 @@ fn describe(execution: &Execution, object: &Object, extended: bool, manages: boo
         add("Location", &snapshot.folder(object.id)?.to_string_lossy());
         add("Provider", "delta");
     }
-    workings(snapshot, object, relation).iter().for_each(|(name, value)| add(name, value));
+    workings(snapshot, object, relation, manages).iter().for_each(|(name, value)| add(name, value));
     let properties: Vec<_> = relation.properties.iter().map(|(key, value)| format!("{key}={value}")).collect();
     add("Table Properties", &format!("[{}]", properties.join(",")));
     if relation.kind.is_dataset() {

@@ -56,7 +56,7 @@ impl Binder<'_> {
         if format.is_none() {
             expect_storable(&query.columns)?;
         }
-        Ok(Command::File(FileCommand::Export { path: path.to_owned(), query, format }))
+        Ok(Command::File(FileCommand::Export { path: path.to_owned(), query: query.into(), format }))
     }
 }
 

@@ -16,7 +16,7 @@ use crate::Fence;
 #[derive(Default)]
 pub(super) struct Protection {
     pub stamps: Vec<(Id, Option<u64>)>,
-    /// Rights that functions outside any fence use and their caller lacks. A plan would show what those read.
+    /// What the caller lacks to see the bodies of functions outside any fence, and what they read. A plan would show both.
     pub borrowed: Vec<Right>,
     /// Whether each fence is opaque.
     fences: Vec<bool>,

@@ -1,7 +1,7 @@
 //! DataFusion's filter pushdown, less one unsound step, and stopping at fences.
 
-use datafusion::common::Result;
 use datafusion::common::tree_node::Transformed;
+use datafusion::common::{Column, Result};
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{Expr, LogicalPlan, Operator};
 use datafusion::optimizer::push_down_filter::PushDownFilter;
@@ -42,11 +42,30 @@ impl OptimizerRule for PushDownFilters {
 
 /// Moves below the fence the conditions that cannot fail, if there are any.
 fn cross(fence: &Fence, conditions: Vec<&Expr>) -> Result<Option<LogicalPlan>> {
-    let (held, safe): (Vec<_>, Vec<_>) = conditions.into_iter().cloned().partition(can_fail);
+    let (held, safe): (Vec<_>, Vec<_>) =
+        conditions.into_iter().cloned().partition(|condition| can_fail_over(&fence.input, condition));
     if safe.is_empty() {
         return Ok(None);
     }
     let filter = |input, conditions| plan::filter(input, plan::balanced(conditions, Operator::And)).external();
     let fenced = fence.over(filter(fence.input.clone(), safe)?).into_plan();
     if held.is_empty() { Ok(Some(fenced)) } else { filter(fenced, held).map(Some) }
+}
+
+/// As a condition sinks, each column in it is replaced by what the column is computed from.
+fn can_fail_over(input: &LogicalPlan, expr: &Expr) -> bool {
+    can_fail(expr) || expr.column_refs().into_iter().any(|column| column_can_fail(input, column))
+}
+
+fn column_can_fail(node: &LogicalPlan, column: &Column) -> bool {
+    let Some(index) = node.schema().maybe_index_of_column(column) else { return false };
+    match node {
+        LogicalPlan::Projection(projection) => can_fail_over(&projection.input, &projection.expr[index]),
+        LogicalPlan::Aggregate(aggregate) => {
+            aggregate.group_expr.iter().any(|key| can_fail_over(&aggregate.input, key))
+        }
+        LogicalPlan::Union(_) | LogicalPlan::SubqueryAlias(_) => (node.inputs().into_iter())
+            .any(|input| column_can_fail(input, &input.schema().qualified_field(index).into())),
+        _ => node.inputs().into_iter().any(|input| column_can_fail(input, column)),
+    }
 }

@@ -147,7 +147,8 @@ impl Catalog {
             ),
             _ => return None,
         };
-        Some((schemas, name.to_owned()))
+        let may_use = |schema: &Id| self.root.get(*schema).is_none_or(|schema| self.can_see(schema));
+        Some((schemas.into_iter().filter(may_use).collect(), name.to_owned()))
     }
 
     pub(super) fn class_named(&self, parts: &[&str]) -> Option<u32> {

@@ -12,7 +12,7 @@ fn a_function_reads_as_its_owner_and_knows_its_caller() {
     );
     assert_eq!(ann.row("SELECT peek(), shop.gold.peek(n => 2), p FROM gold.peek(1) p"), "ann1|NULL|ann1");
     // Its plan would show what it reads, and so would its text.
-    assert_mentions(&ann.fails("EXPLAIN SELECT peek()", "42501"), &["SELECT"]);
+    assert_mentions(&ann.fails("EXPLAIN SELECT peek()", "42501"), &["MANAGE", "peek"]);
     let body = "SELECT routine_definition IS NULL FROM information_schema.routines";
     assert_eq!([ann.row(body), db.row(body)], ["t", "f"]);
     assert_eq!(ann.rows("SHOW FUNCTIONS"), ["shop.gold.peek"]);

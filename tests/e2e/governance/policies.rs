@@ -197,3 +197,46 @@ fn a_policy_cannot_read_its_own_table() {
     db.run("ALTER TABLE u SET ROW FILTER in_t ON (a)");
     db.fails("SELECT * FROM t", "42P17");
 }
+
+#[test]
+fn a_view_does_not_fail_aloud_on_the_rows_that_it_hides() {
+    let (_server, db, ann) = shop();
+    db.run(
+        "CREATE TABLE raw (id int, tenant text, code text); INSERT INTO raw VALUES (1, 'eu', '1'), (2, 'us', 'hush');
+         CREATE TABLE readers AS SELECT 'eu' AS tenant, 'ann' AS who;
+         CREATE VIEW mine AS SELECT id, code::int AS n FROM raw WHERE tenant IN (SELECT tenant FROM readers WHERE who = current_user);
+         CREATE VIEW joined AS SELECT id, code::int AS n FROM raw JOIN readers USING (tenant) UNION ALL SELECT 7, 7;
+         CREATE VIEW careless AS SELECT id FROM raw WHERE code::int > 0; GRANT SELECT ON mine, joined, careless TO ann",
+    );
+    for view in ["mine", "joined"] {
+        assert_eq!(ann.rows(&format!("SELECT id FROM {view} WHERE n = 1")), ["1"]);
+        assert_eq!(ann.rows(&format!("SELECT id FROM {view} WHERE id = 2 AND n IS NULL")), NO_ROWS);
+    }
+    assert!(!format!("{:?}", ann.fails("SELECT * FROM careless", "22P02")).contains("hush"));
+    assert_mentions(&db.fails("SELECT * FROM careless", "22P02"), &["hush"]);
+}
+
+#[test]
+fn what_a_mask_hides_is_not_told_by_the_definition_of_its_table() {
+    let (_server, db, ann) = staff();
+    db.fails("CREATE TABLE g (s text MASK last_two, k int, g text GENERATED ALWAYS AS (left(s, k)) STORED)", "0A000");
+    db.fails("ALTER TABLE staff ADD CHECK (id > 0 OR ssn::int > 0)", "0A000");
+    db.run(
+        "ALTER TABLE staff ADD CHECK (ssn <> ''); CREATE FUNCTION salted(s text, salt text) RETURN md5(s || salt);
+         ALTER TABLE staff ALTER COLUMN ssn SET MASK salted USING COLUMNS ('pepper')",
+    );
+    let arguments = "SELECT using_columns FROM information_schema.column_masks";
+    assert_eq!([ann.row(arguments), db.row(arguments)], ["***", "'pepper'"]);
+    assert!(!ann.rows("DESCRIBE EXTENDED staff").concat().contains("pepper"));
+}
+
+#[test]
+fn names_in_a_closed_schema_stay_unknown() {
+    let (_server, db, ann) = staff();
+    ann.run("CREATE TABLE hers (id int)");
+    db.run("CREATE SCHEMA closed; CREATE VIEW closed.hush AS SELECT * FROM hers");
+    assert_eq!(ann.row("SELECT to_regclass('closed.hush') IS NULL"), "t");
+    for statement in ["DROP TABLE hers", "CREATE OR REPLACE TABLE hers (other text)"] {
+        assert!(!format!("{:?}", ann.fails(statement, "2BP01")).contains("hush"), "{statement}");
+    }
+}

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use lakewire_catalog::{Body, Change, Definition, Id, Kind, Object};
+use lakewire_catalog::{Body, Change, Definition, Id, Kind, Object, Right};
 use lakewire_values::{Error, Result, bail, error};
 
 use super::columns::only_adds_fields;
@@ -48,8 +48,18 @@ impl<'a> Binder<'a> {
             self.label(changed),
             self.label(dependent)
         )
-        .with_detail(format!("It would break: {cause}."))
+        .with_detail(if self.is_hidden(dependent) {
+            "It would break.".into()
+        } else {
+            format!("It would break: {cause}.")
+        })
         .with_hint("Drop or replace the dependent first."))
+    }
+
+    /// What the statement itself creates is not yet among the grants.
+    fn is_hidden(&self, object: &Object) -> bool {
+        let grants = self.context.grants;
+        grants.get(object.id).is_some() && !grants.allows(self.context.caller.user, Right::See(object.id))
     }
 
     /// An inline flow goes by its target's name.
@@ -62,6 +72,7 @@ impl<'a> Binder<'a> {
                     false => format!("flow {} of {target}", object.name),
                 }
             }
+            kind if self.is_hidden(object) => format!("another user's {kind}"),
             kind => format!("{kind} {}", self.root.full_name(object.id)),
         }
     }

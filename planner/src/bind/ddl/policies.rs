@@ -1,6 +1,8 @@
 //! Setting row filters and column masks.
 
-use lakewire_catalog::{Kind, Object, Policy, PolicyArgument, Privilege, Relation, Right};
+use lakewire_catalog::{
+    ColumnDefault, ConstraintKind, Kind, Object, Policy, PolicyArgument, Privilege, Relation, Right,
+};
 use lakewire_syntax::ast::{self, ExprKind, Stored};
 use lakewire_values::text::same_name;
 use lakewire_values::{Error, Result, error};
@@ -56,6 +58,7 @@ impl Binder<'_> {
             relation.columns.iter().map(|column| self.new_column(&column.name, column.ty.clone())).collect();
         let column = |name: &str| row.iter().find(|column| same_name(&column.name, name));
         relation.policies.masks.retain(|name, _| column(name).is_some());
+        relation.policies.masks.keys().try_for_each(|name| expect_maskable(relation, name))?;
         let masks = relation.policies.masks.iter().map(|(name, mask)| (mask, column(name)));
         for (policy, masked) in relation.policies.row_filter.iter().map(|filter| (filter, None)).chain(masks) {
             if let Some(function) = self.root.get(policy.function) {
@@ -65,5 +68,24 @@ impl Binder<'_> {
             }
         }
         Ok(())
+    }
+}
+
+/// Generated columns and checks are computed from true values, which a writer could then read or guess.
+fn expect_maskable(relation: &Relation, name: &str) -> Result<()> {
+    let Some(masked) = relation.position(name).map(|index| relation.columns[index].id) else { return Ok(()) };
+    let generated = relation.columns.iter().filter_map(|column| match &column.default {
+        Some(ColumnDefault::Generated(expr)) => Some((expr, format!("the generated column \"{}\"", column.name))),
+        _ => None,
+    });
+    let checks = relation.constraints.iter().filter_map(|constraint| match &constraint.kind {
+        ConstraintKind::Check(expr) if expr.columns.len() > 1 => {
+            Some((expr, format!("the check \"{}\", which reads other columns too", constraint.name)))
+        }
+        _ => None,
+    });
+    match generated.chain(checks).find(|(expr, _)| expr.columns.iter().any(|(_, id)| *id == masked)) {
+        Some((_, reader)) => Err(Error::unsupported(format!("a mask on column \"{name}\" together with {reader}"))),
+        None => Ok(()),
     }
 }

@@ -116,6 +116,10 @@ impl<'a> Binder<'a> {
         let ((value, row, _), lacking) = body.map_err(|error| {
             error.without_position().with_context(format!("function {}", self.root.full_name(object.id)))
         })?;
+        let sees_body = Right::Manage(object.id);
+        if !self.context.grants.allows(self.context.caller.user, sees_body) {
+            self.protection.borrowed.push(sees_body);
+        }
         self.protection.borrowed.extend(lacking);
         let value = self.cast(value, result, Context::Assignment)?.expr;
         let substituted = |values: Vec<Expr>| {

@@ -1,7 +1,7 @@
 //! The tables about SQL functions, row filters and masks.
 
 use datafusion::arrow::array::RecordBatch;
-use lakewire_catalog::{Object, Policy};
+use lakewire_catalog::{Object, Policy, Right};
 use lakewire_values::{Result, Value};
 
 use super::builtins::SQL_LANGUAGE;
@@ -82,7 +82,11 @@ pub(super) fn rows(catalog: &Catalog, table: &str, out: &Output) -> Rows {
                 Some(match column {
                     "column_name" => masked.into(),
                     "filter_name" | "mask_name" => catalog.root.full_name(catalog.root.get(policy.function)?.id).into(),
-                    "target_columns" | "using_columns" => policy.argument_list().into(),
+                    "target_columns" | "using_columns" => policy
+                        .argument_list(
+                            catalog.grants_for(object.id).allows(catalog.caller.user, Right::Manage(object.id)),
+                        )
+                        .into(),
                     _ => return naming(catalog, object, column),
                 })
             })
