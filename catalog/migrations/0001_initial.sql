@@ -86,13 +86,28 @@ CREATE TABLE files_read (
 
 -- Outlives its dataset, whose name is kept as it was.
 CREATE TABLE refreshes (
-    id INTEGER PRIMARY KEY,
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
     object INTEGER NOT NULL,
+    -- Whose event log has it: its pipeline's, or else its dataset's.
+    subject INTEGER NOT NULL,
+    time INTEGER NOT NULL,
     succeeded INTEGER NOT NULL,
     refresh TEXT NOT NULL
 ) STRICT;
 CREATE INDEX refreshes_by_object ON refreshes (object, id);
 CREATE INDEX refreshes_by_outcome ON refreshes (object, succeeded, id);
+CREATE INDEX refreshes_by_subject ON refreshes (subject, time);
+CREATE INDEX refreshes_by_time ON refreshes (time);
+
+-- The events of pipelines that no refresh tells.
+CREATE TABLE events (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    pipeline INTEGER NOT NULL,
+    time INTEGER NOT NULL,
+    event TEXT NOT NULL
+) STRICT;
+CREATE INDEX events_by_pipeline ON events (pipeline, time);
+CREATE INDEX events_by_time ON events (time);
 
 -- What statements have written into a table. Views and flows tell their sources themselves.
 CREATE TABLE lineage (

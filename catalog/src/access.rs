@@ -182,7 +182,7 @@ fn least_privilege(kind: Kind) -> Privilege {
     match kind {
         Kind::Catalog => Privilege::UseCatalog,
         Kind::Schema => Privilege::UseSchema,
-        Kind::Sink => Privilege::Refresh,
+        Kind::Sink | Kind::Pipeline => Privilege::Refresh,
         Kind::Volume => Privilege::ReadVolume,
         Kind::Function => Privilege::Execute,
         Kind::ExternalLocation => Privilege::Browse,

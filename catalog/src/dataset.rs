@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use lakewire_values::SqlText;
 use serde::{Deserialize, Serialize};
 
 use crate::Definition;
@@ -76,7 +77,7 @@ pub enum NameSet {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Expectation {
     pub name: String,
-    pub predicate: String,
+    pub predicate: SqlText,
     pub on_violation: OnViolation,
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use lakewire_values::Type;
+use lakewire_values::{SqlText, Type};
 use serde::{Deserialize, Serialize};
 
 use crate::{Definition, Id, Object, Root};
@@ -23,7 +23,7 @@ pub struct Parameter {
     pub name: String,
     #[serde(rename = "type")]
     pub ty: Type,
-    pub default: Option<String>,
+    pub default: Option<SqlText>,
     pub comment: Option<String>,
 }
 
@@ -47,7 +47,7 @@ pub struct Policy {
 pub enum PolicyArgument {
     Column(String),
     /// As it was written.
-    Constant(String),
+    Constant(SqlText),
 }
 
 impl Policies {
@@ -76,7 +76,7 @@ impl Policy {
     pub fn argument_list(&self, shows_constants: bool) -> String {
         let spelled = self.arguments.iter().map(|argument| match argument {
             PolicyArgument::Column(name) => lakewire_values::text::quote_ident(name),
-            PolicyArgument::Constant(text) if shows_constants => text.into(),
+            PolicyArgument::Constant(text) if shows_constants => (&**text).into(),
             PolicyArgument::Constant(_) => "***".into(),
         });
         spelled.collect::<Vec<_>>().join(", ")

@@ -5,13 +5,14 @@ use std::fmt;
 
 use chrono::{DateTime, Utc};
 use lakewire_values::text::same_name;
-use lakewire_values::{Field, Type};
+use lakewire_values::{Dialect, Field, SqlText, Type};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::schedule::Schedule;
 use crate::{
-    Expectation, ExternalLocation, Flow, Function, Policies, Provenance, RefreshPolicy, Secrets, Sink, Verifier, Volume,
+    Expectation, ExternalLocation, Flow, Function, Membership, Pipeline, Policies, Provenance, RefreshPolicy, Secrets,
+    Sink, Verifier, Volume,
 };
 
 /// An object's identity for life, and its OID.
@@ -55,6 +56,7 @@ pub enum Body {
     StorageCredential(Secrets),
     /// To Kafka, with its client's settings under their names after `kafka.`.
     Connection(Secrets),
+    Pipeline(Box<Pipeline>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -77,6 +79,7 @@ pub enum Kind {
     ExternalLocation,
     StorageCredential,
     Connection,
+    Pipeline,
     /// The server itself, which privileges are granted on though it is no object.
     Metastore,
 }
@@ -94,6 +97,7 @@ pub enum Namespace {
     Locations,
     Credentials,
     Connections,
+    Pipelines,
 }
 
 /// One that cannot log in is a group.
@@ -121,6 +125,8 @@ pub struct Relation {
     pub generation: u32,
     /// The folder of its Delta table. A view and a sink have none.
     pub storage: Option<Uuid>,
+    /// What holds that folder, if the data directory does not.
+    pub storage_root: Option<String>,
     /// The query of a view or a materialized view.
     pub definition: Option<Definition>,
     pub schedule: Option<Scheduled>,
@@ -129,6 +135,7 @@ pub struct Relation {
     pub populated: bool,
     pub sink: Option<Sink>,
     pub policies: Policies,
+    pub membership: Option<Membership>,
 }
 
 /// How rows are laid out in files, by the names of columns.
@@ -171,7 +178,7 @@ pub struct Column {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ColumnDefault {
-    Expr(String),
+    Expr(SqlText),
     Generated(RowExpr),
     /// Clients know the counter as a sequence, under an id of its own.
     Identity {
@@ -185,7 +192,7 @@ pub enum ColumnDefault {
 /// An expression over a table's row: its text, and the column that each name in it meant.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RowExpr {
-    pub text: String,
+    pub text: SqlText,
     pub columns: Vec<(String, ColumnId)>,
 }
 
@@ -222,6 +229,13 @@ pub struct Scheduled {
     pub since: DateTime<Utc>,
 }
 
+impl Scheduled {
+    /// The run that follows the one that began at `last`.
+    pub fn run_after(&self, last: Option<DateTime<Utc>>) -> Option<DateTime<Utc>> {
+        self.schedule.next_run(self.since, last.map_or(self.since, |last| last.max(self.since)))
+    }
+}
+
 /// A stored query: its text as written, and what its names meant then. Binding it again therefore freezes `*` and
 /// survives renames.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -236,13 +250,6 @@ pub struct Definition {
     pub outside: BTreeSet<String>,
     /// The columns inferred for each `read_files` call, by the call's path and options.
     pub file_schemas: BTreeMap<String, Vec<Field>>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Dialect {
-    #[default]
-    Postgres,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -266,6 +273,7 @@ impl Object {
             Body::ExternalLocation(_) => Kind::ExternalLocation,
             Body::StorageCredential(_) => Kind::StorageCredential,
             Body::Connection(_) => Kind::Connection,
+            Body::Pipeline(_) => Kind::Pipeline,
         }
     }
 
@@ -342,6 +350,7 @@ impl Kind {
             Kind::ExternalLocation => Namespace::Locations,
             Kind::StorageCredential => Namespace::Credentials,
             Kind::Connection => Namespace::Connections,
+            Kind::Pipeline => Namespace::Pipelines,
             Kind::Table | Kind::View | Kind::MaterializedView | Kind::StreamingTable => Namespace::Relations,
             Kind::Sink | Kind::State | Kind::Index => Namespace::Relations,
         }
@@ -359,12 +368,20 @@ impl Kind {
 
     /// Whether it reads and writes with its owner's rights, whoever uses it.
     pub fn runs_as_owner(self) -> bool {
-        self.is_dataset() || matches!(self, Kind::View | Kind::Function)
+        self.is_dataset() || matches!(self, Kind::View | Kind::Function | Kind::Pipeline)
     }
 
     /// Whether its name has one part, being in no catalog.
     pub fn is_server_wide(self) -> bool {
-        matches!(self, Kind::User | Kind::Catalog | Kind::ExternalLocation | Kind::StorageCredential | Kind::Connection)
+        matches!(
+            self,
+            Kind::User
+                | Kind::Catalog
+                | Kind::ExternalLocation
+                | Kind::StorageCredential
+                | Kind::Connection
+                | Kind::Pipeline
+        )
     }
 
     pub fn takes_flows(self) -> bool {
@@ -391,6 +408,7 @@ impl fmt::Display for Kind {
             Kind::ExternalLocation => "external location",
             Kind::StorageCredential => "storage credential",
             Kind::Connection => "connection",
+            Kind::Pipeline => "pipeline",
             Kind::Metastore => "metastore",
         })
     }
@@ -416,6 +434,8 @@ impl Relation {
             populated: true,
             sink: None,
             policies: Policies::default(),
+            storage_root: None,
+            membership: None,
         }
     }
 

@@ -98,7 +98,7 @@ impl Privilege {
                 container || matches!(kind, Table | View | MaterializedView | StreamingTable)
             }
             Self::Modify => container || matches!(kind, Table | StreamingTable),
-            Self::Refresh => container || kind.is_dataset(),
+            Self::Refresh => container || kind.is_dataset() || kind == Pipeline,
             Self::Execute => container || kind == Function,
             Self::ReadVolume | Self::WriteVolume => container || kind == Volume,
             Self::Manage => is_securable && kind != Metastore,

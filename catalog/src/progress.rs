@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{DataFile, Id};
+use crate::{DataFile, Id, Update};
 
 /// Commits with the rows that it accounts for. The files that a flow has read are beside it in the store.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,6 +25,8 @@ pub struct Cursor {
     /// Files that a sink has written beside its Delta table, and may not have added to it yet.
     pub undelivered: Option<Delivery>,
     pub basis: Option<Basis>,
+    /// A pipeline's latest.
+    pub update: Option<Update>,
 }
 
 /// What a materialized view's rows and states were built by, and what that cost.

@@ -15,8 +15,18 @@ use cron::Cron;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Schedule {
-    Every { count: u32, unit: String },
-    Cron { expression: String, time_zone: String },
+    Every {
+        count: u32,
+        unit: String,
+    },
+    Cron {
+        expression: String,
+        time_zone: String,
+    },
+    /// Whenever a source has changed, but no sooner than this many seconds after the last time.
+    OnUpdate {
+        at_most_every: Option<u32>,
+    },
 }
 
 /// A unit of `EVERY`, its length in seconds, and the highest count. The limits are Databricks'.
@@ -47,6 +57,7 @@ impl Schedule {
             Self::Cron { expression, time_zone } => {
                 Cron::parse(expression).ok()?.next_run(zone(time_zone).ok()?, after)
             }
+            Self::OnUpdate { .. } => None,
         }
     }
 }
@@ -79,6 +90,10 @@ impl fmt::Display for Schedule {
         match self {
             Self::Every { count, unit } => write!(f, "EVERY {count} {}S", unit.to_uppercase()),
             Self::Cron { expression, time_zone } => write!(f, "CRON '{expression}' AT TIME ZONE '{time_zone}'"),
+            Self::OnUpdate { at_most_every: None } => f.write_str("TRIGGER ON UPDATE"),
+            Self::OnUpdate { at_most_every: Some(seconds) } => {
+                write!(f, "TRIGGER ON UPDATE AT MOST EVERY INTERVAL {seconds} SECOND")
+            }
         }
     }
 }

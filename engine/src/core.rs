@@ -17,6 +17,7 @@ use tokio_util::task::TaskTracker;
 use crate::activity::Sessions;
 use crate::audit::Audit;
 use crate::cloud::Cloud;
+use crate::progress::Pipelines;
 use crate::storage::{FileLists, Layout, Outbox};
 use crate::transaction::{Committer, Locks};
 
@@ -43,6 +44,9 @@ pub(crate) struct Core {
     pub file_lists: FileLists,
     pub cloud: Cloud,
     pub audit: Audit,
+    pub pipelines: Pipelines,
+    /// How long the event logs and the record of refreshes reach back, in microseconds.
+    pub event_retention: i64,
     pub clock: Arc<dyn Clock>,
     pub runtime: Handle,
     pub last_id: AtomicU32,

@@ -19,7 +19,7 @@ use crate::core::{Clock, Core, SystemClock, task_failure};
 use crate::session::{Session, drop_temporary_schemas};
 use crate::storage::{Layout, Outbox};
 use crate::transaction::{Committer, Transaction};
-use crate::{execute, refresh};
+use crate::{execute, scheduler};
 
 pub(crate) const FIRST_CATALOG: &str = "main";
 
@@ -36,6 +36,9 @@ pub struct Config {
     /// Whether object stores may get credentials from the machine's metadata service.
     pub instance_credentials: bool,
     pub audit_retention: Duration,
+    pub event_retention: Duration,
+    /// Whether schedules, triggers and continuous pipelines run, and updates that were cut short run again.
+    pub runs_unasked: bool,
     pub clock: Arc<dyn Clock>,
 }
 
@@ -46,6 +49,8 @@ impl Config {
             admin_password: None,
             instance_credentials: false,
             audit_retention: Duration::from_secs(365 * 86_400),
+            event_retention: Duration::from_secs(60 * 86_400),
+            runs_unasked: true,
             clock: Arc::new(SystemClock),
         }
     }
@@ -81,11 +86,12 @@ impl Engine {
             .enable_all()
             .build()
             .map_err(|cause| Error::io("start the engine's threads", &cause))?;
+        let runs_unasked = config.runs_unasked;
         let opening = runtime.spawn_blocking(|| recover(config));
         let threads = Threads(Some(runtime));
         let mut opened = opening.await.map_err(task_failure)??;
         opened.threads = threads;
-        refresh::start_scheduler(opened.core.clone());
+        scheduler::start(opened.core.clone(), runs_unasked);
         Ok(Self(Arc::new(opened)))
     }
 
@@ -143,7 +149,7 @@ impl Engine {
 }
 
 fn recover(
-    Config { data_dir, admin_password, instance_credentials, audit_retention, clock }: Config,
+    Config { data_dir, admin_password, instance_credentials, audit_retention, event_retention, runs_unasked: _, clock }: Config,
 ) -> Result<Opened> {
     let (layout, ownership) = Layout::open(&data_dir)?;
     let store = Store::open(&layout.catalog())?;
@@ -158,6 +164,8 @@ fn recover(
         file_lists: Default::default(),
         cloud: Cloud::new(instance_credentials),
         audit: Audit::new(audit_retention.as_micros().try_into().unwrap_or(i64::MAX)),
+        pipelines: Default::default(),
+        event_retention: event_retention.as_micros().try_into().unwrap_or(i64::MAX),
         clock,
         runtime: Handle::current(),
         last_id: AtomicU32::new(last_id.0),
@@ -166,6 +174,7 @@ fn recover(
         background: Default::default(),
         stopping: Default::default(),
     });
+    core.committer.root().objects().for_each(|object| core.layout.place(object));
     core.outbox.publish_all(&core);
     drop_temporary_schemas(&core, |_| true)?;
     let mut generated_password = None;

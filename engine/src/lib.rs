@@ -8,7 +8,8 @@
 //! 4. Whatever it changes is staged in the transaction. The committer makes that durable in SQLite, and the outbox
 //!    then publishes it to each table's Delta log.
 //!
-//! A `refresh` is one more writer on that path. The engine has a runtime of its own, so no query can starve the
+//! A `refresh` is one more writer on that path, and the `scheduler` and `pipelines` start refreshes.
+//! The engine has a runtime of its own, so no query can starve the
 //! sockets. A statement's logic is plain blocking code on that runtime's blocking threads.
 
 mod activity;
@@ -19,12 +20,16 @@ mod copy;
 mod core;
 mod delimited;
 mod engine;
+mod events;
 mod execute;
 mod files;
 mod kafka;
 mod notices;
+mod pipelines;
+mod progress;
 mod refresh;
 mod rows;
+mod scheduler;
 mod session;
 mod settings;
 mod sinks;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use lakewire_catalog::Id;
 use lakewire_planner::system::Record;
 use lakewire_values::datetime::TimeZone;
-use lakewire_values::{Env, Error, Result, Severity, Type, Value, bail, error, text};
+use lakewire_values::{Dialect, Env, Error, Result, Severity, Type, Value, bail, error, text};
 
 enum Rule {
     Fixed,
@@ -58,7 +58,7 @@ static SETTINGS: &[Setting] = &[
     setting("server_version", concat!("15.0 (Lakewire ", env!("CARGO_PKG_VERSION"), ")"), true, Rule::Fixed),
     setting("server_version_num", "150000", false, Rule::Fixed),
     setting("session_authorization", "", true, Rule::Fixed),
-    setting("sql_dialect", "postgres", false, Rule::Only(&["postgresql"])),
+    setting("sql_dialect", "postgres", false, Rule::Checked(dialect)),
     setting("standard_conforming_strings", "on", true, Rule::Only(ON)),
     setting("statement_timeout", "0", false, Rule::Checked(timeout)),
     setting("TimeZone", "UTC", true, Rule::Checked(|name| TimeZone::parse(name).map(|zone| zone.name().to_owned()))),
@@ -222,6 +222,10 @@ impl Settings {
         lakewire_syntax::parse_identifiers(self.get("search_path")?)
     }
 
+    pub fn dialect(&self) -> Dialect {
+        self.get("sql_dialect").ok().and_then(Dialect::named).unwrap_or_default()
+    }
+
     pub fn time_zone(&self) -> Result<TimeZone> {
         TimeZone::parse(self.get("TimeZone")?)
     }
@@ -242,6 +246,10 @@ fn invalid(value: &str) -> Error {
 
 fn one_of(value: &str, allowed: &[&str]) -> Result<String> {
     Some(value.to_lowercase()).filter(|value| allowed.contains(&value.as_str())).ok_or_else(|| invalid(value))
+}
+
+fn dialect(value: &str) -> Result<String> {
+    Dialect::named(value).map(|dialect| dialect.name().to_owned()).ok_or_else(|| invalid(value))
 }
 
 fn message_level(value: &str) -> Result<String> {

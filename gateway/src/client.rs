@@ -6,7 +6,7 @@ use std::sync::Arc;
 use clap::Args;
 use lakewire_values::{Error, Result, SqlState, bail, error};
 use tokio_postgres::config::SslMode;
-use tokio_postgres::{Client, Config};
+use tokio_postgres::{AsyncMessage, Client, Config};
 use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_rustls::rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use tokio_rustls::rustls::crypto::{self, CryptoProvider, aws_lc_rs};
@@ -29,9 +29,15 @@ fn variable(name: &str) -> Option<String> {
 impl Server {
     pub async fn connect(&self) -> Result<Client> {
         let (config, tls) = self.settings()?;
-        let (client, connection) = config.connect(MakeRustlsConnect::new(tls)).await.map_err(client_error)?;
+        let (client, mut connection) = config.connect(MakeRustlsConnect::new(tls)).await.map_err(client_error)?;
         // If the connection breaks, the statement that is waiting on it reports that.
-        tokio::spawn(connection);
+        tokio::spawn(async move {
+            while let Some(Ok(message)) = std::future::poll_fn(|context| connection.poll_message(context)).await {
+                if let AsyncMessage::Notice(notice) = message {
+                    tell(notice.message(), notice.hint());
+                }
+            }
+        });
         Ok(client)
     }
 
@@ -150,6 +156,11 @@ pub fn client_error(cause: tokio_postgres::Error) -> Error {
     let error = report.detail().into_iter().fold(Error::new(state, report.message()), Error::with_detail);
     let error = report.where_().into_iter().fold(error, Error::with_context);
     report.hint().into_iter().fold(error, Error::with_hint)
+}
+
+/// Passes a notice of the server's on to the user.
+pub fn tell(message: &str, hint: Option<&str>) {
+    eprintln!("warning: {message}{}", hint.map(|hint| format!(". {hint}")).unwrap_or_default());
 }
 
 /// A string constant that means the same in every dialect.

@@ -3,8 +3,10 @@
 mod client;
 mod copy;
 mod demo;
+mod pipeline;
 mod serve;
 mod server;
+mod table;
 mod tls;
 mod wire;
 
@@ -32,6 +34,9 @@ struct Cli {
 enum Command {
     /// Run the server
     Serve(serve::Options),
+    /// Make, check or run a pipeline from a folder of SQL files
+    #[command(subcommand)]
+    Pipeline(pipeline::Command),
     /// Upload files to a volume
     Cp(copy::Options),
     /// Build a small pipeline on a scratch server, showing each step
@@ -54,7 +59,7 @@ fn run(command: Command) -> Result<()> {
     start_logging(match command {
         // A target matches by prefix, so this covers every Lakewire crate.
         Command::Serve(_) => "warn,lakewire=info",
-        Command::Cp(_) | Command::Demo => "warn",
+        Command::Pipeline(_) | Command::Cp(_) | Command::Demo => "warn",
     })?;
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .thread_name("lakewire-io")
@@ -65,6 +70,7 @@ fn run(command: Command) -> Result<()> {
     let result = match command {
         Command::Serve(options) => runtime.block_on(serve::run(options)),
         Command::Cp(options) => runtime.block_on(copy::run(options)),
+        Command::Pipeline(command) => runtime.block_on(pipeline::run(command)),
         Command::Demo => runtime.block_on(demo::run()),
     };
     // Whatever had to finish has finished, and a task that is stuck must not hold up the exit.

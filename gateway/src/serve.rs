@@ -50,6 +50,10 @@ pub struct Options {
     #[arg(long, env = "LAKEWIRE_AUDIT_RETENTION", value_name = "INTERVAL", default_value = "365 days", value_parser = interval)]
     audit_retention: Duration,
 
+    /// How long the event logs and the record of refreshes reach back
+    #[arg(long, env = "LAKEWIRE_EVENT_RETENTION", value_name = "INTERVAL", default_value = "60 days", value_parser = interval)]
+    event_retention: Duration,
+
     /// Let S3, GCS and Azure clients get credentials from the machine's metadata service
     #[arg(long, env = "LAKEWIRE_INSTANCE_CREDENTIALS", value_parser = BoolishValueParser::new())]
     instance_credentials: bool,
@@ -100,7 +104,7 @@ pub async fn run(options: Options) -> Result<()> {
     let tls = options.tls()?;
     let mut config = Config::new(options.data_dir);
     config.instance_credentials = options.instance_credentials;
-    config.audit_retention = options.audit_retention;
+    (config.audit_retention, config.event_retention) = (options.audit_retention, options.event_retention);
     config.admin_password = admin_password()?;
     // Caught from here on, so that a signal cannot come between generating a password and showing it.
     let stop = server::stop_signal()?;
@@ -112,7 +116,7 @@ pub async fn run(options: Options) -> Result<()> {
     Ok(())
 }
 
-fn admin_password() -> Result<Option<String>> {
+pub fn admin_password() -> Result<Option<String>> {
     match env::var(ADMIN_PASSWORD) {
         Ok(password) if password.is_empty() => {
             bail!(InvalidParameterValue, "{ADMIN_PASSWORD} is empty: set a password, or unset it to have one generated")

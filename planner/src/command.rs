@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use datafusion::logical_expr::LogicalPlan;
-use lakewire_catalog::{Change, Expectation, Feed, Id, Kind, Namespace, Need, Object, Root};
+use lakewire_catalog::{Change, Expectation, Feed, Id, Kind, Namespace, Need, Object, Root, Selection};
 use lakewire_values::{Error, Field, Notice, Result, Type, error};
 
 use crate::kernels::RuntimeSlot;
@@ -192,6 +192,13 @@ pub enum Step {
         dataset: Id,
         full: bool,
     },
+    /// Commits all before it. It is waited for, unless it is asynchronous.
+    UpdatePipeline {
+        pipeline: Id,
+        selection: Selection,
+        asynchronous: bool,
+    },
+    CancelPipeline(Id),
     Vacuum(Vec<Id>),
     Optimize(Id),
     Notice(Notice),
@@ -269,6 +276,8 @@ pub enum Inspect {
         path: String,
         limit: Option<usize>,
     },
+    /// Lines that the binder has made itself.
+    Rows(Vec<Vec<String>>),
     Properties(Id),
     Describe {
         object: Id,

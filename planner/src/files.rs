@@ -180,7 +180,8 @@ impl FileRead {
             .choice("format", FORMATS)?
             .map(|format| format.ok_or_else(|| Error::unsupported("ORC or XML")))
             .transpose()?;
-        let mut schema = options.parsed("schema", lakewire_syntax::parse_schema)?;
+        let columns = |text: &str| lakewire_syntax::parse_schema(text, env.dialect);
+        let mut schema = options.parsed("schema", columns)?;
         let mut declares = |name: &str| {
             schema.iter_mut().flat_map(|fields| fields.extract_if(.., |field| same_name(&field.name, name))).count() > 0
         };
@@ -202,7 +203,7 @@ impl FileRead {
             csv: CsvOptions::new(&mut options)?,
             avro_schema: options.text("avroSchema"),
             schema,
-            hints: options.parsed("schemaHints", lakewire_syntax::parse_schema)?.unwrap_or_default(),
+            hints: options.parsed("schemaHints", columns)?.unwrap_or_default(),
             infer_types: options.flag("inferColumnTypes", !legacy)?,
             merge_schemas: options.flag("mergeSchema", true)?,
             partition_columns: options.text("partitionColumns").map(names),

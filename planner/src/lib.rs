@@ -28,6 +28,7 @@ mod options;
 mod source;
 pub mod system;
 
+pub use bind::pipeline::{Declaration, Graph, Outline, bind_declaration, bind_setup, validate};
 pub use bind::{FileColumns, Guard, bind, bind_arguments, bind_flow, bind_recompute};
 pub use command::*;
 pub use context::{Caller, Context, Host, Parameters, Runtime};

@@ -21,6 +21,8 @@ pub struct Source {
 
 #[derive(Debug)]
 pub enum SourceKind {
+    /// The event log of a pipeline or of a standalone dataset, in [`event_columns`].
+    Events(Id),
     /// A Delta table's columns in their stored forms. With `row_ids`, a file number and a row number follow them.
     Table {
         table: Id,
@@ -171,4 +173,40 @@ impl TableSource for Source {
         };
         Ok(vec![support; filters.len()])
     }
+}
+
+/// Databricks' columns of an event log, with those of their fields that Lakewire has values for.
+pub fn event_columns() -> Vec<Field> {
+    let texts = |names: &[&str]| Type::Struct(names.iter().map(|name| Field::new(*name, Type::Text)).collect());
+    let of = |fields: [(&str, Type); 2]| Type::Struct(fields.map(|(name, ty)| Field::new(name, ty)).into());
+    let columns = [
+        ("id", Type::Text),
+        (
+            "sequence",
+            of([
+                ("data_plane_id", of([("instance", Type::Text), ("seq_no", Type::Int8)])),
+                ("control_plane_seq_no", Type::Int8),
+            ]),
+        ),
+        (
+            "origin",
+            texts(&[
+                "pipeline_id",
+                "pipeline_name",
+                "pipeline_type",
+                "update_id",
+                "flow_id",
+                "flow_name",
+                "dataset_name",
+            ]),
+        ),
+        ("timestamp", Type::TIMESTAMPTZ),
+        ("message", Type::Text),
+        ("level", Type::Text),
+        ("maturity_level", Type::Text),
+        ("error", of([("fatal", Type::Bool), ("exceptions", texts(&["class_name", "message", "sql_state"]).array())])),
+        ("details", Type::Text),
+        ("event_type", Type::Text),
+    ];
+    columns.map(|(name, ty)| Field::new(name, ty)).into()
 }

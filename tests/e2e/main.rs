@@ -23,6 +23,7 @@ mod misfits;
 mod newcomer;
 mod object_stores;
 mod objects;
+mod pipelines;
 mod protocol;
 mod read_files;
 mod recovery;

@@ -1,6 +1,7 @@
 //! The records of who did what, and of what fed what. Times are microseconds since the Unix epoch.
 
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
 use super::Failure;
 use crate::Id;
@@ -61,4 +62,27 @@ pub struct Feed {
     pub source: Endpoint,
     pub user: Id,
     pub time: i64,
+}
+
+/// Which update of which pipeline something was part of.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct UpdateTag {
+    pub pipeline: Id,
+    pub name: String,
+    pub id: Uuid,
+}
+
+/// An entry of an event log, in Databricks' terms.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Event {
+    pub update: UpdateTag,
+    pub time: i64,
+    pub kind: String,
+    pub level: String,
+    pub message: String,
+    /// The full name of the dataset that it is about.
+    pub dataset: Option<String>,
+    /// What `details` has under the name of its kind.
+    pub details: serde_json::Value,
+    pub failure: Option<Failure>,
 }

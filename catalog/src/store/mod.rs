@@ -19,6 +19,10 @@ pub use writer::{CommitError, Store};
 /// Applied in order. A released one is never edited.
 const MIGRATIONS: &[&str] = &[include_str!("../../migrations/0001_initial.sql")];
 
+const EXPIRED_REFRESHES: &str = "FROM refreshes AS old WHERE time < ?1 AND (
+    NOT EXISTS (SELECT 1 FROM objects WHERE id = old.object)
+    OR EXISTS (SELECT 1 FROM refreshes WHERE object = old.object AND succeeded >= old.succeeded AND id > old.id))";
+
 fn connect(path: &Path) -> Result<Connection> {
     let connection = Connection::open(path).map_err(failure)?;
     connection.busy_timeout(Duration::from_secs(30)).map_err(failure)?;

@@ -9,7 +9,10 @@ use lakewire_values::Result;
 use parking_lot::Mutex;
 use rusqlite::{Connection, Params, Row, params};
 
-use super::{AuditEvent, DataFile, Feed, Json, RefreshRecord, VersionChanges, VersionSummary, connect, failure};
+use super::{
+    AuditEvent, DataFile, EXPIRED_REFRESHES, Event, Feed, Json, RefreshRecord, VersionChanges, VersionSummary, connect,
+    failure,
+};
 use crate::Id;
 
 pub struct Reader {
@@ -89,6 +92,22 @@ impl Reader {
     pub fn refreshes(&self) -> Result<Vec<(i64, RefreshRecord)>> {
         let read = |row: &Row| Ok((row.get(0)?, row.get::<_, Json<_>>(1)?.0));
         self.query("SELECT id, refresh FROM refreshes ORDER BY id", [], read)
+    }
+
+    /// Those of a pipeline or of a standalone dataset, from a time on.
+    pub fn refreshes_of(&self, subject: Id, since: i64) -> Result<Vec<(i64, RefreshRecord)>> {
+        let sql = "SELECT id, refresh FROM refreshes WHERE subject = ? AND time >= ? ORDER BY id";
+        self.query(sql, params![subject.0, since], |row| Ok((row.get(0)?, row.get::<_, Json<_>>(1)?.0)))
+    }
+
+    pub fn events(&self, pipeline: Id, since: i64) -> Result<Vec<(i64, Event)>> {
+        let sql = "SELECT id, event FROM events WHERE pipeline = ? AND time >= ? ORDER BY id";
+        self.query(sql, params![pipeline.0, since], |row| Ok((row.get(0)?, row.get::<_, Json<_>>(1)?.0)))
+    }
+
+    pub fn has_events_before(&self, time: i64) -> Result<bool> {
+        let sql = format!("SELECT 1 FROM events WHERE time < ?1 UNION ALL SELECT 1 {EXPIRED_REFRESHES} LIMIT 1");
+        self.query::<_, Vec<()>>(&sql, [time], |_| Ok(())).map(|found| !found.is_empty())
     }
 
     /// The events from a time on, everyone's or one user's, with their numbers.

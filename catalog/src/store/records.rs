@@ -7,7 +7,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{AuditEvent, Feed};
+use super::{AuditEvent, Event, Feed, UpdateTag};
 use crate::{Change, Id, OnViolation};
 
 /// Everything that one transaction makes durable.
@@ -22,6 +22,9 @@ pub struct Commit {
     pub audit: Vec<AuditEvent>,
     /// Audit events before this time are removed.
     pub audit_expiry: Option<i64>,
+    pub events: Vec<Event>,
+    /// The same for events and refreshes, though a dataset keeps its latest refresh and its latest success.
+    pub event_expiry: Option<i64>,
 }
 
 #[derive(Clone, Debug)]
@@ -117,8 +120,9 @@ pub struct SourceFile {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RefreshRecord {
     pub dataset: Id,
-    /// Catalog, schema and name.
+    /// Catalog, schema and name, or a pipeline and the name of its private dataset.
     pub name: Vec<String>,
+    pub update: Option<UpdateTag>,
     pub trigger: Trigger,
     pub technique: Technique,
     /// Why it was full.
@@ -187,6 +191,10 @@ pub enum Trigger {
     Create,
     Manual,
     Schedule,
+    /// By TRIGGER ON UPDATE.
+    Update,
+    Pipeline,
+    Continuous,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -203,6 +211,9 @@ impl Trigger {
             Self::Create => "CREATE",
             Self::Manual => "MANUAL",
             Self::Schedule => "SCHEDULE",
+            Self::Update => "UPDATE",
+            Self::Pipeline => "PIPELINE",
+            Self::Continuous => "CONTINUOUS",
         }
     }
 }

@@ -8,8 +8,8 @@ use rusqlite::{Connection, Params, Transaction, params};
 use uuid::Uuid;
 
 use super::{
-    AuditEvent, Commit, DataFile, Feed, FilesRead, Json, LogEntry, Reader, TableVersion, VersionChanges, connect,
-    failure, migrate,
+    AuditEvent, Commit, DataFile, EXPIRED_REFRESHES, Feed, FilesRead, Json, LogEntry, Reader, TableVersion,
+    VersionChanges, connect, failure, migrate,
 };
 use crate::{Change, Cursor, Grant, Id, Object, Root};
 
@@ -121,8 +121,18 @@ fn write_commit(transaction: &Transaction, commit: &Commit) -> rusqlite::Result<
     for refresh in &commit.refreshes {
         // The id of a dataset whose creation failed must not be given to another.
         run(transaction, "UPDATE server SET last_id = max(last_id, ?)", [refresh.dataset.0])?;
-        let sql = "INSERT INTO refreshes (object, succeeded, refresh) VALUES (?, ?, ?)";
-        run(transaction, sql, params![refresh.dataset.0, refresh.failure.is_none(), Json(refresh)])?;
+        let sql = "INSERT INTO refreshes (object, subject, time, succeeded, refresh) VALUES (?, ?, ?, ?, ?)";
+        let subject = refresh.update.as_ref().map_or(refresh.dataset, |update| update.pipeline);
+        let time = refresh.started.timestamp_micros();
+        run(transaction, sql, params![refresh.dataset.0, subject.0, time, refresh.failure.is_none(), Json(refresh)])?;
+    }
+    for event in &commit.events {
+        let sql = "INSERT INTO events (pipeline, time, event) VALUES (?, ?, ?)";
+        run(transaction, sql, params![event.update.pipeline.0, event.time, Json(event)])?;
+    }
+    if let Some(time) = commit.event_expiry {
+        run(transaction, "DELETE FROM events WHERE time < ?", [time])?;
+        run(transaction, &format!("DELETE {EXPIRED_REFRESHES}"), [time])?;
     }
     for Feed { target, source, user, time } in &commit.feeds {
         let sql = "INSERT OR REPLACE INTO lineage VALUES (?, ?, ?, ?)";

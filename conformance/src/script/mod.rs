@@ -38,7 +38,7 @@ pub fn find(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
     Ok(scripts)
 }
 
-/// PostgreSQL cannot run the scripts of Lakewire's own statements.
+/// PostgreSQL cannot run the scripts of Lakewire's own statements, nor those that were recorded from Spark.
 fn needs_lakewire(script: &Path) -> bool {
-    script.parent().is_some_and(|folder| folder.ends_with("lakewire"))
+    script.parent().is_some_and(|folder| folder.ends_with("lakewire") || folder.ends_with("spark"))
 }

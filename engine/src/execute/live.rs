@@ -33,11 +33,15 @@ impl LiveServer {
     fn refreshes(&self) -> Result<Vec<(Option<i64>, Insight, RefreshRecord)>> {
         let Snapshot { core, staged, root, .. } = &self.snapshot;
         let grants = core.committer.root();
+        // A dataset whose first refresh failed does not exist, but its pipeline does.
+        let runs = |record: &RefreshRecord| {
+            record.update.as_ref().is_some_and(|update| grants.allows(self.user, Right::Manage(update.pipeline)))
+        };
         let committed = core
             .reader
             .refreshes()?
             .into_iter()
-            .filter(|(_, record)| grants.allows(self.user, Right::See(record.dataset)));
+            .filter(|(_, record)| grants.allows(self.user, Right::See(record.dataset)) || runs(record));
         let all = committed
             .map(|(id, record)| (Some(id), record))
             .chain(staged.refreshes.iter().map(|record| (None, record.clone())));
@@ -46,7 +50,9 @@ impl LiveServer {
             grants if grants.may_count(self.user, dataset) => Insight::Counts,
             _ => Insight::Outcome,
         };
-        Ok(all.map(|(id, record)| (id, insight(record.dataset), record)).collect())
+        Ok(all
+            .map(|(id, record)| (id, if runs(&record) { Insight::Whole } else { insight(record.dataset) }, record))
+            .collect())
     }
 }
 
@@ -66,6 +72,7 @@ impl Live for LiveServer {
             "pg_stat_activity" => self.snapshot.core.sessions.records(&self.snapshot.core.committer.root(), self.user),
             "pg_cursors" => self.cursors.values().cloned().collect(),
             "pg_prepared_statements" => self.prepared.values().cloned().collect(),
+            "progress" => self.snapshot.core.pipelines.records(&self.snapshot.core.committer.root(), self.user),
             "audit" => self.snapshot.core.audit_records(self.user)?,
             "expectations" => self
                 .refreshes()?
@@ -110,7 +117,10 @@ impl Live for LiveServer {
 /// The columns that say which dataset's refresh a row is about.
 fn naming(record: &RefreshRecord) -> Record {
     let full_name = record.name.iter().map(|part| quote_ident(part)).collect::<Vec<_>>().join(".");
-    let part = |index: usize| record.name.get(index).cloned().into();
+    let is_private = record.name.len() < 3;
+    let part = |index: usize| {
+        if is_private { record.name.last().filter(|_| index == 2) } else { record.name.get(index) }.cloned().into()
+    };
     vec![
         ("catalog_name", part(0)),
         ("schema_name", part(1)),
@@ -124,6 +134,8 @@ fn refresh_record(id: Option<i64>, insight: Insight, record: RefreshRecord) -> R
     let (mut row, counts) = (naming(&record), &record.counts);
     row.extend([
         ("id", id.into()),
+        ("pipeline", record.update.as_ref().map(|update| update.name.clone()).into()),
+        ("update_id", record.update.as_ref().map(|update| update.id.to_string()).into()),
         ("trigger", record.trigger.name().into()),
         ("technique", record.technique.name().into()),
         ("status", record.status().into()),

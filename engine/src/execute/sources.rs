@@ -25,6 +25,7 @@ use parking_lot::Mutex;
 
 use super::scan::{Added, Scan};
 use super::{Execution, FenceExec, SERIAL, TableFile};
+use crate::events::event_rows;
 use crate::files::{Decoding, FileSource, Reading, batches};
 use crate::kafka;
 
@@ -117,6 +118,9 @@ impl Execution {
                     let whole = kafka::read(read.clone(), spans.clone(), cancel.clone(), notices.clone())?;
                     Ok(Box::new(whole.map(move |batch| batch?.project(&projection).sql())))
                 })
+            }
+            SourceKind::Events(subject) => {
+                in_memory(vec![columns::batch(event_rows(&self.snapshot, *subject)?, schema.clone())?])
             }
             SourceKind::Rows(batch) => in_memory(vec![batch.clone()]),
             SourceKind::System { table, catalog } => {

@@ -12,6 +12,7 @@ use lakewire_catalog::{Body, Object, Place, Root, Volume, split_url};
 use lakewire_values::{Error, Result, error};
 use object_store::ObjectStore;
 
+use crate::storage::MANAGED_FOLDER;
 use crate::transaction::Snapshot;
 
 pub(crate) struct Site<'w> {
@@ -117,17 +118,25 @@ impl Bounds {
     pub fn admit(&self, real: &Path) -> bool {
         self.within.iter().all(|folder| real.starts_with(folder))
             && self.forbidden.iter().all(|folder| !real.starts_with(folder))
+            && !self.is_in_managed_folder(real)
+    }
+
+    fn is_in_managed_folder(&self, real: &Path) -> bool {
+        self.forbidden.is_some() && real.iter().any(|part| part == MANAGED_FOLDER)
     }
 
     /// Whether a path that does not go through a link may still be out of bounds, being the data directory.
     pub fn forbids(&self, real: &Path) -> bool {
-        self.forbidden.as_deref() == Some(real)
+        self.forbidden.as_deref() == Some(real) || self.is_in_managed_folder(real)
     }
 
     fn denial(&self, real: Option<&Path>) -> Error {
         let is_managed = self.within.is_empty()
             || real.zip(self.forbidden.as_ref()).is_some_and(|(real, data)| real.starts_with(data));
         let detail = match is_managed {
+            _ if real.is_some_and(|real| self.is_in_managed_folder(real)) => {
+                "A pipeline's storage is reached only through its tables."
+            }
             true => "The data directory is reached only through tables and /Volumes.",
             false => "It leads out of its volume or external location.",
         };

@@ -15,7 +15,7 @@ use crate::transaction::Transaction;
 pub(crate) fn refresh_in_background(core: &Arc<Core>, dataset: Id, full: bool, trigger: Trigger) -> JoinHandle<()> {
     let shared = core.clone();
     let work = move || {
-        if let Err(error) = run(&shared, Request { dataset, full, trigger, alone: true }) {
+        if let Err(error) = run(&shared, Request { alone: true, ..Request::new(dataset, full, trigger) }) {
             let root = shared.committer.root();
             tracing::warn!(dataset = root.full_name(dataset), "a refresh failed: {error}");
             if error.state() == SqlState::InsufficientPrivilege {
@@ -38,7 +38,7 @@ fn run(core: &Arc<Core>, request: Request) -> Result<()> {
     let root = core.committer.root();
     let is_wanted = root
         .relation(request.dataset)
-        .is_ok_and(|dataset| request.trigger != Trigger::Schedule || dataset.schedule.is_some());
+        .is_ok_and(|dataset| request.trigger == Trigger::Manual || dataset.schedule.is_some());
     if !is_wanted {
         return Ok(());
     }

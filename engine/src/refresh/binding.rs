@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::logical_expr::LogicalPlan;
-use lakewire_catalog::{Change, ColumnId, Counts, Id, Kind, Root};
+use lakewire_catalog::{Change, ColumnId, Counts, Id, Kind, Object, Root};
 use lakewire_planner::system::Catalog;
 use lakewire_planner::{Bound, Caller, Context, Refresh, Runtime};
 use lakewire_values::datetime::TimeZone;
@@ -97,30 +97,7 @@ impl Run<'_> {
         let dataset = root.object(self.request.dataset)?;
         let (schema, user) = (root.object(dataset.parent)?, dataset.owner);
         let zone = root.object(defined)?.definition().map_or("UTC", |definition| &definition.time_zone);
-        let (transaction_time, statement_time) =
-            (self.transaction.started, snapshot.core.clock.now().timestamp_micros());
-        let env = Env { time_zone: TimeZone::parse(zone)?, transaction_time, statement_time, ..Env::default() };
-        let mut caller = Caller {
-            session_user: user,
-            user,
-            catalog: schema.parent,
-            search_path: vec![schema.name.clone()],
-            process_id: 0,
-            env,
-        };
-        let settings = Settings::new(
-            schema.parent,
-            &root.object(user)?.name,
-            root.is_superuser(user),
-            vec![("TimeZone".into(), zone.into())],
-        )?;
-        Catalog::attach(
-            &mut caller,
-            root.clone(),
-            grants.clone(),
-            Arc::new(LiveServer::new(snapshot.clone(), user, settings.clone())),
-        );
-        Ok((caller, settings))
+        acting_as(snapshot, grants, user, schema, zone, self.transaction.started)
     }
 
     /// Sees all that the transaction has staged so far.
@@ -159,4 +136,38 @@ impl Run<'_> {
         }
         Ok(total)
     }
+}
+
+/// Who binds what no session does. Short names are looked for in `schema`.
+pub(crate) fn acting_as(
+    snapshot: &Snapshot,
+    grants: &Arc<Root>,
+    user: Id,
+    schema: &Object,
+    zone: &str,
+    transaction_time: i64,
+) -> Result<(Caller, Settings)> {
+    let (root, statement_time) = (&snapshot.root, snapshot.core.clock.now().timestamp_micros());
+    let env = Env { time_zone: TimeZone::parse(zone)?, transaction_time, statement_time, ..Env::default() };
+    let mut caller = Caller {
+        session_user: user,
+        user,
+        catalog: schema.parent,
+        search_path: vec![schema.name.clone()],
+        process_id: 0,
+        env,
+    };
+    let settings = Settings::new(
+        schema.parent,
+        &root.object(user)?.name,
+        root.is_superuser(user),
+        vec![("TimeZone".into(), zone.into())],
+    )?;
+    Catalog::attach(
+        &mut caller,
+        root.clone(),
+        grants.clone(),
+        Arc::new(LiveServer::new(snapshot.clone(), user, settings.clone())),
+    );
+    Ok((caller, settings))
 }

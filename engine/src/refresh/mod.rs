@@ -9,17 +9,17 @@ mod batch;
 mod binding;
 mod flows;
 mod reset;
-mod scheduler;
 mod view;
 
 use std::sync::Arc;
 use std::time::Instant;
 
-use lakewire_catalog::{Change, Counts, Cursor, Failure, Id, RefreshRecord, Technique, Trigger};
+use lakewire_catalog::{Change, Counts, Cursor, Failure, Id, RefreshRecord, Technique, Trigger, UpdateTag};
 use lakewire_values::{Error, Notice, Result, Severity, SqlState, error};
+use uuid::Uuid;
 
 pub(crate) use background::refresh_in_background;
-pub(crate) use scheduler::{next_run, start_scheduler};
+pub(crate) use binding::acting_as;
 pub(crate) use view::explain_refresh;
 
 use crate::cancel::Cancel;
@@ -30,8 +30,19 @@ pub(crate) struct Request {
     pub dataset: Id,
     pub full: bool,
     pub trigger: Trigger,
+    /// Whether the dataset was defined in the same transaction.
+    pub creating: bool,
+    /// The pipeline and the update that it is part of.
+    pub update: Option<(Id, Uuid)>,
     /// Whether the refresh is all that its transaction does, so that a stream may commit batch by batch.
     pub alone: bool,
+}
+
+impl Request {
+    /// For a standalone dataset, beside other work in its transaction.
+    pub fn new(dataset: Id, full: bool, trigger: Trigger) -> Self {
+        Self { dataset, full, trigger, creating: trigger == Trigger::Create, update: None, alone: false }
+    }
 }
 
 struct Run<'a> {
@@ -58,8 +69,8 @@ pub(crate) fn refresh(transaction: &mut Transaction, cancel: &Cancel, request: R
     let mut run = Run::new(transaction, cancel, request);
     let takes_flows = root.object(request.dataset)?.kind().takes_flows();
     let outcome = if takes_flows { run.run_flows() } else { run.refresh_view() };
-    let stands = request.trigger == Trigger::Create
-        && core.committer.root().relation(request.dataset).is_ok_and(|dataset| dataset.sink.is_some());
+    let stands =
+        request.creating && core.committer.root().relation(request.dataset).is_ok_and(|dataset| dataset.sink.is_some());
     let outcome = outcome.map_err(|error| {
         if stands && error.detail().is_none() {
             error.with_detail("The sink exists, and its next refresh tries again.")
@@ -76,6 +87,11 @@ pub(crate) fn refresh(transaction: &mut Transaction, cancel: &Cancel, request: R
     let record = RefreshRecord {
         dataset: request.dataset,
         name: root.name_parts(request.dataset),
+        update: request.update.map(|(pipeline, id)| UpdateTag {
+            pipeline,
+            name: root.name_parts(pipeline).concat(),
+            id,
+        }),
         trigger: request.trigger,
         technique: run.technique,
         reason: run.reason,
@@ -89,9 +105,14 @@ pub(crate) fn refresh(transaction: &mut Transaction, cancel: &Cancel, request: R
     if outcome.is_ok() && !takes_flows && request.trigger == Trigger::Manual {
         notices.push(summary(&record));
     }
+    // Looking and finding nothing is no event.
+    if outcome.is_ok() && request.trigger == Trigger::Continuous && record.technique == Technique::NoOp {
+        return Ok(0);
+    }
     // A run that the server's stop cut short is still due.
-    let scheduled_run =
-        (request.trigger == Trigger::Schedule && !core.stopping.is_cancelled()).then_some((request.dataset, started));
+    let scheduled_run = (matches!(request.trigger, Trigger::Schedule | Trigger::Update)
+        && !core.stopping.is_cancelled())
+    .then_some((request.dataset, started));
     let mut outside = Transaction::begin(core);
     let recording = if outcome.is_ok() { transaction } else { &mut outside };
     recording.staged.refreshes.push_back(record);
@@ -109,15 +130,16 @@ pub(crate) fn refresh_discreetly(transaction: &mut Transaction, cancel: &Cancel,
     let notices = std::mem::take(&mut transaction.notices);
     let outcome = refresh(transaction, cancel, request);
     transaction.notices = notices;
-    outcome.map_err(|error| match &error.state().code()[..2] {
+    outcome.map_err(|error| discreet(error, &transaction.base().full_name(request.dataset)))
+}
+
+pub(crate) fn discreet(error: Error, refreshed: &str) -> Error {
+    match &error.state().code()[..2] {
         _ if error.state() == SqlState::InsufficientPrivilege => error,
         "25" | "40" | "53" | "55" | "57" => error,
-        _ => Error::new(
-            error.state(),
-            format!("the refresh of {} failed", transaction.base().full_name(request.dataset)),
-        )
-        .with_hint("Its owner can see why in system.pipelines.refreshes."),
-    })
+        _ => Error::new(error.state(), format!("the refresh of {refreshed} failed"))
+            .with_hint("Its owner can see why in system.pipelines.refreshes."),
+    }
 }
 
 fn summary(RefreshRecord { technique, reason, counts, duration_micros, .. }: &RefreshRecord) -> Notice {

@@ -30,7 +30,7 @@ impl State {
             }
             Command::ExplainRefresh { changes, view, full, creating, columns } => {
                 let trigger = if creating { Trigger::Create } else { Trigger::Manual };
-                let request = Request { dataset: view, full, trigger, alone: false };
+                let request = Request::new(view, full, trigger);
                 let lines = explain_refresh(self.transaction(), &execution.cancel, request, changes)?;
                 self.listing(columns, lines.into_iter().map(|line| vec![line.into()]).collect(), Tag::Fixed("EXPLAIN"))?
             }

@@ -77,7 +77,11 @@ impl Statement {
     pub fn fetch(name: String, count: Option<i64>) -> Self {
         let statement =
             ast::Statement::Fetch { name: Ident { name, quoted: true, position: None }, count, skip: false };
-        Self { parsed: ast::Parsed { statement, parameters: 0, span: 0..0 }.into(), text: "FETCH".into(), alone: true }
+        Self {
+            parsed: ast::Parsed { dialect: Default::default(), statement, parameters: 0, span: 0..0 }.into(),
+            text: "FETCH".into(),
+            alone: true,
+        }
     }
 
     /// The cursor that it names, and what it does to it.

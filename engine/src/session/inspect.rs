@@ -12,7 +12,7 @@ use lakewire_values::{Result, Type, Value, text};
 
 use crate::execute::Execution;
 use crate::files::{Row, list_folder};
-use crate::refresh::next_run;
+use crate::pipelines;
 use crate::transaction::Snapshot;
 
 fn row<const N: usize>(cells: [&str; N]) -> Row {
@@ -78,6 +78,7 @@ pub(super) fn rows(execution: &Execution, grants: &Root, user: Id, process_id: i
                 root.children(parent).chain(temporary.into_iter().flat_map(|schema| root.children(schema.id)));
             Ok(objects.filter(is_listed).map(|object| list_row(&execution.snapshot, object)).collect())
         }
+        Inspect::Rows(rows) => Ok(rows.into_iter().map(|cells| cells.into_iter().map(Value::from).collect()).collect()),
         Inspect::Properties(id) => {
             Ok(root.relation(id)?.properties.iter().map(|(key, value)| row([key, value])).collect())
         }
@@ -109,6 +110,19 @@ fn list_row(snapshot: &Snapshot, object: &Object) -> Row {
     if let Some(sink) = object.relation().and_then(|relation| relation.sink.as_ref()) {
         let (format, target) = destination(sink);
         return row([schema, &object.name, format, &target]);
+    }
+    if let Some(pipeline) = object.pipeline() {
+        let (state, last) = pipelines::standing(snapshot, object);
+        let owner = name_of(snapshot, object.owner);
+        return row([
+            &object.name,
+            &pipeline.catalog,
+            &pipeline.schema,
+            &pipeline.mode.to_string(),
+            state,
+            last,
+            owner,
+        ]);
     }
     let comment = || vec![object.comment.clone().into()];
     match object.kind().namespace() {
@@ -253,6 +267,10 @@ fn describe(execution: &Execution, object: &Object, extended: bool, manages: boo
             rows.extend((extended && manages).then(|| row(["Body", &hide_secrets(&function.definition.text)])));
             return Ok(rows);
         }
+        Body::Pipeline(pipeline) => {
+            let facts = pipelines::describe(execution, object, pipeline, extended, manages)?;
+            return Ok(facts.iter().map(|(name, value)| row([name, value])).collect());
+        }
         Body::Catalog => return Ok([["Catalog Name", name], ["Comment", comment], ["Owner", owner]].map(row).into()),
         _ => {
             return Ok([["Catalog Name", parent], ["Namespace Name", name], ["Comment", comment], ["Owner", owner]]
@@ -280,6 +298,7 @@ fn describe(execution: &Execution, object: &Object, extended: bool, manages: boo
         .into_iter()
         .chain(object.comment.as_deref().map(|comment| ("Comment", comment)))
         .for_each(|(name, value)| add(name, value));
+    snapshot.root.pipeline_of(object.id).iter().for_each(|pipeline| add("Pipeline", &pipeline.name));
     if relation.storage.is_some() {
         add("Location", &snapshot.folder(object.id)?.to_string_lossy());
         add("Provider", "delta");
@@ -300,8 +319,8 @@ fn refresh_information(execution: &Execution, dataset: Id, relation: &Relation) 
             .unwrap_or_default()
     };
     let (latest, success) = (snapshot.last_refresh(dataset, false)?, snapshot.last_refresh(dataset, true)?);
-    let next =
-        relation.schedule.as_ref().map(|scheduled| next_run(&snapshot.core, dataset, scheduled)).transpose()?.flatten();
+    let last = snapshot.core.reader.last_scheduled_run(dataset)?;
+    let next = relation.schedule.as_ref().and_then(|scheduled| scheduled.run_after(last));
     let mut lines = vec![
         ("", String::new()),
         ("# Refresh Information", String::new()),

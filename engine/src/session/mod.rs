@@ -20,7 +20,7 @@ use futures::FutureExt;
 use lakewire_catalog::{Id, Namespace};
 use lakewire_planner::Parameters;
 use lakewire_syntax::ast::Parsed;
-use lakewire_values::{Error, Notice, Result, error};
+use lakewire_values::{Dialect, Error, Notice, Result, error};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
@@ -137,7 +137,7 @@ impl Session {
 
     pub async fn parse(&self, sql: String) -> Result<Vec<Statement>> {
         self.canceller.reset();
-        self.core.run(move || parse(&sql)).await
+        self.run(move |state| parse(&sql, state.settings.dialect())).await
     }
 
     pub async fn execute(&self, statement: Statement, parameters: Parameters) -> Result<Outcome> {
@@ -208,8 +208,8 @@ impl Drop for Session {
     }
 }
 
-fn parse(sql: &str) -> Result<Vec<Statement>> {
-    let parsed = lakewire_syntax::parse(sql)?;
+fn parse(sql: &str, dialect: Dialect) -> Result<Vec<Statement>> {
+    let parsed = lakewire_syntax::parse(sql, dialect)?;
     let (alone, text) = (parsed.len() == 1, Arc::<str>::from(sql));
     Ok(parsed.into_iter().map(|parsed| Statement { parsed: Arc::new(parsed), text: text.clone(), alone }).collect())
 }

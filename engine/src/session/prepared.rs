@@ -58,7 +58,7 @@ impl Session {
     /// An OID of zero leaves a parameter's type to be inferred.
     pub async fn prepare(&self, name: String, sql: String, parameter_oids: Vec<u32>) -> Result<()> {
         self.run(move |state| {
-            let mut statements = parse(&sql)?;
+            let mut statements = parse(&sql, state.settings.dialect())?;
             if statements.len() > 1 {
                 bail!(SyntaxError, "cannot insert multiple commands into a prepared statement");
             }

@@ -109,7 +109,9 @@ impl State {
             }
         };
         let (settings, statement_time) = (&self.settings, self.core.clock.now().timestamp_micros());
-        let env = Env { time_zone: settings.time_zone()?, transaction_time, statement_time, ..Env::default() };
+        // A statement means what it did when it was parsed.
+        let dialect = self.latest.as_ref().map(|statement| statement.parsed.dialect).unwrap_or_default();
+        let env = Env { time_zone: settings.time_zone()?, transaction_time, statement_time, dialect, ..Env::default() };
         let (user, session_user, process_id) = (self.role(settings, &grants)?, self.session_user, self.process_id);
         let mut caller = Caller {
             user,

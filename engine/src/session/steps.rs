@@ -1,6 +1,6 @@
 //! The steps of DDL, grants and refreshes.
 
-use lakewire_catalog::{Body, Change, ExternalLocation, Kind, Right, Sink, Trigger, Volume};
+use lakewire_catalog::{Body, Cause, Change, ExternalLocation, Kind, Right, Sink, Trigger, Volume};
 use lakewire_planner::Step;
 use lakewire_values::{Error, Notice, Result, bail};
 
@@ -8,7 +8,9 @@ use super::Status;
 use super::state::State;
 use crate::execute::{self, Execution};
 use crate::files::Site;
-use crate::refresh::{Request, refresh, refresh_discreetly};
+use crate::notices::Notices;
+use crate::pipelines::{update, update_in_background};
+use crate::refresh::{Request, discreet, refresh, refresh_discreetly};
 use crate::storage::{create_folder, vacuum};
 use crate::transaction::Snapshot;
 
@@ -39,7 +41,7 @@ impl State {
                 }
                 Step::Refresh { dataset, full, creating } => {
                     let trigger = if creating { Trigger::Create } else { Trigger::Manual };
-                    let request = Request { dataset, full, trigger, alone: alone && !creating };
+                    let request = Request { alone: alone && !creating, ..Request::new(dataset, full, trigger) };
                     rows += match transaction.grants()?.allows(user, Right::Manage(dataset)) {
                         true => refresh(transaction, &execution.cancel, request)?,
                         false => refresh_discreetly(transaction, &execution.cancel, request)?,
@@ -49,6 +51,28 @@ impl State {
                     bail!(ActiveSqlTransaction, "REFRESH … ASYNC cannot run inside a transaction block")
                 }
                 Step::RefreshLater { dataset, full } => transaction.staged.later.push((dataset, full)),
+                Step::UpdatePipeline { .. } if in_block => {
+                    bail!(ActiveSqlTransaction, "REFRESH PIPELINE cannot run inside a transaction block")
+                }
+                // It runs in transactions of its own, which must see what came before it and not wait for that.
+                Step::UpdatePipeline { pipeline, selection, asynchronous } => {
+                    transaction.commit()?;
+                    let core = &transaction.core;
+                    if asynchronous {
+                        update_in_background(core, pipeline, Cause::User, selection);
+                        continue;
+                    }
+                    let heard = Notices::default();
+                    let outcome = update(core, pipeline, Cause::User, selection, &execution.cancel, &heard);
+                    let root = core.committer.root();
+                    if root.allows(user, Right::Manage(pipeline)) {
+                        heard.take().into_iter().for_each(|notice| transaction.notices.push(notice));
+                        outcome?;
+                    } else {
+                        outcome.map_err(|error| discreet(error, &root.full_name(pipeline)))?;
+                    }
+                }
+                Step::CancelPipeline(pipeline) => transaction.core.pipelines.cancel(pipeline),
                 Step::Vacuum(_) if in_block => {
                     bail!(ActiveSqlTransaction, "VACUUM cannot run inside a transaction block")
                 }
@@ -88,6 +112,7 @@ fn prepare_for(change: &Change, execution: &Execution) -> Result<Option<Notice>>
                 Body::Volume(Volume::External(path)) | Body::ExternalLocation(ExternalLocation { url: path, .. }) => {
                     Some(path)
                 }
+                Body::Pipeline(pipeline) => pipeline.storage.as_ref(),
                 _ if let Some(Some(Sink::Path(path))) = object.relation().map(|relation| &relation.sink) => Some(path),
                 _ => None,
             };

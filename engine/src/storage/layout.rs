@@ -1,16 +1,23 @@
 //! Where things are in the data directory.
 
+use std::collections::HashMap;
 use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use lakewire_catalog::Volume;
+use lakewire_catalog::{Object, Relation, Volume};
 use lakewire_values::{Error, Result, error};
+use parking_lot::RwLock;
 use uuid::Uuid;
+
+/// Holds managed tables outside the data directory. No path that a statement gives may go through it.
+pub(crate) const MANAGED_FOLDER: &str = "__lakewire";
 
 pub(crate) struct Layout {
     pub root: PathBuf,
+    /// The folders of the tables that a pipeline stores elsewhere.
+    placed: RwLock<HashMap<Uuid, PathBuf>>,
 }
 
 impl Layout {
@@ -32,7 +39,7 @@ impl Layout {
             }
             TryLockError::Error(cause) => failure(cause),
         })?;
-        let layout = Self { root };
+        let layout = Self { root, placed: RwLock::default() };
         // SQLite gives its other files the mode of this one.
         File::options().append(true).create(true).mode(0o600).open(layout.catalog()).map_err(failure)?;
         Ok((layout, ownership))
@@ -43,7 +50,15 @@ impl Layout {
     }
 
     pub fn table(&self, storage: Uuid) -> PathBuf {
-        self.root.join("tables").join(storage.to_string())
+        let placed = self.placed.read().get(&storage).cloned();
+        placed.unwrap_or_else(|| self.root.join("tables").join(storage.to_string()))
+    }
+
+    /// To be called before a table with a storage root of its own is read or written.
+    pub fn place(&self, object: &Object) {
+        if let Some(Relation { storage: Some(storage), storage_root: Some(root), .. }) = object.relation() {
+            self.placed.write().insert(*storage, Path::new(root).join(MANAGED_FOLDER).join(storage.to_string()));
+        }
     }
 
     pub fn log_file(&self, storage: Uuid, version: i64) -> PathBuf {

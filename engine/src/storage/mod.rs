@@ -17,7 +17,7 @@ use lakewire_values::Result;
 use parking_lot::Mutex;
 
 pub(crate) use changes::{ChangeKind, ChangeWriter, has_change_files};
-pub(crate) use layout::{Layout, create_folder, sync};
+pub(crate) use layout::{Layout, MANAGED_FOLDER, create_folder, sync};
 pub(crate) use log::{add_action, commit_text, describes_alike, features, log_entry};
 pub(crate) use outbox::{CHECKPOINT_INTERVAL, Outbox, put_if_absent};
 pub(crate) use statistics::file_statistics;

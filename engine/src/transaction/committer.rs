@@ -7,6 +7,7 @@ use std::sync::{Arc, mpsc};
 use lakewire_catalog::{Change, Commit, CommitError, Id, LogEntry, Root, Store, TableVersion};
 use lakewire_values::{Error, Result, bail, error};
 use parking_lot::{Mutex, RwLock};
+use tokio::sync::watch;
 use uuid::Uuid;
 
 use super::Staged;
@@ -22,6 +23,7 @@ pub(crate) struct Committer {
     store: Mutex<Option<Store>>,
     waiting: Mutex<Vec<(Staged, Reply)>>,
     definitions_changed: AtomicU64,
+    changes: watch::Sender<()>,
 }
 
 fn unknown_outcome() -> Error {
@@ -40,6 +42,7 @@ impl Committer {
             store: Mutex::new(Some(store)),
             waiting: Mutex::default(),
             definitions_changed: AtomicU64::new(0),
+            changes: watch::Sender::default(),
         })
     }
 
@@ -50,6 +53,11 @@ impl Committer {
     /// Rises with every commit that creates, changes or removes an object.
     pub fn definitions_changed(&self) -> u64 {
         self.definitions_changed.load(Ordering::Acquire)
+    }
+
+    /// Tells of each commit that changes the root.
+    pub fn subscribe(&self) -> watch::Receiver<()> {
+        self.changes.subscribe()
     }
 
     pub fn commit(&self, core: &Core, staged: Staged) -> Result<Vec<Uuid>> {
@@ -97,6 +105,7 @@ impl Committer {
 
     fn announce(&self, core: &Core, root: Root, commits: Vec<Commit>, replies: Vec<Reply>) {
         *self.root.write() = Arc::new(root);
+        let is_changed = commits.iter().any(|commit| !commit.changes.is_empty() || !commit.versions.is_empty());
         for (commit, reply) in commits.into_iter().zip(replies) {
             for change in &commit.changes {
                 if let Change::Remove(id) = change {
@@ -109,6 +118,7 @@ impl Committer {
             commit.versions.into_iter().for_each(|version| core.outbox.push(version.log));
             _ = reply.send(Ok(tables));
         }
+        self.changes.send_if_modified(|()| is_changed);
     }
 }
 
@@ -133,6 +143,8 @@ fn prepare(core: &Core, before: &Root, staged: Staged) -> Result<(Root, Commit)>
         feeds: staged.feeds.into_iter().filter(|feed| root.get(feed.target).is_some()).collect(),
         audit: staged.audit.into_iter().collect(),
         audit_expiry: staged.audit_expiry,
+        events: staged.events.into_iter().collect(),
+        event_expiry: staged.event_expiry,
     };
     Ok((root, commit))
 }

@@ -36,6 +36,8 @@ pub(crate) struct Transaction {
     /// In microseconds since the Unix epoch.
     pub started: i64,
     pinned: Option<Arc<Root>>,
+    /// Tables that it reads at these versions, whatever has been committed since.
+    pub held_versions: Vec<(Id, i64)>,
     pub staged: Staged,
     pub notices: Notices,
     held: Vec<Lock>,
@@ -61,7 +63,18 @@ impl Transaction {
         static BEGUN: AtomicU64 = AtomicU64::new(0);
         let (number, started) = (BEGUN.fetch_add(1, Ordering::Relaxed), core.clock.now().timestamp_micros());
         let (staged, notices, held, written) = Default::default();
-        Self { core, number, started, pinned: None, staged, notices, held, written, replayed: None }
+        Self {
+            core,
+            number,
+            started,
+            pinned: None,
+            held_versions: Vec::new(),
+            staged,
+            notices,
+            held,
+            written,
+            replayed: None,
+        }
     }
 
     /// From here on it reads what is committed now.
@@ -83,8 +96,13 @@ impl Transaction {
         let known = self.replayed.take().filter(|known| Arc::ptr_eq(&known.base, &base));
         let (root, applied) = known.map_or((base.clone(), 0), |known| (known.root, known.changes));
         let changes = &self.staged.changes;
-        let root = if applied == changes.len() { root } else { Arc::new(root.apply(&changes.skip(applied))?) };
+        let mut root = if applied == changes.len() { root } else { Arc::new(root.apply(&changes.skip(applied))?) };
         self.replayed = Some(Replayed { base, changes: changes.len(), root: root.clone() });
+        for &(table, version) in &self.held_versions {
+            if root.version(table).is_some_and(|latest| latest > version) {
+                Arc::make_mut(&mut root).set_version(table, version);
+            }
+        }
         Ok(Snapshot { core: self.core.clone(), root, staged: self.staged.clone(), notices: self.notices.clone() })
     }
 

@@ -7,7 +7,8 @@ use chrono::{DateTime, Utc};
 use datafusion::arrow::array::RecordBatch;
 use imbl::{OrdMap, Vector};
 use lakewire_catalog::{
-    AuditEvent, Change, DataFile, Effect, Feed, FilesRead, Id, Object, RefreshRecord, VersionChanges, VersionSummary,
+    AuditEvent, Change, DataFile, Effect, Event, Feed, FilesRead, Id, Object, RefreshRecord, VersionChanges,
+    VersionSummary,
 };
 
 use crate::storage::{ChangeKind, Files, features};
@@ -23,13 +24,19 @@ pub(crate) struct Staged {
     pub feeds: Vector<Feed>,
     pub audit: Vector<AuditEvent>,
     pub audit_expiry: Option<i64>,
+    pub events: Vector<Event>,
+    pub event_expiry: Option<i64>,
     /// Datasets to refresh once this has committed, and whether in full.
     pub later: Vec<(Id, bool)>,
 }
 
 impl Staged {
     pub fn is_empty(&self) -> bool {
-        self.changes.is_empty() && self.tables.is_empty() && self.files_read.is_empty() && self.refreshes.is_empty()
+        self.changes.is_empty()
+            && self.tables.is_empty()
+            && self.files_read.is_empty()
+            && self.refreshes.is_empty()
+            && self.events.is_empty()
     }
 }
 

@@ -1,10 +1,9 @@
 //! `lakewire demo`: plays a [`script`] over a real connection to a server on a scratch folder.
 
 mod script;
-mod table;
 
 use std::fs;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::net::SocketAddr;
 use std::path::Path;
 use std::time::Instant;
@@ -15,9 +14,9 @@ use rand::distr::{Alphanumeric, SampleString};
 use tokio_postgres::{Client, NoTls};
 
 use self::script::Step;
-use self::table::Table;
 use crate::client::client_error;
 use crate::server::{self, Server};
+use crate::table::{Table, print};
 
 pub async fn run() -> Result<()> {
     // Caught first, so that Ctrl-C still removes the scratch folder.
@@ -92,12 +91,7 @@ fn invite(address: SocketAddr, password: &str, landing: &Path) -> Result<()> {
     print(&format!(
         "The server is still running. To look around, paste this into another terminal:\n\n    \
          psql postgresql://admin:{password}@{address}/shop\n\n\
-         Put more files in {} and refresh. Ctrl-C stops the server and deletes its data.",
+         Put more files in {} and run REFRESH PIPELINE bakery. Ctrl-C stops the server and deletes its data.",
         landing.join("sales").display()
     ))
-}
-
-/// Unlike `println!`, does not panic when the output is piped to a program that stops reading.
-fn print(line: &str) -> Result<()> {
-    writeln!(io::stdout(), "{line}").map_err(|cause| Error::io("write to stdout", &cause))
 }

@@ -15,54 +15,56 @@ pub struct File {
 }
 
 /// Stands in a statement for the path of the landing folder.
-pub const LANDING: &str = "{landing}";
+pub const LANDING: &str = "<landing>";
 
-macro_rules! sample {
-    ($path:literal) => {
-        File { path: $path, contents: include_str!(concat!("../../demo/", $path)) }
+macro_rules! example {
+    ($($path:literal),+) => {
+        include_str!(concat!("../../../examples/pipeline/", $($path),+))
     };
 }
 
+macro_rules! sample {
+    ($path:literal) => {
+        File { path: $path, contents: example!("landing/", $path) }
+    };
+}
+
+const PIPELINE: &str = concat!(
+    "CREATE PIPELINE bakery CATALOG shop CONFIGURATION (landing = '/Volumes/shop/landing/files')\n",
+    "SCHEDULE CRON '0 30 2 * * ?' AT TIME ZONE 'Europe/London' AS FILES (\n'gold.sql' $$\n",
+    example!("transformations/gold.sql"),
+    "$$, 'silver.sql' $$\n",
+    example!("transformations/silver.sql"),
+    "$$, 'bronze.sql' $$\n",
+    example!("transformations/bronze.sql"),
+    "$$)"
+);
+const PROGRESS: &str = "\
+SELECT dataset, status, technique, rows_written, rows_dropped FROM system.pipelines.progress ORDER BY position";
 const REPORT: &str = "SELECT day, store, sales, revenue FROM shop.gold.daily_revenue ORDER BY day, store";
 
 pub const STEPS: &[Step] = &[
-    Say("Three bakeries send each day's sales as a JSON file. A CSV file lists the stores."),
-    Land(&[sample!("stores.csv"), sample!("sales/2025-03-03.json"), sample!("sales/2025-03-04.json")]),
-    Say("A catalog has a schema for each layer, and a volume that names the folder where files land."),
-    Run("CREATE CATALOG shop"),
-    Run("CREATE SCHEMA shop.landing; CREATE SCHEMA shop.bronze; CREATE SCHEMA shop.silver; CREATE SCHEMA shop.gold"),
-    Run("CREATE EXTERNAL VOLUME shop.landing.files LOCATION '{landing}'"),
-    Say("Bronze: a streaming table takes each file exactly once, and infers the column types."),
-    Run("\
-CREATE OR REFRESH STREAMING TABLE shop.bronze.sales SCHEDULE EVERY 1 HOUR AS
-  SELECT * FROM STREAM read_files('/Volumes/shop/landing/files/sales/', format => 'json')"),
-    Run("\
-CREATE OR REPLACE MATERIALIZED VIEW shop.bronze.stores AS
-  SELECT * FROM read_files('/Volumes/shop/landing/files/stores.csv', format => 'csv', header => true)"),
-    Run("\
-SELECT sale_id, sold_at, store_id, product, quantity, unit_price, status
-FROM shop.bronze.sales ORDER BY sale_id LIMIT 6"),
-    Say("Silver: a second streaming table follows the first. It drops voided sales and works out exact totals."),
-    Run("\
-CREATE OR REFRESH STREAMING TABLE shop.silver.sales SCHEDULE EVERY 1 HOUR AS
-  SELECT sale_id, sold_at, store_id, product, quantity * unit_price::numeric(8, 2) AS total
-  FROM STREAM(shop.bronze.sales)
-  WHERE status = 'paid'"),
-    Say("Gold: a materialized view holds the report, and refreshes itself every night."),
-    Run("\
-CREATE OR REPLACE MATERIALIZED VIEW shop.gold.daily_revenue
-  SCHEDULE CRON '0 30 2 * * ?' AT TIME ZONE 'Europe/London' AS
-  SELECT sold_at::date AS day, store, count(*) AS sales, sum(total) AS revenue
-  FROM shop.silver.sales JOIN shop.bronze.stores USING (store_id)
-  GROUP BY day, store"),
+    Say("Three bakeries send each day's sales as a JSON file. CSV files tell of changes to the stores."),
+    Land(&[sample!("stores/2025-03-01.csv"), sample!("sales/2025-03-03.json"), sample!("sales/2025-03-04.json")]),
+    Say("A volume names the folder where files land."),
+    Run("CREATE CATALOG shop; CREATE SCHEMA shop.landing"),
+    Run("CREATE EXTERNAL VOLUME shop.landing.files LOCATION '<landing>'"),
+    Say("A pipeline declares its datasets in any order. This one updates itself every night."),
+    Run(PIPELINE),
+    Say("There is no need to wait for the night."),
+    Run("REFRESH PIPELINE bakery"),
+    Run(PROGRESS),
     Run(REPORT),
-    Say("Another day's file arrives."),
-    Land(&[sample!("sales/2025-03-05.json")]),
-    Say("The schedules would pick it up, but there is no need to wait."),
-    Run("REFRESH STREAMING TABLE shop.bronze.sales"),
-    Run("REFRESH STREAMING TABLE shop.silver.sales"),
-    Run("REFRESH MATERIALIZED VIEW shop.gold.daily_revenue"),
+    Say("Another day's sales arrive, and a store changes its name."),
+    Land(&[sample!("sales/2025-03-05.json"), sample!("stores/2025-03-05.csv")]),
+    Run("REFRESH PIPELINE bakery"),
+    Say("This time, only what is new was read."),
+    Run(PROGRESS),
     Run(REPORT),
-    Say("Every refresh is on record. The second time, the streaming tables wrote only the new rows."),
-    Run("SELECT dataset, trigger, technique, rows_written, status FROM system.pipelines.refreshes ORDER BY id"),
+    Say("Change capture has kept the history of the stores."),
+    Run("SELECT store_id, store, __start_at, __end_at FROM shop.silver.stores ORDER BY store_id, __start_at"),
+    Say("The event log has how the expectations fared."),
+    Run("\
+SELECT origin.flow_name, details:flow_progress.data_quality.dropped_records
+FROM event_log('bakery') WHERE details:flow_progress.data_quality IS NOT NULL ORDER BY timestamp"),
 ];

@@ -29,16 +29,17 @@ impl Guard {
 
             Query(_) | Explain { .. } | ExplainRefresh(_) | Analyze { .. } | ListFiles { .. } => Self::Reading,
             ShowObjects { .. } | ShowProperties { .. } | ShowGrants { .. } | ShowGroups { .. } => Self::Reading,
-            Describe { .. } | UseCatalog(_) | UseSchema(_) => Self::Reading,
+            Describe { .. } | ExplainPipeline(_) | UseCatalog(_) | UseSchema(_) => Self::Reading,
 
             Insert(_) | Update(_) | Delete(_) | Merge(_) | Copy(_) | Refresh(_) => Self::Writing,
+            RefreshPipeline(_) | CancelPipeline(_) => Self::Writing,
             Optimize { .. } | Vacuum { .. } | PutFile { .. } | RemoveFile { .. } => Self::Writing,
 
             CreateCatalog { .. } | CreateSchema { .. } | CreateVolume { .. } | CreateRelation(_) => Self::Defining,
             CreateIndex(_) | CreateFlow(_) | CreateSink(_) | CreateFunction(_) => Self::Defining,
             CreateLocation { .. } | CreateSecret { .. } | CreateUser { .. } | AlterUser { .. } => Self::Defining,
             Alter { .. } | Drop { .. } | DropFlow { .. } | Truncate { .. } => Self::Defining,
-            Comment { .. } | CommentOnColumn { .. } => Self::Defining,
+            Comment { .. } | CommentOnColumn { .. } | CreatePipeline(_) | AlterPipeline { .. } => Self::Defining,
 
             Grant(_) | Revoke(_) | Membership { .. } | SetOwner { .. } | ReassignOwned { .. } => Self::Granting,
         }
@@ -76,6 +77,7 @@ impl Step {
                 Step::Change(Change::Grant(grant) | Change::Revoke(grant)) => grant.object,
                 Step::Change(Change::Remove(id) | Change::Advance(id, _) | Change::Identity { table: id, .. }) => *id,
                 Step::Truncate(id) | Step::Optimize(id) => *id,
+                Step::UpdatePipeline { pipeline, .. } | Step::CancelPipeline(pipeline) => *pipeline,
                 Step::Refresh { dataset, .. } | Step::RefreshLater { dataset, .. } => *dataset,
                 Step::Write(write) => write.table,
                 Step::Vacuum(_) | Step::Notice(_) => continue,

@@ -9,7 +9,7 @@ use super::names::kind_of;
 use crate::{Column, Command, Inspect};
 
 /// Under Databricks' names.
-fn inspect(what: Inspect, names: &[&str]) -> Result<Command> {
+pub(super) fn inspect(what: Inspect, names: &[&str]) -> Result<Command> {
     let column = |name: &&str| {
         Column::new(*name, if matches!(*name, "isTemporary" | "directGroup") { Type::Bool } else { Type::Text })
     };
@@ -30,6 +30,7 @@ impl Binder<'_> {
             Kind::Function => (vec![kind], &["function"]),
             Kind::ExternalLocation => (vec![kind], &["name", "url", "comment"]),
             Kind::StorageCredential | Kind::Connection => (vec![kind], &["name", "comment"]),
+            Kind::Pipeline => (vec![kind], &["name", "catalog", "schema", "mode", "state", "last_update", "owner"]),
             Kind::Schema => (vec![kind], &["databaseName"]),
             Kind::Volume => (vec![kind], &["database", "volume_name"]),
             Kind::Sink => (vec![kind], &["database", "sinkName", "format", "target"]),
@@ -99,7 +100,7 @@ impl Binder<'_> {
                 self.resolve(kind, name)?,
                 &["name", "catalog", "database", "owner", "storage_location", "volume_type", "comment"],
             ),
-            kind @ Kind::Function => (self.resolve(kind, name)?, &["info_name", "info_value"]),
+            kind @ (Kind::Function | Kind::Pipeline) => (self.resolve(kind, name)?, &["info_name", "info_value"]),
             kind @ Kind::ExternalLocation => {
                 (self.resolve(kind, name)?, &["name", "url", "credential_name", "owner", "comment"])
             }

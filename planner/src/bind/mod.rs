@@ -13,6 +13,7 @@ mod inspect;
 mod maintenance;
 mod names;
 mod outside;
+pub(crate) mod pipeline;
 pub(crate) mod plan;
 mod protection;
 mod query;
@@ -24,7 +25,7 @@ use std::collections::BTreeMap;
 use datafusion::logical_expr::LogicalPlan;
 use lakewire_catalog::{Definition, Endpoint, Feed, Id, Need, Right, Root};
 use lakewire_syntax::ast::{Expr, Statement};
-use lakewire_values::{Env, Error, Field, Result, Type, bail};
+use lakewire_values::{Dialect, Env, Error, Field, Result, SqlText, Type, bail};
 
 pub(crate) use expr::native_aggregate;
 pub use guard::Guard;
@@ -93,6 +94,8 @@ struct Binder<'a> {
     streams: StreamSources,
     /// Set while a flow's query is bound.
     flowing: Option<flow::Flowing>,
+    /// Set while a statement of a pipeline's source is bound.
+    declaring: Option<&'a pipeline::Declaring<'a>>,
     text: Text,
 }
 
@@ -118,12 +121,14 @@ struct Text {
     frames: Vec<Frame>,
     /// What `$1` and so on stand for, while a function is bound as the expression that defines it.
     expansion_arguments: Option<Vec<scope::Typed>>,
+    /// Those of the lambdas that enclose the expression being bound, outermost first.
+    lambda_parameters: Vec<scope::Col>,
     common_tables: Vec<query::CommonTable>,
     /// Recursive ones that are being defined, each with the count of those defined before it.
     unfinished_tables: Vec<(String, usize)>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 enum Streams {
     #[default]
     Refused,
@@ -133,7 +138,8 @@ enum Streams {
 
 impl Text {
     fn new(user: Id, env: Env) -> Self {
-        let (recorded, streams, earlier_file_schemas) = Default::default();
+        let (streams, earlier_file_schemas) = Default::default();
+        let recorded = Definition { dialect: env.dialect, ..Definition::default() };
         Self {
             user,
             env,
@@ -147,6 +153,7 @@ impl Text {
             streams,
             frames: Vec::new(),
             expansion_arguments: None,
+            lambda_parameters: Vec::new(),
             common_tables: Vec::new(),
             unfinished_tables: Vec::new(),
         }
@@ -170,6 +177,7 @@ impl<'a> Binder<'a> {
             views_read: Vec::new(),
             streams: StreamSources::default(),
             flowing: None,
+            declaring: None,
             text: Text::new(context.caller.user, context.caller.env.clone()),
         }
     }
@@ -236,6 +244,11 @@ impl<'a> Binder<'a> {
             Statement::CreateIndex(create) => self.create_index(create)?,
             Statement::CreateFlow(create) => self.create_flow(create)?,
             Statement::CreateSink(create) => self.create_sink(create)?,
+            Statement::CreatePipeline(create) => self.create_pipeline(create)?,
+            Statement::ExplainPipeline(create) => self.explain_pipeline(create)?,
+            Statement::AlterPipeline { name, settings } => self.alter_pipeline(name, settings)?,
+            Statement::RefreshPipeline(refresh) => self.refresh_pipeline(refresh)?,
+            Statement::CancelPipeline(name) => self.cancel_pipeline(name)?,
             Statement::DropFlow { name, target, if_exists } => self.drop_flow(name, target.as_ref(), *if_exists)?,
             Statement::Optimize { table } => self.optimize(table)?,
             Statement::CreateFunction(create) => self.create_function(create)?,
@@ -291,6 +304,21 @@ impl<'a> Binder<'a> {
             | Statement::Deallocate { .. }
             | Statement::DiscardAll => return Err(Error::internal("a session's own statement reached the binder")),
         })
+    }
+
+    fn is_databricks(&self) -> bool {
+        self.text.env.dialect == Dialect::Databricks
+    }
+
+    /// A part of the text being bound, to be stored.
+    fn written(&self, text: &str) -> SqlText {
+        SqlText { text: text.to_owned(), dialect: self.text.env.dialect }
+    }
+
+    /// The tree of a stored expression, and the text to bind it in.
+    fn reread(&self, sql: &SqlText) -> Result<(Expr, Text)> {
+        let tree = lakewire_syntax::parse_expr(sql, sql.dialect).map_err(Error::without_position)?;
+        Ok((tree, Text::new(self.text.user, Env { dialect: sql.dialect, ..self.text.env.clone() })))
     }
 
     fn need(&mut self, right: Right) {

@@ -24,6 +24,7 @@ pub(super) fn kind_of(kind: ObjectKind) -> Kind {
         ObjectKind::ExternalLocation => Kind::ExternalLocation,
         ObjectKind::StorageCredential => Kind::StorageCredential,
         ObjectKind::Connection => Kind::Connection,
+        ObjectKind::Pipeline => Kind::Pipeline,
         ObjectKind::Metastore => Kind::Metastore,
     }
 }
@@ -123,6 +124,13 @@ impl<'a> Binder<'a> {
     }
 
     fn in_schema(&self, name: &Name, namespace: Namespace) -> Result<Option<&'a Object>> {
+        match self.declaring.filter(|_| namespace == Namespace::Relations && self.text.frozen.is_none()) {
+            Some(declaring) => declaring.relation(self.root, name, || self.in_catalog(name, namespace)),
+            None => self.in_catalog(name, namespace),
+        }
+    }
+
+    fn in_catalog(&self, name: &Name, namespace: Namespace) -> Result<Option<&'a Object>> {
         let child = |schema: &Object| self.root.child(schema.id, namespace, &name.last().name);
         match self.qualifier(name) {
             [] => Ok(self.temporary_schema().into_iter().chain(self.search_path()).find_map(child)),

@@ -120,7 +120,10 @@ impl Binder<'_> {
 
     /// The text of a view, a materialized view or a flow, as it is bound when it runs.
     pub(super) fn running_text(&self, defined: &Object) -> Result<Text> {
-        let definition = defined.definition().ok_or_else(|| Error::internal("a refresh has no query"))?;
+        let definition = defined.definition().ok_or_else(|| {
+            error!(ObjectNotInPrerequisiteState, "\"{}\" lost its query when its pipeline was dropped", defined.name)
+                .with_hint("Give it one with CREATE OR REPLACE, or create the pipeline again.")
+        })?;
         let env = Env { time_zone: TimeZone::parse(&definition.time_zone)?, ..self.text.env.clone() };
         Ok(self.stored_text(defined, definition, env))
     }
@@ -159,8 +162,8 @@ impl Binder<'_> {
         let (mut text, target) = (self.running_text(flow)?, self.root.object(flow.parent)?);
         let sql = flow.definition().map_or("", |definition| &definition.text);
         let (query, changes) = match flow.flow().is_some_and(|flow| matches!(flow.manner, Manner::Changes { .. })) {
-            true => lakewire_syntax::parse_changes(sql).map(|(query, rules)| (query, Some(rules))),
-            false => lakewire_syntax::parse_query(sql).map(|query| (query, None)),
+            true => lakewire_syntax::parse_changes(sql, text.env.dialect).map(|(query, rules)| (query, Some(rules))),
+            false => lakewire_syntax::parse_query(sql, text.env.dialect).map(|query| (query, None)),
         }
         .map_err(Error::without_position)?;
         let mut typing = Typing::Kept;

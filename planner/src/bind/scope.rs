@@ -155,7 +155,7 @@ pub(super) struct Frame {
     pub scope: Scope,
     pub clause: Clause,
     pub named_windows: Vec<(Ident, ast::Window)>,
-    /// The select list, while QUALIFY is bound.
+    /// The items of the select list that a name may mean here, if no column has it.
     pub aliases: Vec<(String, Typed)>,
     /// Values that this query computes for its subqueries, under the names that they refer to.
     pub lent: Vec<(String, Expr)>,

@@ -128,6 +128,9 @@ fn make_array<'a>(args: &Args<'a>) -> Result<Value<'a>> {
 fn make_map<'a>(args: &Args<'a>) -> Result<Value<'a>> {
     let mut entries: Vec<(Value, Value)> = Vec::new();
     for pair in args.values.chunks_exact(2) {
+        if pair[0].is_null() {
+            bail!(NullValueNotAllowed, "the key of a map cannot be NULL");
+        }
         if entries.iter().any(|(key, _)| compare(key, &pair[0], &args.types[0]).is_eq()) {
             bail!(DataException, "a map cannot have the same key twice");
         }

@@ -1,20 +1,15 @@
 //! What Spark's functions need that PostgreSQL's lack.
 
-use lakewire_values::functions::{Args, Table};
-use lakewire_values::{Error, Result, Value, bail, error, json, text};
-
-/// Java's pattern letters, and PostgreSQL's for the same text.
-#[rustfmt::skip]
-const PATTERNS: &[(&str, &str)] = &[
-    ("yyyy", "YYYY"), ("yy", "YY"), ("y", "FMYYYY"), ("MMMM", "FMMonth"), ("MMM", "Mon"), ("MM", "MM"),
-    ("M", "FMMM"), ("dd", "DD"), ("d", "FMDD"), ("DDD", "DDD"), ("D", "FMDDD"), ("EEEE", "FMDay"), ("EEE", "Dy"),
-    ("EE", "Dy"), ("E", "Dy"), ("HH", "HH24"), ("H", "FMHH24"), ("hh", "HH12"), ("h", "FMHH12"), ("mm", "MI"),
-    ("m", "FMMI"), ("ss", "SS"), ("s", "FMSS"), ("SSSSSS", "US"), ("SSS", "MS"), ("a", "AM"), ("Q", "Q"),
-    ("xxx", "TZH:TZM"),
-];
+use lakewire_values::functions::{Args, Table, databricks};
+use lakewire_values::{Error, Result, Value, error, json, text};
 
 pub(super) fn register(table: &mut Table) {
-    table.scalar("_java_pattern(text) text", |args| java_pattern(args.text(0)).map(Value::from));
+    table.scalar("spark_cast(any) any", converted);
+    table.scalar("try_spark_cast(any) any", |args| Ok(converted(args).unwrap_or_default()));
+    table.scalar("json_at_path(text, text...) text", |args| {
+        let steps: Vec<&str> = (1..args.values.len()).map(|index| args.text(index)).collect();
+        databricks::json_at_path(args.text(0), &steps).map(Value::from)
+    });
     table.scalar("_json_path(text) text[]", |args| json_path(args.text(0)));
     // PostgreSQL counts an offset such as +02:00 westward, and Spark eastward.
     table.scalar("_zone_name(text) text", |args| match args.text(0) {
@@ -47,6 +42,10 @@ pub(super) fn register(table: &mut Table) {
     table.scalar("try_utf8_text(bytea) text", |args| Ok(utf8_text(args).unwrap_or_default()));
 }
 
+fn converted<'a>(args: &Args<'a>) -> Result<Value<'a>> {
+    databricks::cast(args.values[0].clone(), &args.types[0], args.result, args.env)
+}
+
 fn utf8_text<'a>(args: &Args<'a>) -> Result<Value<'a>> {
     let Value::Bytes(bytes) = &args.values[0] else { return Ok(Value::Null) };
     Ok(text::from_utf8(bytes)
@@ -62,30 +61,6 @@ fn parts<'a>(args: &Args<'a>, side: fn((Value<'a>, Value<'a>)) -> Value<'a>) -> 
         Value::Array(elements) => elements,
         _ => Vec::new(),
     }
-}
-
-fn java_pattern(mut rest: &str) -> Result<String> {
-    let mut template = String::new();
-    while let Some(first) = rest.chars().next() {
-        let (literal, length) = match first {
-            'a'..='z' | 'A'..='Z' => {
-                let run = &rest[..rest.len() - rest.trim_start_matches(first).len()];
-                let known = PATTERNS.iter().find(|(java, _)| *java == run);
-                template.push_str(known.ok_or_else(|| Error::unsupported(format!("\"{run}\" in a date pattern")))?.1);
-                ("", run.len())
-            }
-            '\'' => match rest[1..].split_once('\'') {
-                Some(("", _)) => ("'", 2),
-                Some((quoted, _)) => (quoted, quoted.len() + 2),
-                None => bail!(InvalidParameterValue, "a quote in a date pattern is never closed"),
-            },
-            _ => (&rest[..first.len_utf8()], first.len_utf8()),
-        };
-        // Even empty, the quotes keep two fields from reading as one.
-        template.push_str(&format!("\"{}\"", literal.replace('\\', "\\\\").replace('"', "\\\"")));
-        rest = &rest[length..];
-    }
-    Ok(template)
 }
 
 /// The steps of a path such as `$.items[0].name`.

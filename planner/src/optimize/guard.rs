@@ -11,7 +11,7 @@ use datafusion::logical_expr::utils::split_binary_owned;
 use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator, binary_expr, lit};
 
 use crate::bind::plan;
-use crate::kernels::can_fail;
+use crate::kernels::{Lambda, called, can_fail};
 
 /// Each level doubles the operand that it guards.
 const MAX_NESTING: usize = 8;
@@ -65,6 +65,11 @@ fn value(expr: Expr, nesting: usize) -> Result<Expr> {
             let unknown = binary_expr(right.clone(), op, plan::null(&lakewire_values::Type::Bool));
             let guarded = case(Some(left), vec![(lit(decided), lit(decided)), (lit(!decided), right)], unknown);
             Ok(Transformed::new(guarded, true, TreeNodeRecursion::Jump))
+        }
+        _ if let Some((lambda, args)) = called::<Lambda>(&expr) => {
+            let mut guarded = lambda.clone();
+            guarded.body = value(guarded.body, nesting)?;
+            Ok(Transformed::yes(guarded.on(args.to_vec())))
         }
         other => Ok(Transformed::no(other)),
     };

@@ -54,7 +54,7 @@ impl Catalog {
     /// Of a default or a generated column.
     pub(super) fn column_expression(&self, attribute: &Attribute) -> Option<String> {
         match attribute.column?.default.as_ref()? {
-            ColumnDefault::Expr(text) => Some(text.clone()),
+            ColumnDefault::Expr(text) => Some(text.to_string()),
             ColumnDefault::Generated(expr) => Some(expr.renamed(self.root.get(Id(attribute.class.oid))?, &expr.text)),
             ColumnDefault::Identity { .. } => None,
         }

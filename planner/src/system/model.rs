@@ -172,7 +172,7 @@ pub(super) trait Renamed {
 
 impl Renamed for RowExpr {
     fn renamed(&self, table: &Object, text: &str) -> String {
-        lakewire_syntax::replace_names(text, |written| {
+        lakewire_syntax::replace_names(text, self.text.dialect, |written| {
             let (_, id) = self.columns.iter().find(|(name, _)| name == written)?;
             numbered(table, *id)
                 .filter(|(_, column)| column.name != written)

@@ -64,3 +64,22 @@ pub fn is_niladic(word: &str) -> bool {
         | "current_user" | "localtime" | "localtimestamp" | "session_user" | "user"
     )
 }
+
+/// Words that PostgreSQL reserves, and that data often has as the names of columns.
+pub fn is_column_in_databricks(word: &str) -> bool {
+    matches!(
+        word,
+        "user"
+            | "desc"
+            | "asc"
+            | "column"
+            | "check"
+            | "primary"
+            | "unique"
+            | "to"
+            | "references"
+            | "binary"
+            | "freeze"
+            | "verbose"
+    )
+}

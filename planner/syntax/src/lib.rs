@@ -11,44 +11,46 @@ pub mod ast;
 mod keywords;
 mod lexer;
 mod parser;
+mod script;
 mod secrets;
 
-use lakewire_values::{Field, Result, Type};
+use lakewire_values::{Dialect, Field, Result, Type};
 
 pub use keywords::keywords;
 use parser::Parser;
+pub use script::{ScriptStatement, parse_script};
 pub use secrets::{HIDDEN, hide_secrets, is_secret};
 
 /// How deeply expressions, queries, joins and types may nest, in all. Beyond it is error 54001.
 pub const MAX_DEPTH: usize = 1000;
 
 /// Parses every statement of a message. Empty statements are left out.
-pub fn parse(sql: &str) -> Result<Vec<ast::Parsed>> {
-    Parser::run(sql, |parser| parser.statements())
+pub fn parse(sql: &str, dialect: Dialect) -> Result<Vec<ast::Parsed>> {
+    Parser::run(sql, dialect, |parser| parser.statements())
 }
 
 /// Parses the stored text of a view.
-pub fn parse_query(sql: &str) -> Result<ast::Query> {
-    Parser::run(sql, |parser| parser.query().map(|query| *query))
+pub fn parse_query(sql: &str, dialect: Dialect) -> Result<ast::Query> {
+    Parser::run(sql, dialect, |parser| parser.query().map(|query| *query))
 }
 
 /// Parses the stored text of an AUTO CDC flow.
-pub fn parse_changes(sql: &str) -> Result<(ast::Query, ast::ChangeRules)> {
-    Parser::run(sql, |parser| parser.changes())
+pub fn parse_changes(sql: &str, dialect: Dialect) -> Result<(ast::Query, ast::ChangeRules)> {
+    Parser::run(sql, dialect, |parser| parser.changes())
 }
 
 /// Parses the stored text of a default, a check or a generated column.
-pub fn parse_expr(sql: &str) -> Result<ast::Expr> {
-    Parser::run(sql, |parser| parser.expr())
+pub fn parse_expr(sql: &str, dialect: Dialect) -> Result<ast::Expr> {
+    Parser::run(sql, dialect, |parser| parser.expr())
 }
 
-pub fn parse_type(sql: &str) -> Result<Type> {
-    Parser::run(sql, |parser| parser.data_type())
+pub fn parse_type(sql: &str, dialect: Dialect) -> Result<Type> {
+    Parser::run(sql, dialect, |parser| parser.data_type())
 }
 
 /// Parses a list such as `id BIGINT, name STRING`. The names keep their case, as a struct's fields do.
-pub fn parse_schema(sql: &str) -> Result<Vec<Field>> {
-    Parser::run(sql, |parser| parser.schema())
+pub fn parse_schema(sql: &str, dialect: Dialect) -> Result<Vec<Field>> {
+    Parser::run(sql, dialect, |parser| parser.schema())
 }
 
 /// Parses a comma-separated list of identifiers, such as the value of `search_path`.
@@ -58,12 +60,12 @@ pub fn parse_identifiers(sql: &str) -> Result<Vec<String>> {
 
 /// Parses a dotted name, in which even a reserved word needs no quotes.
 pub fn parse_name(sql: &str) -> Result<Vec<String>> {
-    Parser::run(sql, |parser| parser.dotted_labels())
+    Parser::run(sql, Dialect::Postgres, |parser| parser.dotted_labels())
 }
 
 /// Puts other names in place of some in the text of an expression. Those of functions and types are left alone.
-pub fn replace_names(sql: &str, replacement: impl Fn(&str) -> Option<String>) -> String {
-    let tokens = lexer::tokenize(sql).unwrap_or_default();
+pub fn replace_names(sql: &str, dialect: Dialect, replacement: impl Fn(&str) -> Option<String>) -> String {
+    let tokens = lexer::tokenize(sql, dialect).unwrap_or_default();
     let mut text = sql.to_owned();
     for (index, token) in tokens.iter().enumerate().rev().filter(|(_, token)| token.is_ident()) {
         let is_column = tokens.get(index + 1).is_none_or(|next| next.key() != "(")

@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use lakewire_values::Dialect;
+
 use crate::lexer::{self, Token};
 
 /// What stands in a secret's place.
@@ -12,27 +14,47 @@ const SECRET_WORDS: &[&str] =
     &["password", "secret", "jaas", "token", "key.pem", "keystore.key", "oauthbearer", "credential", "passphrase"];
 
 /// A text without any of these holds no secret, and need not be taken apart.
-const TELLTALES: &[&str] = &["kafka", "password", "credential", "connection"];
+const TELLTALES: &[&str] = &["kafka", "password", "credential", "connection", "configuration"];
 
 pub fn is_secret(option: &str) -> bool {
     let option = option.to_ascii_lowercase();
     option.starts_with(CLIENT_PREFIX) && SECRET_WORDS.iter().any(|word| option.contains(word))
 }
 
-/// The text with these replaced: passwords, the values of secret options, and all options of a credential or a connection.
+/// The text with these replaced: passwords, the values of secret options, all options of a credential or a
+/// connection, and the configuration of a pipeline.
 pub fn hide_secrets(sql: &str) -> Cow<'_, str> {
     let mentions =
         |word: &&str| sql.as_bytes().windows(word.len()).any(|part| part.eq_ignore_ascii_case(word.as_bytes()));
     if !TELLTALES.iter().any(mentions) {
         return sql.into();
     }
-    let Ok(tokens) = lexer::tokenize(sql) else { return HIDDEN.into() };
+    // The dialects differ on where a string with a backslash ends, and the text may be in either.
+    let [postgres, databricks] = [Dialect::Postgres, Dialect::Databricks].map(|dialect| hide_in(sql, dialect));
+    match (postgres, databricks) {
+        (Some(one), Some(other)) if one != other && sql.contains('\\') => HIDDEN.into(),
+        (one, other) => one.or(other).map_or(HIDDEN.into(), Cow::Owned),
+    }
+}
+
+fn hide_in(sql: &str, dialect: Dialect) -> Option<String> {
+    let tokens = lexer::tokenize(sql, dialect).ok()?;
     let (mut shown, mut copied, mut rest) = (String::new(), 0, &tokens[..]);
     while let [first, following @ ..] = rest {
+        // Such a string may hold the statements of a pipeline.
+        if first.is_text() && first.text.starts_with('$') {
+            let inside = first.offset + (first.text.len() - first.value.len()) / 2;
+            shown.extend([&sql[copied..inside], &hide_secrets(&first.value)]);
+            (copied, rest) = (inside + first.value.len(), following);
+            continue;
+        }
         let (name, after) = dotted_name(rest);
         let value;
         (value, rest) = match (first.key(), following) {
             ("password", [password, ..]) if password.is_text() => following.split_at(1),
+            ("configuration", [open, list @ ..]) if open.key() == "(" => {
+                list.split_at(list.iter().take_while(|token| token.key() != ")" && !token.text.is_empty()).count())
+            }
             ("credential" | "connection", _) if let Some(list) = option_list(following) => {
                 let length =
                     list.iter().take_while(|token| !matches!(token.key(), ")" | ";") && !token.text.is_empty());
@@ -50,7 +72,7 @@ pub fn hide_secrets(sql: &str) -> Cow<'_, str> {
             copied = last.end();
         }
     }
-    (shown + &sql[copied..]).into()
+    Some(shown + &sql[copied..])
 }
 
 /// What follows `OPTIONS (`, if that comes within the longest head that a credential or a connection can have.

@@ -6,7 +6,7 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use crate::datetime::TimeZone;
-use crate::{Result, Type};
+use crate::{Dialect, Result, Type};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Env {
@@ -15,6 +15,8 @@ pub struct Env {
     pub transaction_time: i64,
     pub statement_time: i64,
     pub names: NameSource,
+    /// That of the text being bound.
+    pub dialect: Dialect,
 }
 
 /// The catalog, as the `reg*` types need it.

@@ -9,6 +9,7 @@ pub mod binary;
 pub mod cast;
 pub mod compare;
 pub mod datetime;
+mod dialect;
 mod env;
 mod error;
 pub mod functions;
@@ -19,6 +20,7 @@ pub mod text;
 mod types;
 mod value;
 
+pub use dialect::{Dialect, SqlText};
 pub use env::{Env, NameSource, Names};
 pub use error::{Error, Notice, Result, Severity, SqlState};
 pub use types::{Digits, Field, Type};

@@ -26,6 +26,7 @@ macro_rules! kinds {
 kinds! {
     Query Explain ExplainRefresh Insert Update Delete Merge Truncate Copy Refresh Analyze Vacuum Optimize
     CreateCatalog CreateSchema CreateVolume CreateRelation CreateIndex CreateFlow CreateSink CreateFunction
+    CreatePipeline ExplainPipeline AlterPipeline RefreshPipeline CancelPipeline
     CreateLocation CreateSecret CreateUser Alter AlterUser Drop DropFlow Comment CommentOnColumn
     Grant Revoke Membership SetOwner ReassignOwned ListFiles PutFile RemoveFile
     ShowObjects ShowProperties ShowGrants ShowGroups Describe UseCatalog UseSchema
@@ -70,7 +71,7 @@ fn attempt(server: &Server, case: &Case) -> Result<(), tokio_postgres::Error> {
     let ann = Connection::open(&server.url_for("ann", "secret", "shop"));
     ann.run("SET search_path = gold");
     ann.run(if case.rolled_back { "BEGIN" } else { "" });
-    match lakewire_syntax::parse(&case.sql).unwrap().remove(0).statement {
+    match lakewire_syntax::parse(&case.sql, Default::default()).unwrap().remove(0).statement {
         Statement::PutFile { .. } => ann.copy_in(&case.sql, ["1\n"]).map(drop),
         Statement::Copy(copy) if matches!(copy.direction, CopyDirection::FromStdin { .. }) => {
             ann.copy_in(&case.sql, ["1\n"]).map(drop)
@@ -84,8 +85,9 @@ fn attempt(server: &Server, case: &Case) -> Result<(), tokio_postgres::Error> {
 
 #[test]
 fn every_kind_of_statement_has_a_case() {
-    let parsed =
-        cases(include_str!("statements.txt")).into_iter().flat_map(|case| lakewire_syntax::parse(&case.sql).unwrap());
+    let parsed = cases(include_str!("statements.txt"))
+        .into_iter()
+        .flat_map(|case| lakewire_syntax::parse(&case.sql, Default::default()).unwrap());
     let covered: BTreeSet<_> = parsed.map(|parsed| kind_of(&parsed.statement)).collect();
     assert_eq!(covered, KINDS.iter().copied().collect());
 }
@@ -105,6 +107,7 @@ fn a_statement_needs_each_of_its_privileges_and_no_other() {
          CREATE EXTERNAL VOLUME files LOCATION '{files}'; CREATE EXTERNAL LOCATION landing URL '{landing}';
          CREATE STORAGE CREDENTIAL keys OPTIONS (endpoint 'http://127.0.0.1:1');
          CREATE CONNECTION bus TYPE KAFKA OPTIONS (bootstrapServers '{}');
+         CREATE PIPELINE p AS $$CREATE MATERIALIZED VIEW piped AS SELECT a FROM t$$;
          CREATE SINK k USING DELTA OPTIONS (tableName 'sunk') AS SELECT a FROM STREAM t",
         kafka.servers
     ));

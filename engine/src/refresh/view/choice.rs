@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::logical_expr::LogicalPlan;
-use lakewire_catalog::{Basis, Id, Namespace, RefreshPolicy, Root, Trigger};
+use lakewire_catalog::{Basis, Id, Namespace, RefreshPolicy, Root};
 use lakewire_planner::incremental::{Reliance, Strategy};
 use lakewire_values::{Error, Result, error};
 
@@ -54,7 +54,7 @@ impl Run<'_> {
 
         // Starting afresh is no falling back, so every policy allows it.
         let start = match &cursor.basis {
-            _ if self.request.trigger == Trigger::Create || !relation.populated => Some("it has no rows yet"),
+            _ if self.request.creating || !relation.populated => Some("it has no rows yet"),
             _ if self.request.full => Some("FULL was asked for"),
             Some(_) if sources.gap.is_some() || untracked.is_some() => None,
             Some(old) if old.query == query && bound.plan.evolved.is_empty() => None,
@@ -72,7 +72,7 @@ impl Run<'_> {
         let is_hopeless = strategy.as_ref().is_some_and(|strategy| strategy.is_hopeless(&bound.plan.tables));
 
         let is_strict = policy == RefreshPolicy::IncrementalStrict;
-        if self.request.trigger == Trigger::Create && (is_strict || policy == RefreshPolicy::Incremental) {
+        if self.request.creating && (is_strict || policy == RefreshPolicy::Incremental) {
             let blocked = obstacles().next().filter(|_| is_strict || is_hopeless).map(describe);
             if let Some(reason) = never.clone().or(blocked) {
                 return Err(error!(

@@ -70,6 +70,12 @@ impl Binder<'_> {
             self.expect_kind(object, kind)?;
         }
         self.manage(object);
+        let stands_apart = |action: &AlterAction| {
+            matches!(action, AlterAction::Rename(_) | AlterAction::SetRowFilter(_) | AlterAction::SetMask { .. })
+        };
+        if !actions.iter().all(stands_apart) {
+            self.expect_standalone(object)?;
+        }
         let Some(relation) = object.relation() else {
             let [AlterAction::Rename(new)] = actions else { return Err(wrong_kind(object, "table")) };
             return steps(tag, vec![put(self.renamed(object.clone(), new)?)]);

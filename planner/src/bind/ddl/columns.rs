@@ -171,7 +171,7 @@ impl Binder<'_> {
         let used =
             relation.columns.iter().zip(&row).filter(|(_, bound)| read.iter().any(|column| column.name == bound.id));
         let columns = used.map(|(column, _)| (column.name.clone(), column.id)).collect();
-        Ok((value, RowExpr { text: expr.text.clone(), columns }))
+        Ok((value, RowExpr { text: self.written(&expr.text), columns }))
     }
 }
 

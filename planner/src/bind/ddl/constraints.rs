@@ -46,7 +46,8 @@ impl Binder<'_> {
                 (ConstraintKind::Check(stored), only, "check")
             }
             ast::ConstraintKind::Expect(predicate, action) => {
-                return add_expectation(relation, constraint.name.as_ref(), &predicate.text, *action).map(|()| None);
+                return add_expectation(relation, constraint.name.as_ref(), self.written(&predicate.text), *action)
+                    .map(|()| None);
             }
             ast::ConstraintKind::PrimaryKey(names) => {
                 if relation.constraints.iter().any(|other| matches!(other.kind, ConstraintKind::PrimaryKey(_))) {

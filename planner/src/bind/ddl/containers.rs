@@ -43,10 +43,7 @@ impl Binder<'_> {
             [catalog, schema] => (self.catalog(catalog)?, &schema.name),
             _ => bail!(SyntaxError, "improper qualified name (too many dotted names): {name}"),
         };
-        if schema.starts_with("pg_") || schema == "information_schema" {
-            return Err(error!(ReservedName, "unacceptable schema name \"{schema}\"")
-                .with_detail("It is reserved for system schemas."));
-        }
+        expect_schema_name(schema)?;
         if let Slot::Taken(skipped) = self.claim(catalog.id, Kind::Schema, schema, mode(if_not_exists))? {
             return skip(TAG, skipped);
         }
@@ -81,4 +78,12 @@ impl Binder<'_> {
         };
         steps(TAG, vec![put(object)])
     }
+}
+
+pub(in crate::bind) fn expect_schema_name(name: &str) -> Result<()> {
+    if name.starts_with("pg_") || name == "information_schema" {
+        return Err(error!(ReservedName, "unacceptable schema name \"{name}\"")
+            .with_detail("It is reserved for system schemas."));
+    }
+    Ok(())
 }

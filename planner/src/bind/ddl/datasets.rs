@@ -2,10 +2,10 @@
 
 use chrono::DateTime;
 use lakewire_catalog::schedule::Schedule;
-use lakewire_catalog::{Column, Definition, Object, Scheduled};
+use lakewire_catalog::{Column, Definition, Object, Relation, Scheduled};
 use lakewire_syntax::ast::{self, CreateRelation, Stored};
 use lakewire_values::text::same_name;
-use lakewire_values::{Error, Result, bail};
+use lakewire_values::{Error, Notice, Result, bail, error};
 
 use super::columns::only_adds_fields;
 use super::fed_columns::changed_type;
@@ -16,9 +16,12 @@ use crate::bind::Binder;
 use crate::bind::scope::Col;
 
 impl Binder<'_> {
-    pub(super) fn scheduled(&self, schedule: &ast::Schedule) -> Result<Scheduled> {
+    pub(in crate::bind) fn scheduled(&self, schedule: &ast::Schedule) -> Result<Scheduled> {
         let since = DateTime::from_timestamp_micros(self.text.env.statement_time).unwrap_or_default();
         let schedule = match schedule {
+            ast::Schedule::OnUpdate(at_most_every) => {
+                return Ok(Scheduled { schedule: Schedule::OnUpdate { at_most_every: *at_most_every }, since });
+            }
             ast::Schedule::Every { count, unit } => Schedule::every(*count, unit)?,
             ast::Schedule::Cron { expression, time_zone, position } => {
                 let zone = time_zone.clone().map_or_else(|| self.context.host.setting("TimeZone"), Ok)?;
@@ -47,6 +50,17 @@ impl Binder<'_> {
             (_, new) => new,
         };
         Ok(())
+    }
+
+    /// The warning that a trigger does not see all that the query, which has just been bound, reads.
+    pub(super) fn unwatched_sources(&self, dataset: &Relation) -> Option<Step> {
+        let is_triggered = matches!(dataset.schedule, Some(Scheduled { schedule: Schedule::OnUpdate { .. }, .. }));
+        let reads_outside = dataset.definition.as_ref().is_some_and(|definition| !definition.outside.is_empty())
+            || !self.streams.files.is_empty()
+            || !self.streams.topics.is_empty();
+        let warning = error!(Warning, "TRIGGER ON UPDATE follows tables, and not files or Kafka topics");
+        (is_triggered && reads_outside)
+            .then(|| Step::Notice(Notice::warning(warning.with_hint("Use a schedule, or a continuous pipeline."))))
     }
 
     pub(super) fn expect_lasting_sources(&self, dataset: &Object, definition: &Definition) -> Result<()> {

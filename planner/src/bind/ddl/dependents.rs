@@ -14,7 +14,13 @@ impl<'a> Binder<'a> {
     pub(super) fn broken_dependents(&mut self, changed: &Object) -> Result<Vec<(&'a Object, Error)>> {
         let root = self.root.apply([&Change::put(changed.clone())])?;
         let mut broken = Vec::new();
-        for dependent in self.root.dependents(changed.id).filter(|dependent| dependent.definition().is_some()) {
+        // A pipeline makes its own members anew when what they read has changed. It has checked them in that form.
+        let pipeline = |id| self.root.lineage(id).find_map(Object::membership).map(|membership| membership.pipeline);
+        let own =
+            pipeline(changed.id).filter(|_| self.declaring.is_some() || self.root.pipeline_of(changed.id).is_some());
+        let is_checked =
+            |dependent: &&Object| dependent.definition().is_some() && (own.is_none() || pipeline(dependent.id) != own);
+        for dependent in self.root.dependents(changed.id).filter(is_checked) {
             let mut binder = Binder::new(Context { root: &root, ..self.context }, Parameters::default());
             binder.defining = true;
             broken.extend(binder.expect_same_results(dependent).err().map(|cause| (dependent, cause)));

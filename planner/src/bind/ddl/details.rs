@@ -2,7 +2,7 @@
 
 use lakewire_catalog::{Arrangement, Expectation, Kind, OnViolation, Relation};
 use lakewire_syntax::ast::{self, Ident};
-use lakewire_values::{Error, Result, Type, bail, compare, error};
+use lakewire_values::{Error, Result, SqlText, Type, bail, compare, error};
 
 use super::notice;
 use crate::Step;
@@ -12,7 +12,7 @@ use crate::bind::scope::Col;
 pub(super) fn add_expectation(
     relation: &mut Relation,
     name: Option<&Ident>,
-    predicate: &str,
+    predicate: SqlText,
     action: ast::OnViolation,
 ) -> Result<()> {
     if !matches!(relation.kind, Kind::StreamingTable | Kind::MaterializedView) {
@@ -34,7 +34,7 @@ pub(super) fn add_expectation(
         ast::OnViolation::DropRow => OnViolation::Drop,
         ast::OnViolation::FailUpdate => OnViolation::Fail,
     };
-    relation.expectations.push(Expectation { name: name.name.clone(), predicate: predicate.to_owned(), on_violation });
+    relation.expectations.push(Expectation { name: name.name.clone(), predicate, on_violation });
     Ok(())
 }
 

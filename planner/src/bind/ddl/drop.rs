@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use lakewire_catalog::{Body, Change, ConstraintKind, Id, Kind, Object};
+use lakewire_catalog::{Body, Change, ConstraintKind, Id, Kind, Object, Relation};
 use lakewire_syntax::ast::{Name, ObjectKind};
 use lakewire_values::{Notice, Result, bail, error};
 
@@ -10,7 +10,7 @@ use super::flows::detached;
 use super::{notice, put, steps};
 use crate::bind::Binder;
 use crate::bind::names::kind_of;
-use crate::{Command, LockMode, Step};
+use crate::{Command, Context, LockMode, Parameters, Step};
 
 impl<'a> Binder<'a> {
     pub(in crate::bind) fn drop(
@@ -34,8 +34,42 @@ impl<'a> Binder<'a> {
                 None => return Err(self.missing(kind, name)),
             }
         }
-        list.extend(self.removal(named, cascade)?);
+        list.extend(if kind == Kind::Pipeline {
+            self.pipeline_removal(named, cascade)
+        } else {
+            self.removal(named, cascade)
+        }?);
         steps(format!("DROP {}", if kind == Kind::User { "ROLE".into() } else { kind.keyword() }), list)
+    }
+
+    /// Without CASCADE, the published datasets keep their rows. One that read something private loses its query.
+    fn pipeline_removal(&mut self, mut doomed: Vec<&'a Object>, cascade: bool) -> Result<Vec<Step>> {
+        let root = self.root;
+        let stops: Vec<Step> = doomed.iter().map(|pipeline| Step::CancelPipeline(pipeline.id)).collect();
+        let members: Vec<&Object> = doomed.iter().flat_map(|pipeline| root.members(pipeline.id)).collect();
+        if cascade {
+            doomed.extend(
+                members.into_iter().filter(|member| root.pipeline_of(member.id).is_some() || root.is_private(member)),
+            );
+            return Ok(stops.into_iter().chain(self.removal(doomed, true)?).collect());
+        }
+        doomed.extend(doomed.clone().into_iter().flat_map(|pipeline| root.children(pipeline.id)));
+        let mut changes = Vec::new();
+        for member in members.into_iter().filter(|member| !root.is_private(member) && member.kind().is_dataset()) {
+            self.lock(member.id, LockMode::Exclusive);
+            let parts = [member].into_iter().chain(root.flows(member.id));
+            for part in parts.filter(|part| doomed.iter().any(|private| reads(part, private.id))) {
+                changes.push(Change::put(match part.relation() {
+                    Some(relation) => part.with_relation(Relation { definition: None, ..relation.clone() }),
+                    None => detached(part),
+                }));
+            }
+        }
+        let after = root.apply(&changes)?;
+        let mut binder = Binder::new(Context { root: &after, ..self.context }, Parameters::default());
+        let removals = binder.removal(doomed.iter().filter_map(|object| after.get(object.id)).collect(), false)?;
+        self.locks.extend(binder.locks);
+        Ok(stops.into_iter().chain(changes.into_iter().map(Step::Change)).chain(removals).collect())
     }
 
     fn expect_unused(&self, object: &Object) -> Result<()> {

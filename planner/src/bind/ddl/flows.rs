@@ -35,7 +35,7 @@ impl<'a> Binder<'a> {
         if !target.kind().takes_flows() {
             return Err(wrong_kind(target, "streaming table or a sink").at(target_name.position()));
         }
-        self.redefine(target);
+        self.redefine(target)?;
         let is_named = name.is_some();
         let name = name.as_ref().map_or(&target.name, |name| &name.name);
         let flow = match (self.root.child(target.id, Kind::Flow.namespace(), name), mode) {
@@ -55,7 +55,7 @@ impl<'a> Binder<'a> {
         let old_sources = flow.definition().map(sources);
         let defined = self.define_flow(target, Object { comment: comment.clone(), ..flow }, body, false)?;
         // Running a statement again replaces its flow. One with another source was meant to stand beside it.
-        if !is_named && old_sources.is_some_and(|old| old != defined.sources) {
+        if !is_named && self.declaring.is_none() && old_sources.is_some_and(|old| old != defined.sources) {
             return Err(error!(DuplicateObject, "\"{name}\" already captures the changes of another source")
                 .with_hint(format!(
                     "Add this one with CREATE FLOW name AS AUTO CDC INTO …, or first DROP FLOW {name}."
@@ -109,7 +109,7 @@ impl<'a> Binder<'a> {
         self.defining = true;
         let written = FlowQuery { query: &query.tree, changes: changes.as_ref(), text, typing: Typing::Kept };
         let feeding = self.feed(target, &flow.with_flow(new.clone()), written)?;
-        let time_zone = self.context.host.setting("TimeZone")?;
+        let time_zone = self.text.env.time_zone.name().to_owned();
         let definition = Definition { text: query.text.clone(), time_zone, ..feeding.recorded };
         definition.references.iter().for_each(|reference| self.lock(reference.object, LockMode::Shared));
         self.expect_lasting_sources(target, &definition)?;
@@ -186,6 +186,7 @@ impl<'a> Binder<'a> {
             [flow] => {
                 let target = root.object(flow.parent)?;
                 self.manage(target);
+                flow.definition().map_or(Ok(()), |_| self.expect_standalone(target))?;
                 let mut relation = relation_of(target)?.clone();
                 relation.provenance.has_dropped_flow |= root.cursor(flow.id).has_begun();
                 let removals =
@@ -199,7 +200,7 @@ impl<'a> Binder<'a> {
 }
 
 /// A flow without its query. Its progress stays, or its next query would load again all that it has read.
-pub(super) fn detached(flow: &Object) -> Object {
+pub(in crate::bind) fn detached(flow: &Object) -> Object {
     let old = flow.flow().cloned().unwrap_or_default();
     flow.with_flow(Flow {
         definition: Definition {

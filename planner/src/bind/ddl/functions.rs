@@ -78,14 +78,15 @@ impl Binder<'_> {
                 bail!(InvalidFunctionDefinition, "parameter name \"{}\" used more than once", name.name);
             }
             if let Some(default) = default {
-                self.stored_constant(&default.text).and_then(|value| self.assign(value, &name.name, ty))?;
+                self.stored_constant(&self.written(&default.text))
+                    .and_then(|value| self.assign(value, &name.name, ty))?;
             } else if parameters.last().is_some_and(|earlier| earlier.default.is_some()) {
                 bail!(
                     InvalidFunctionDefinition,
                     "input parameters after one with a default value must also have defaults"
                 );
             }
-            let default = default.as_ref().map(|default| default.text.clone());
+            let default = default.as_ref().map(|default| self.written(&default.text));
             parameters.push(Parameter { name: name.name.clone(), ty: ty.clone(), default, comment: comment.clone() });
         }
         Ok(parameters)

@@ -19,6 +19,8 @@ const UNSUPPORTED: &[&str] = &[
 impl Binder<'_> {
     pub(in crate::bind) fn set_owner(&mut self, kind: ast::ObjectKind, name: &Name, owner: &Ident) -> Result<Command> {
         let (object, owner) = (self.securable(kind_of(kind), name)?, self.user(owner)?);
+        self.manage(object);
+        self.expect_standalone(object).map_err(|error| error.with_hint("It has the owner of its pipeline."))?;
         steps(format!("ALTER {}", kind_of(kind).keyword()), self.transfer(object, owner))
     }
 
@@ -42,7 +44,10 @@ impl Binder<'_> {
         let indexes = self.root.dependents(object.id).filter(|dependent| dependent.kind() == Kind::Index);
         let parts =
             std::iter::once(object).chain(self.root.flows(object.id)).chain(self.root.states(object.id)).chain(indexes);
-        parts.map(|part| put(Object { owner, ..part.clone() })).collect()
+        let mut steps: Vec<Step> = parts.map(|part| put(Object { owner, ..part.clone() })).collect();
+        let members = if object.kind() == Kind::Pipeline { self.root.members(object.id) } else { Vec::new() };
+        steps.extend(members.into_iter().flat_map(|member| self.transfer(member, owner)));
+        steps
     }
 
     pub(in crate::bind) fn grant(&mut self, grant: &ast::Grant, granting: bool) -> Result<Command> {

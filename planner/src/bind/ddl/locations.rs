@@ -38,7 +38,7 @@ fn credential_settings(mut options: Options) -> Result<BTreeMap<String, String>>
 }
 
 /// A URL or an absolute path, as one place that no pattern or `..` blurs.
-pub(super) fn absolute_location(location: &str) -> Result<String> {
+pub(in crate::bind) fn absolute_location(location: &str) -> Result<String> {
     let path = location.strip_prefix("file://").unwrap_or(location);
     expect_known_store(path)?;
     if !path.contains("://") && !path.starts_with('/') {

@@ -20,10 +20,13 @@ mod users;
 
 use lakewire_catalog::{Body, Change, Id, Kind, Object, Privilege, Right, Root};
 use lakewire_syntax::ast::{CreateMode, Ident, Name, ObjectKind};
-use lakewire_values::{Notice, Result};
+use lakewire_values::{Notice, Result, error};
 
 pub(super) use columns::{column_type, expect_storable, only_adds_fields};
+pub(super) use containers::expect_schema_name;
 pub(super) use fed_columns::{Typing, feed_columns, file_hints};
+pub(super) use flows::detached;
+pub(super) use locations::absolute_location;
 
 use super::Binder;
 use super::dml::column_index;
@@ -31,7 +34,7 @@ use super::names::{kind_of, wrong_kind};
 use crate::{Command, Lock, LockMode, LockTarget, Step};
 
 /// What a CREATE finds under its name.
-enum Slot<'a> {
+pub(super) enum Slot<'a> {
     Free,
     Replacing(&'a Object),
     /// IF NOT EXISTS, and it does.
@@ -47,7 +50,7 @@ pub(super) fn entering(root: &Root, container: Id) -> Option<Right> {
     }
 }
 
-fn put(object: Object) -> Step {
+pub(super) fn put(object: Object) -> Step {
     Step::Change(Change::put(object))
 }
 
@@ -55,16 +58,16 @@ fn notice(message: String) -> Step {
     Step::Notice(Notice::new(message))
 }
 
-fn skip(tag: impl Into<String>, notice: Notice) -> Result<Command> {
+pub(super) fn skip(tag: impl Into<String>, notice: Notice) -> Result<Command> {
     steps(tag, vec![Step::Notice(notice)])
 }
 
-fn steps(tag: impl Into<String>, steps: Vec<Step>) -> Result<Command> {
+pub(super) fn steps(tag: impl Into<String>, steps: Vec<Step>) -> Result<Command> {
     Ok(Command::Steps { tag: tag.into(), steps })
 }
 
 impl<'a> Binder<'a> {
-    fn claim(&mut self, parent: Id, kind: Kind, name: &str, mode: CreateMode) -> Result<Slot<'a>> {
+    pub(super) fn claim(&mut self, parent: Id, kind: Kind, name: &str, mode: CreateMode) -> Result<Slot<'a>> {
         let creating = match kind {
             Kind::Catalog => Right::Privilege(parent, Privilege::CreateCatalog),
             Kind::ExternalLocation => Right::Privilege(parent, Privilege::CreateExternalLocation),
@@ -72,6 +75,8 @@ impl<'a> Binder<'a> {
             Kind::Connection => Right::Privilege(parent, Privilege::CreateConnection),
             Kind::Function => Right::Privilege(parent, Privilege::CreateFunction),
             Kind::User => Right::Superuser("create a user"),
+            // It takes the right to use its catalog, and then those of its statements.
+            Kind::Pipeline => Right::See(parent),
             Kind::Schema => Right::Privilege(parent, Privilege::CreateSchema),
             Kind::Volume => Right::Privilege(parent, Privilege::CreateVolume),
             Kind::MaterializedView => Right::Privilege(parent, Privilege::CreateMaterializedView),
@@ -90,7 +95,7 @@ impl<'a> Binder<'a> {
             }
             (Some(existing), CreateMode::Replace) if existing.kind() != kind => Err(wrong_kind(existing, kind)),
             (Some(existing), CreateMode::Replace) => {
-                self.redefine(existing);
+                self.redefine(existing)?;
                 Ok(Slot::Replacing(existing))
             }
         }
@@ -106,7 +111,7 @@ impl<'a> Binder<'a> {
         }
     }
 
-    fn manage(&mut self, object: &Object) {
+    pub(super) fn manage(&mut self, object: &Object) {
         self.need(if object.kind() == Kind::User {
             Right::Superuser("manage users")
         } else {
@@ -116,10 +121,23 @@ impl<'a> Binder<'a> {
     }
 
     /// Whoever writes what runs as another would borrow that one's rights.
-    fn redefine(&mut self, object: &Object) {
+    pub(super) fn redefine(&mut self, object: &Object) -> Result<()> {
         self.manage(object);
         if object.kind().runs_as_owner() {
             self.need(Right::Own(object.id));
+        }
+        self.expect_standalone(object)
+    }
+
+    /// Its pipeline would undo any other change to a member's definition.
+    fn expect_standalone(&self, object: &Object) -> Result<()> {
+        match self.root.pipeline_of(object.id).filter(|_| self.declaring.is_none()) {
+            Some(pipeline) => Err(error!(
+                ObjectNotInPrerequisiteState,
+                "\"{}\" is defined by the pipeline \"{}\"", object.name, pipeline.name
+            )
+            .with_hint("Change the pipeline's source instead.")),
+            None => Ok(()),
         }
     }
 

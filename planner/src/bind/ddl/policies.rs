@@ -44,7 +44,7 @@ impl Binder<'_> {
                     None => Err(error!(UndefinedColumn, "column \"{}\" does not exist", name.name).at(name.position)),
                 }
             }
-            _ => self.stored_constant(text).map(|_| PolicyArgument::Constant(text.clone())),
+            _ => self.stored_constant(&self.written(text)).map(|_| PolicyArgument::Constant(self.written(text))),
         };
         Ok(Policy { function: object.id, arguments: arguments.iter().map(argument).collect::<Result<_>>()? })
     }

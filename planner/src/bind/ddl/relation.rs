@@ -86,14 +86,22 @@ impl<'a> Binder<'a> {
         let mut prelude = Vec::new();
         let mut view = None;
         if let (Kind::View, Some(query)) = (kind, query) {
-            let (_, definition) = view.insert(self.define(query, self.new_text())?);
+            let defined = if temporary && self.declaring.is_some() {
+                self.define_pipeline_view(query)
+            } else {
+                self.define(query, self.new_text())
+            };
+            let (_, definition) = view.insert(defined?);
             if !temporary && self.reads_temporary(definition) {
                 prelude.push(notice(format!("view \"{}\" will be a temporary view", name.last().name)));
                 temporary = true;
             }
         }
-        let schema =
-            if temporary { self.own_temporary_schema(kind, name, &mut prelude)? } else { self.schema_for(name)?.id };
+        let schema = match self.declaring {
+            Some(declaring) => declaring.parent,
+            None if temporary => self.own_temporary_schema(kind, name, &mut prelude)?,
+            None => self.schema_for(name)?.id,
+        };
         let mut relation = Relation::new(kind);
         let (object, old) = match self.claim(schema, kind, &name.last().name, *mode)? {
             Slot::Taken(skipped) => return skip(tag, skipped),
@@ -101,7 +109,8 @@ impl<'a> Binder<'a> {
             Slot::Replacing(existing) => {
                 let old = self.root.relation(existing.id)?;
                 (relation.storage, relation.last_column) = (old.storage, old.last_column);
-                relation.policies = old.policies.clone();
+                (relation.storage_root, relation.policies) = (old.storage_root.clone(), old.policies.clone());
+                relation.membership = old.membership.clone().filter(|_| self.declaring.is_some());
                 // A guard against losing rows is lifted only in so many words.
                 if kind == Kind::StreamingTable {
                     relation
@@ -130,12 +139,13 @@ impl<'a> Binder<'a> {
             (Kind::StreamingTable, ..) => self.streaming_table_steps(&mut draft, create).map(|()| false)?,
             _ => return Err(Error::unsupported(format!("a {kind} without a query"))),
         };
+        draft.steps.extend(self.unwatched_sources(&draft.relation));
         steps(if counts_rows { "SELECT".into() } else { tag }, draft.steps)
     }
 
     pub(super) fn own_temporary_schema(&mut self, kind: Kind, name: &ast::Name, prelude: &mut Vec<Step>) -> Result<Id> {
         if kind.is_dataset() {
-            return Err(Error::unsupported(format!("a temporary {kind}")));
+            return Err(Error::unsupported(format!("a temporary or private {kind} outside a pipeline")));
         }
         if name.0.len() > 1 && !self.names_temporary_schema(&name.0[..name.0.len() - 1]) {
             bail!(InvalidTableDefinition, "cannot create temporary relation in non-temporary schema");
@@ -154,7 +164,7 @@ impl<'a> Binder<'a> {
         Ok(id)
     }
 
-    pub(super) fn new_text(&self) -> Text {
+    pub(in crate::bind) fn new_text(&self) -> Text {
         Text::new(self.text.user, self.text.env.clone())
     }
 
@@ -163,11 +173,11 @@ impl<'a> Binder<'a> {
     }
 
     /// Binds a query that is to be stored.
-    pub(super) fn define(&mut self, query: &Stored<ast::Query>, text: Text) -> Result<(Rel, Definition)> {
+    pub(in crate::bind) fn define(&mut self, query: &Stored<ast::Query>, text: Text) -> Result<(Rel, Definition)> {
         self.defining = true;
         let (rel, recorded) = self.in_text(text, |binder| binder.query(&query.tree))?;
         recorded.references.iter().for_each(|reference| self.lock(reference.object, LockMode::Shared));
-        let time_zone = self.context.host.setting("TimeZone")?;
+        let time_zone = self.text.env.time_zone.name().to_owned();
         Ok((rel, Definition { text: query.text.clone(), time_zone, ..recorded }))
     }
 
@@ -235,6 +245,14 @@ impl<'a> Binder<'a> {
         rel: &Rel,
         definition: Definition,
     ) -> Result<()> {
+        if create.temporary
+            && draft.relation.kind == Kind::View
+            && self.declaring.is_some()
+            && create.columns.iter().any(|def| def.ty.is_some())
+        {
+            return Err(Error::unsupported("a type on a column of a pipeline's temporary view")
+                .with_hint("Cast it in the query."));
+        }
         draft.add_results(&rel.columns, &create.columns)?;
         for (column, result) in draft.relation.columns.iter().zip(&rel.columns) {
             self.assign(result.typed(), &column.name, &column.ty)?;

@@ -16,7 +16,9 @@ impl Binder<'_> {
     pub(in crate::bind) fn create_sink(&mut self, create: &CreateSink) -> Result<Command> {
         const TAG: &str = "CREATE SINK";
         let CreateSink { name, mode, format, options, comment, schedule, flow } = create;
-        let schema = self.schema_for(name)?.id;
+        let schema = self
+            .declaring
+            .map_or_else(|| self.schema_for(name).map(|schema| schema.id), |declaring| Ok(declaring.parent))?;
         if self.root.is_temporary(schema) {
             return Err(Error::unsupported("a temporary sink"));
         }
@@ -42,7 +44,7 @@ impl Binder<'_> {
         }
         let flow_steps = self.inline_flow(&mut draft, flow.as_ref())?;
         draft.steps.push(put(draft.finished()));
-        draft.steps.extend(flow_steps);
+        draft.steps.extend(flow_steps.into_iter().chain(self.unwatched_sources(&draft.relation)));
         steps(TAG, draft.steps)
     }
 

@@ -5,9 +5,9 @@ use lakewire_catalog::{Expectation, Object, Relation};
 use lakewire_values::{Error, Result};
 
 use super::{Changes, relation_of};
+use crate::bind::Binder;
 use crate::bind::query::Item;
 use crate::bind::scope::{Clause, Col, Frame, Scope, Typed};
-use crate::bind::{Binder, Text};
 use crate::{Operation, Write};
 
 impl Binder<'_> {
@@ -15,8 +15,7 @@ impl Binder<'_> {
     pub(in crate::bind) fn verdicts(&mut self, dataset: &Relation, row: &[Col]) -> Result<Vec<(Expr, Expectation)>> {
         let verdict = |expectation: &Expectation| {
             let frame = Frame::new(Scope::of(Vec::new(), row.to_vec()), Clause::Stored("an expectation"));
-            let text = Text::new(self.text.user, self.text.env.clone());
-            let bound = lakewire_syntax::parse_expr(&expectation.predicate).and_then(|tree| {
+            let bound = self.reread(&expectation.predicate).and_then(|(tree, text)| {
                 self.in_text(text, |binder| binder.in_frame(frame, |binder| binder.condition(&tree, "EXPECT")))
             });
             let blame =

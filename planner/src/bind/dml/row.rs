@@ -7,7 +7,7 @@ use lakewire_values::{Error, Result, Type, error};
 
 use crate::bind::query::{Item, RowIds};
 use crate::bind::scope::{Clause, Col, Frame, Scope, Typed, find_named};
-use crate::bind::{Binder, Text, plan};
+use crate::bind::{Binder, plan};
 use crate::kernels::HostCall;
 use crate::{Operation, Write};
 
@@ -84,9 +84,8 @@ impl Binder<'_> {
             Some(Col { name: name.clone(), ..row.get(stored.iter().position(|column| column.id == *id)?)?.clone() })
         };
         let scope = Scope::of(Vec::new(), expr.columns.iter().filter_map(named).collect());
-        let tree = lakewire_syntax::parse_expr(&expr.text).map_err(Error::without_position)?;
+        let (tree, text) = self.reread(&expr.text)?;
         let frame = Frame::new(scope, Clause::Stored("a table's definition"));
-        let text = Text::new(self.text.user, self.text.env.clone());
         let (bound, _) = self
             .in_text(text, |binder| binder.in_frame(frame, |binder| binder.expr(&tree)))
             .map_err(Error::without_position)?;

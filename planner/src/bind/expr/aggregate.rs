@@ -14,10 +14,11 @@ use datafusion::logical_expr::{AggregateUDF, Expr, cast, lit};
 use lakewire_syntax::ast::{self, OrderItem};
 use lakewire_values::cast::Context;
 use lakewire_values::functions::Body;
-use lakewire_values::{Digits, Error, Result, SqlState, Type, bail, error};
+use lakewire_values::{Digits, Error, Result, SqlState, Type, Value, bail, error};
 
 use super::call::Applied;
-use super::coerce::digits_of;
+use super::coerce::{digits_of, literal};
+use super::databricks::{spark_aggregate_name, spark_aggregate_type};
 use super::window::Over;
 use crate::bind::Binder;
 use crate::bind::scope::{Clause, Typed};
@@ -80,7 +81,8 @@ impl Binder<'_> {
             }
             self.expect_aggregates_allowed("aggregate functions")?;
         }
-        if *ignore_nulls && let Some(first) = args.first() {
+        let ignore_nulls = *ignore_nulls || self.is_databricks() && self.spark_aggregate_arguments(name, &mut args)?;
+        if ignore_nulls && let Some(first) = args.first() {
             filter = Some(filter.into_iter().fold(first.expr.clone().is_not_null(), Expr::and));
         }
         if *distinct && order.iter().any(|(key, _)| args.iter().all(|arg| arg.expr != key.expr)) {
@@ -99,6 +101,7 @@ impl Binder<'_> {
         args.extend(order.iter().take(within_group.len()).map(|(key, _)| key.clone()));
         if let ("min" | "max", [arg]) = (name, &mut args[..]) {
             match arg.ty {
+                Type::Bool if self.is_databricks() => {}
                 Type::Bool | Type::Bytea | Type::Uuid | Type::Json | Type::Jsonb | Type::Record(_) => {
                     bail!(UndefinedFunction, "function {name}({}) does not exist", arg.ty)
                 }
@@ -108,7 +111,12 @@ impl Binder<'_> {
                 _ => {}
             }
         }
-        let applied = self.resolve_call(name, args)?;
+        let name = if self.is_databricks() { spark_aggregate_name(name, &args) } else { name };
+        let mut applied = self.resolve_call(name, args)?;
+        let spark_type = spark_aggregate_type(&applied).filter(|_| self.is_databricks());
+        if name == "avg" && !site.distinct {
+            applied.result = spark_type.clone().unwrap_or(applied.result);
+        }
         match (matches!(applied.function.body, Body::OrderedSet(_)), within_group.is_empty()) {
             (true, true) => bail!(WrongObjectType, "WITHIN GROUP is required for ordered-set aggregate {name}"),
             (false, false) => {
@@ -116,9 +124,15 @@ impl Binder<'_> {
             }
             _ => {}
         }
-        match self.recast(&applied, &site)? {
-            Some(recast) => Ok(recast),
-            None => Ok(self.fold(applied, order, site)),
+        let gathers = self.is_databricks() && matches!(name, "collect_list" | "collect_set");
+        let result = match self.as_postgres(|binder| binder.recast(&applied, &site))? {
+            Some(recast) => recast,
+            None => self.fold(applied, order, site),
+        };
+        match spark_type {
+            Some(ty) => self.cast(result, &ty, Context::Assignment),
+            None if gathers => self.first_not_null(vec![result.clone(), literal(Value::Array(Vec::new()), result.ty)?]),
+            None => Ok(result),
         }
     }
 

@@ -3,6 +3,7 @@
 use datafusion::logical_expr::Expr;
 use lakewire_syntax::ast;
 use lakewire_values::cast::{self, Context};
+use lakewire_values::functions::databricks::PREFIX;
 use lakewire_values::functions::{ArgSource, Body, Function, POSTGRES, Param, Resolved, Table, Volatility};
 use lakewire_values::{Digits, Error, Result, SqlState, Type, Value, bail, error};
 
@@ -65,6 +66,9 @@ impl Binder<'_> {
     }
 
     pub(in crate::bind) fn operator(&mut self, op: &str, operands: Vec<Typed>) -> Result<Typed> {
+        if self.is_databricks() {
+            return self.spark_operator(op, operands);
+        }
         let operands: Vec<_> = operands.into_iter().map(as_array).collect();
         let resolved = POSTGRES.resolve_operator(op, &types_of(&operands))?;
         let applied = self.apply(resolved, operands)?;
@@ -72,6 +76,14 @@ impl Binder<'_> {
     }
 
     pub(super) fn call(&mut self, call: &ast::Call) -> Result<Typed> {
+        match call.name.parts()[..] {
+            [name] if self.is_databricks() => self.spark_call(name, call),
+            _ => self.common_call(call),
+        }
+    }
+
+    /// A call of a function that both dialects have.
+    pub(super) fn common_call(&mut self, call: &ast::Call) -> Result<Typed> {
         let name = match function_name(call) {
             Ok(name) => name,
             Err(missing) => {
@@ -102,6 +114,10 @@ impl Binder<'_> {
             return self.routine_call(function, call);
         }
         let args = self.arguments(name, call)?;
+        self.call_with(name, args)
+    }
+
+    pub(super) fn call_with(&mut self, name: &str, args: Vec<Typed>) -> Result<Typed> {
         if let Some(spark) = self.spark_function(name, &args)? {
             return Ok(spark);
         }
@@ -124,6 +140,7 @@ impl Binder<'_> {
         let takes_arrays =
             table_of(name).overloads(name).iter().any(|function| function.params.contains(&Param::AnyArray));
         let args: Vec<_> = if takes_arrays { args.into_iter().map(as_array).collect() } else { args };
+        let args = self.promoted_arguments(table_of(name), name, args)?;
         let mut resolved = table_of(name).resolve_function(name, &types_of(&args))?;
         if name == "_pg_expandarray" {
             resolved.result = expanded_row(&args[0].ty);
@@ -153,7 +170,7 @@ impl Binder<'_> {
         placed.collect()
     }
 
-    fn apply(&mut self, resolved: Resolved<'static>, mut args: Vec<Typed>) -> Result<Applied> {
+    pub(super) fn apply(&mut self, resolved: Resolved<'static>, mut args: Vec<Typed>) -> Result<Applied> {
         let Resolved { function, arg_types, result } = resolved;
         for default in function.defaults.iter().skip(args.len()).flatten() {
             args.push(self.text_literal(default, Type::Unknown)?);
@@ -217,14 +234,14 @@ impl Binder<'_> {
     }
 }
 
-fn types_of(args: &[Typed]) -> Vec<Type> {
+pub(super) fn types_of(args: &[Typed]) -> Vec<Type> {
     args.iter().map(|arg| arg.ty.clone()).collect()
 }
 
 /// The scale of a numeric result, where the arguments' types settle it.
 fn result_scale(name: &str, args: &[Typed]) -> Option<u8> {
     let scale = |index: usize| digits_of(&args.get(index)?.ty).map(|(_, scale)| scale);
-    match (name, args) {
+    match (name.trim_start_matches(PREFIX), args) {
         ("+" | "-" | "%" | "mod", [_, _]) => Some(scale(0)?.max(scale(1)?)),
         ("*", [_, _]) => Some(scale(0)? + scale(1)?).filter(|scale| *scale <= STORED_SCALE),
         ("+" | "-" | "@" | "abs" | "sum", [_]) => scale(0),
@@ -235,7 +252,7 @@ fn result_scale(name: &str, args: &[Typed]) -> Option<u8> {
             Value::Text(field) => lakewire_values::datetime::fields::scale(&field, &source.ty),
             _ => None,
         },
-        ("round" | "trunc", [_, digits]) => match constant(digits)? {
+        ("round" | "bround" | "trunc" | "ceil" | "floor", [_, digits]) => match constant(digits)? {
             Value::Int(digits) => u8::try_from(digits.max(0)).ok().filter(|digits| *digits <= STORED_SCALE),
             _ => None,
         },

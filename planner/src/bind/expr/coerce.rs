@@ -166,6 +166,7 @@ impl Binder<'_> {
         utf8: bool,
     ) -> Result<Typed> {
         let operand = match (&operand.kind, ty) {
+            (ExprKind::Array(elements), _) if self.is_databricks() && !elements.is_empty() => self.expr(operand)?,
             (ExprKind::Array(elements), Type::Array(_)) => self.array_constructor(elements, Some(ty.innermost()))?,
             _ => self.expr(operand)?,
         };
@@ -174,8 +175,14 @@ impl Binder<'_> {
             (Type::Text | Type::Varchar(_) | Type::Json | Type::Jsonb, Type::Bytea) if utf8 => {
                 return self.utf8_bytes(operand);
             }
+            (Type::Unknown, Type::Bytea) if utf8 && self.is_databricks() => return self.utf8_bytes(operand),
+            _ if self.is_databricks() => return self.spark_cast_or_null(operand, ty, try_cast),
             _ => {}
         }
+        self.written_cast(operand, ty, try_cast)
+    }
+
+    pub(super) fn written_cast(&mut self, operand: Typed, ty: &Type, try_cast: bool) -> Result<Typed> {
         let operand = match (operand.ty.vector_element(), ty.element()) {
             // PostgreSQL's cast keeps the first subscript at 0, which only a vector can do here.
             (Some(own), Some(wanted)) if own == *wanted => return Ok(operand),
@@ -206,6 +213,7 @@ impl Binder<'_> {
 
     /// Casts a value that is to be stored in a column.
     pub(in crate::bind) fn assign(&mut self, typed: Typed, column: &str, ty: &Type) -> Result<Typed> {
+        let typed = if self.is_databricks() { self.promoted_for_storage(typed, ty)? } else { typed };
         let sent_as_json = typed.ty == Type::Json && ty.travels_as_json();
         if sent_as_json {
             return self.cast(typed, ty, Context::Explicit);
@@ -253,6 +261,7 @@ impl Binder<'_> {
     }
 
     pub(in crate::bind) fn unify(&mut self, construct: &str, operands: Vec<Typed>) -> Result<(Vec<Typed>, Type)> {
+        let operands = self.promoted(operands)?;
         let ty = self.common_type(construct, &operands)?;
         let cast = |operand: Typed| {
             if !cast::is_allowed(&operand.ty, &ty, Context::Implicit) {

@@ -83,6 +83,9 @@ impl Binder<'_> {
     /// A qualifier is a table if it can be, and otherwise a column whose fields follow.
     pub(super) fn column(&mut self, name: &Name) -> Result<Typed> {
         let parts = &name.0[..];
+        if let Some(parameter) = self.text.lambda_parameters.iter().rfind(|parameter| parameter.name == parts[0].name) {
+            return self.fields(parameter.typed(), &parts[1..]);
+        }
         let mut lacking = None;
         for split in (1..parts.len().min(4)).rev() {
             let Some((range, level)) = self.range(&parts[..split])? else { continue };
@@ -98,7 +101,7 @@ impl Binder<'_> {
                 Err(Error::unsupported("the column _metadata, outside read_files,"))
             }
             (Some(column), [_]) => Ok(column),
-            (Some(column), _) if column.ty.fields().is_some() => self.fields(column, &parts[1..]),
+            (Some(column), _) if column.ty.innermost().fields().is_some() => self.fields(column, &parts[1..]),
             (None, [only]) => match self.range(parts)? {
                 Some((range, level)) if range.scalar => Ok(self.reference(&range.columns[0], level)),
                 Some(_) => self.whole_row(parts),
@@ -116,6 +119,9 @@ impl Binder<'_> {
     }
 
     pub(super) fn field(&self, row: Typed, name: &Ident) -> Result<Typed> {
+        if let Some(element) = row.ty.element().filter(|_| self.is_databricks()) {
+            return self.field_of_each(element.clone(), row, name);
+        }
         let Some(fields) = row.ty.fields() else {
             let message =
                 format!("column notation .{} applied to type {}, which is not a composite type", name.name, row.ty);

@@ -123,6 +123,7 @@ impl Binder<'_> {
 
     /// Casts two values to one layout. A column is left alone where it can be, so that its statistics still apply.
     pub(super) fn comparable(&mut self, op: &str, left: Typed, right: Typed) -> Result<(Typed, Typed)> {
+        let [left, right] = self.promoted_pair([left, right])?;
         let common = POSTGRES.comparison_type(op, &left.ty, &right.ty)?;
         let exact = |ty: &Type| ty.is_integer() || matches!(ty, Type::Numeric(_));
         if exact(&common) {
@@ -187,7 +188,8 @@ impl Binder<'_> {
         let value = |item: &Operand| if let Operand::Value(value) = item { Some(value.clone()) } else { None };
         let values: Option<Vec<Typed>> = std::iter::once(&operand).chain(&list).map(value).collect();
         // PostgreSQL gives the whole list one type where it can, and else compares pair by pair.
-        if let Some(values) = values.filter(|values| values.len() > 2)
+        if let Some(values) =
+            values.filter(|values| values.len() > 2).map(|values| self.promoted(values)).transpose()?
             && values[1..].iter().all(|item| !item.expr.any_column_refs())
             && let Ok(common) = self.common_type("IN", &values)
         {
@@ -236,7 +238,7 @@ impl Binder<'_> {
         self.compare_to_elements(op, left, all, array)
     }
 
-    fn compare_to_elements(&mut self, op: &str, left: Typed, all: bool, array: Typed) -> Result<Typed> {
+    pub(super) fn compare_to_elements(&mut self, op: &str, left: Typed, all: bool, array: Typed) -> Result<Typed> {
         if !matches!(array.ty, Type::Array(_) | Type::Unknown) {
             bail!(WrongObjectType, "op ANY/ALL (array) requires array on right side");
         }

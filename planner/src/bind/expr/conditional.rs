@@ -75,6 +75,11 @@ impl Binder<'_> {
 
     pub(super) fn nullif(&mut self, value: &ast::Expr, sentinel: &ast::Expr) -> Result<Typed> {
         let (value, sentinel) = (self.expr(value)?, self.expr(sentinel)?);
+        if self.is_databricks() {
+            let value = self.settle(value)?;
+            let equal = self.compare("=", value.clone(), sentinel)?;
+            return Ok(null_if(equal, value));
+        }
         // The result is the first argument as its `=` operator takes it.
         let compared = lakewire_values::functions::POSTGRES.comparison_type("=", &value.ty, &sentinel.ty)?;
         let is_time = |ty: &Type| matches!(ty, Type::Date | Type::Timestamp(_) | Type::Timestamptz(_));
@@ -84,7 +89,7 @@ impl Binder<'_> {
             _ => self.coerce(value, &compared)?,
         };
         let equal = self.compare("=", value.clone(), sentinel)?;
-        Ok(Typed::new(plan::case(None, vec![(equal, plan::null(&value.ty))], value.expr, &value.ty), value.ty))
+        Ok(null_if(equal, value))
     }
 
     pub(super) fn extreme(&mut self, name: &str, args: &[&ast::Expr]) -> Result<Typed> {
@@ -95,4 +100,8 @@ impl Binder<'_> {
         }
         Ok(self.internal_call(name, values, ty))
     }
+}
+
+fn null_if(condition: Expr, value: Typed) -> Typed {
+    Typed::new(plan::case(None, vec![(condition, plan::null(&value.ty))], value.expr, &value.ty), value.ty)
 }

@@ -107,6 +107,13 @@ impl Binder<'_> {
     pub(super) fn subscript(&mut self, container: &ast::Expr, index: &ast::Expr) -> Result<Typed> {
         let (container, index) = (self.expr(container)?, self.expr(index)?);
         match container.ty.clone() {
+            Type::Array(element) if self.is_databricks() => {
+                let index = self.spark_cast(index, &Type::Int4)?;
+                Ok(self.spark_kernel("subscript", vec![container, index], *element))
+            }
+            Type::Struct(_) if let Some(Value::Text(name)) = constant(&index) => {
+                self.field(container, &Ident { name: name.into(), quoted: false, position: index.position })
+            }
             Type::Array(element) => {
                 let index = self.array_index(index)?;
                 Ok(self.internal_call("element", vec![container, index], *element))

@@ -7,6 +7,7 @@ mod column;
 mod compare;
 mod conditional;
 mod constructors;
+mod databricks;
 mod naming;
 mod routine;
 mod spark;
@@ -130,10 +131,14 @@ impl Binder<'_> {
             ExprKind::Row(fields) => self.row_fields(fields).and_then(|fields| self.anonymous_row(fields)),
             ExprKind::StructOfAll => self.struct_of_all(),
             ExprKind::Struct(fields) => self.struct_constructor(fields),
+            ExprKind::Array(elements) if self.is_databricks() => self.spark_array(elements),
             ExprKind::Array(elements) => self.array_constructor(elements, None),
             ExprKind::Subquery(query) => self.scalar_subquery(query),
             ExprKind::Exists(query) => self.exists(query),
             ExprKind::ArraySubquery(query) => self.array_subquery(query),
+            ExprKind::JsonPath(json, steps) => self.json_path(json, steps),
+            ExprKind::Table(_) => Err(Error::unsupported("a table as this argument")),
+            ExprKind::Lambda(..) => Err(Error::unsupported("a lambda as this argument")),
         }
     }
 

@@ -15,6 +15,9 @@ fn name_of(expr: &Expr) -> Option<(String, bool)> {
     match &expr.kind {
         ExprKind::Column(name) | ExprKind::WholeRow(name) => firm(&name.last().name),
         ExprKind::Field(_, field) => firm(&field.name),
+        ExprKind::JsonPath(_, steps) => {
+            steps.iter().rfind(|step| !step.starts_with('[')).and_then(|step| firm(&step[1..]))
+        }
         ExprKind::Index(inner, _) | ExprKind::Slice { array: inner, .. } | ExprKind::Collate(inner, _) => {
             name_of(inner)
         }
@@ -42,7 +45,7 @@ fn first_column(query: &Query) -> Option<String> {
                 return match select.items.first()? {
                     SelectItem::Expr { alias: Some(alias), .. } => Some(alias.name.clone()),
                     SelectItem::Expr { expr, alias: None } => Some(column_name(expr)),
-                    SelectItem::Star { .. } | SelectItem::Fields(_) => None,
+                    SelectItem::Star { .. } | SelectItem::Fields(_) | SelectItem::Generator(..) => None,
                 };
             }
         }

@@ -7,8 +7,9 @@ use datafusion::logical_expr::Expr;
 use lakewire_catalog::{Definition, Function, Id, Kind, Object, Parameter, Privilege, Reference, Right};
 use lakewire_syntax::ast::{self, Name};
 use lakewire_values::cast::{self, Context};
-use lakewire_values::{Error, Result, Type, Value, bail, error};
+use lakewire_values::{Error, Result, SqlText, Type, Value, bail, error};
 
+use super::databricks::promotion_cost;
 use super::literal;
 use crate::bind::scope::{Clause, Col, Frame, Scope, Typed};
 use crate::bind::{Binder, Text, plan};
@@ -76,6 +77,9 @@ impl<'a> Binder<'a> {
             (Some(value), _) if value.ty == Type::Unknown || cast::is_allowed(&value.ty, ty, Context::Implicit) => {
                 self.assign(value, name, ty)
             }
+            (Some(value), _) if self.is_databricks() && promotion_cost(&value.ty, ty).is_some() => {
+                self.spark_cast(value, ty)
+            }
             (None, Some(text)) => self.stored_constant(text).and_then(|value| self.assign(value, name, ty)),
             _ => Err(mismatch()),
         };
@@ -83,9 +87,9 @@ impl<'a> Binder<'a> {
     }
 
     /// The text of an expression that names no object.
-    pub(in crate::bind) fn stored_constant(&mut self, sql: &str) -> Result<Typed> {
-        let tree = lakewire_syntax::parse_expr(sql).map_err(Error::without_position)?;
-        let text = Text { frozen: Some(Definition::default()), ..Text::new(self.text.user, self.text.env.clone()) };
+    pub(in crate::bind) fn stored_constant(&mut self, sql: &SqlText) -> Result<Typed> {
+        let (tree, text) = self.reread(sql)?;
+        let text = Text { frozen: Some(Definition::default()), ..text };
         let frame = Frame::new(Scope::default(), Clause::Stored("a default or the argument of a policy"));
         let bound = self.in_text(text, |binder| binder.in_frame(frame, |binder| binder.expr(&tree)));
         Ok(Typed { position: None, ..bound.map_err(Error::without_position)?.0 })
@@ -111,7 +115,7 @@ impl<'a> Binder<'a> {
         let Function { parameters, result, definition, .. } = function_of(object)?;
         self.views_read.push(object.id);
         let text = self.stored_text(object, definition, self.text.env.clone());
-        let body = lakewire_syntax::parse_expr(&definition.text)
+        let body = lakewire_syntax::parse_expr(&definition.text, definition.dialect)
             .and_then(|tree| self.borrowing(|binder| binder.routine_body(&object.name, parameters, &tree, text)));
         let ((value, row, _), lacking) = body.map_err(|error| {
             error.without_position().with_context(format!("function {}", self.root.full_name(object.id)))

@@ -5,7 +5,8 @@ use std::sync::LazyLock;
 
 use lakewire_syntax::ast;
 use lakewire_values::cast::Context;
-use lakewire_values::{Error, Result, Type, Value, bail, error, text};
+use lakewire_values::functions::databricks::DATABRICKS;
+use lakewire_values::{Dialect, Error, Result, Type, Value, bail, error, text};
 
 use super::constant;
 use crate::bind::Binder;
@@ -13,13 +14,18 @@ use crate::bind::scope::Typed;
 use crate::kernels::{Call, called, has_spark_kernel};
 use crate::options::Options;
 
-static EXPANSIONS: LazyLock<HashMap<&str, ast::Expr>> = LazyLock::new(|| {
+pub(super) type Expansions = HashMap<&'static str, ast::Expr>;
+
+static EXPANSIONS: LazyLock<Expansions> = LazyLock::new(|| expansions(include_str!("spark.txt"), Dialect::Postgres));
+
+/// Reads lines of the form `name/arguments = expression`.
+pub(super) fn expansions(text: &'static str, dialect: Dialect) -> Expansions {
     let parse = |line: &'static str| {
-        line.split_once(" = ").and_then(|(name, text)| Some((name, lakewire_syntax::parse_expr(text).ok()?)))
+        line.split_once(" = ").and_then(|(name, text)| Some((name, lakewire_syntax::parse_expr(text, dialect).ok()?)))
     };
-    let lines = include_str!("spark.txt").lines().filter(|line| !line.starts_with('#'));
+    let lines = text.lines().filter(|line| !line.starts_with('#'));
     lines.map(|line| parse(line).unwrap_or_else(|| panic!("malformed function {line}"))).collect()
-});
+}
 
 /// PostgreSQL's name for a function that Spark has under another.
 pub(super) fn synonym(name: &str) -> &str {
@@ -42,8 +48,8 @@ impl Binder<'_> {
         let Some(Value::Text(schema)) = constant(schema) else {
             bail!(FeatureNotSupported, "the schema of from_json must be a constant")
         };
-        let ty =
-            lakewire_syntax::parse_type(&schema).or_else(|_| lakewire_syntax::parse_schema(&schema).map(Type::Struct));
+        let ty = lakewire_syntax::parse_type(&schema, self.text.env.dialect)
+            .or_else(|_| lakewire_syntax::parse_schema(&schema, self.text.env.dialect).map(Type::Struct));
         let json = match json.ty {
             Type::Bytea => self.utf8_text(json.clone(), or_null),
             _ => self.cast(json.clone(), &Type::Text, Context::Assignment)?,
@@ -71,7 +77,11 @@ impl Binder<'_> {
     pub(super) fn spark_function(&mut self, name: &str, args: &[Typed]) -> Result<Option<Typed>> {
         let text_of = |binder: &mut Self, arg: &Typed| binder.coerce(arg.clone(), &Type::Text);
         Ok(Some(match (name, args, args.first().map(|first| &first.ty)) {
-            ("_java_pattern" | "_zone_name", [arg], _) => {
+            ("_date_format", [time, pattern], _) => {
+                let args = vec![time.clone(), text_of(self, pattern)?];
+                self.kernel(&DATABRICKS.overloads("spark_date_format")[0], args, Type::Text)
+            }
+            ("_zone_name", [arg], _) => {
                 text_of(self, arg).map(|arg| self.internal_call(name, vec![arg], Type::Text))?
             }
             ("_json_path", [arg], _) => {
@@ -96,17 +106,23 @@ impl Binder<'_> {
                 options.finish(&[])?;
                 self.parse_json(json, schema, or_null.unwrap_or(false))?
             }
-            _ => {
-                let Some(expansion) = EXPANSIONS.get(format!("{name}/{}", args.len()).as_str()) else {
-                    return Ok(None);
-                };
-                let outer = self.text.expansion_arguments.replace(args.to_vec());
-                let bound = self
-                    .expr(expansion)
-                    .map_err(|error| error.without_position().with_context(format!("function {name}")));
-                self.text.expansion_arguments = outer;
-                bound?
-            }
+            _ => return self.as_postgres(|binder| binder.expand(&EXPANSIONS, name, args)),
         }))
+    }
+
+    pub(super) fn expand(&mut self, known: &Expansions, name: &str, args: &[Typed]) -> Result<Option<Typed>> {
+        let Some(expansion) = known.get(format!("{name}/{}", args.len()).as_str()) else { return Ok(None) };
+        let outer = self.text.expansion_arguments.replace(args.to_vec());
+        let bound =
+            self.expr(expansion).map_err(|error| error.without_position().with_context(format!("function {name}")));
+        self.text.expansion_arguments = outer;
+        bound.map(Some)
+    }
+
+    pub(super) fn as_postgres<T>(&mut self, bind: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let dialect = std::mem::take(&mut self.text.env.dialect);
+        let result = bind(self);
+        self.text.env.dialect = dialect;
+        result
     }
 }

@@ -59,6 +59,9 @@ impl Binder<'_> {
             let time = binder.expr(time)?;
             let mut args = vec![match time.ty {
                 Type::Timestamp(_) | Type::Timestamptz(_) => time,
+                Type::Date | Type::Text | Type::Unknown if binder.is_databricks() => {
+                    binder.spark_cast(time, &Type::TIMESTAMPTZ)?
+                }
                 Type::Date | Type::Unknown => binder.coerce(time, &Type::TIMESTAMP)?,
                 other => bail!(DatatypeMismatch, "window() takes a timestamp, not {other}"),
             }];

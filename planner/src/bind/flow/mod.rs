@@ -39,6 +39,16 @@ pub(super) struct Flowing {
     aggregation: Option<Aggregation>,
 }
 
+impl Flowing {
+    pub fn new(flow: Object, meters: Arc<Meters>) -> Self {
+        Self { flow, meters, event_times: Vec::new(), aggregation: None }
+    }
+
+    pub fn aggregates(&self) -> bool {
+        self.aggregation.is_some()
+    }
+}
+
 /// A flow's query, however it was come by.
 pub(super) struct FlowQuery<'q> {
     pub query: &'q ast::Query,
@@ -78,8 +88,7 @@ impl Binder<'_> {
         let is_new = text.frozen.is_none();
         text.streams = Streams::Allowed(file_hints(relation, query));
         let meters = Arc::new(Meters::after(&self.root.cursor(flow.id)));
-        self.flowing =
-            Some(Flowing { flow: flow.clone(), meters: meters.clone(), event_times: Vec::new(), aggregation: None });
+        self.flowing = Some(Flowing::new(flow.clone(), meters.clone()));
         let (mut rel, recorded) = self.in_text(text, |binder| binder.query(query))?;
         let aggregation = self.flowing.take().and_then(|flowing| flowing.aggregation);
         let keeps_totals = aggregation.as_ref().is_some_and(|aggregation| aggregation.forget_closed.is_none());

@@ -28,6 +28,14 @@ impl Binder<'_> {
         alias: Option<&Alias>,
     ) -> Result<Input> {
         calls.iter().try_for_each(expect_plain)?;
+        if let ([call], false) = (calls, stream || ordinality)
+            && self.is_databricks()
+            && call.is_generator()
+        {
+            let frame = Frame::new(Scope::default(), Clause::Other("functions in FROM"));
+            let rel = self.in_frame(frame, |binder| binder.generator_rows(call))?;
+            return Ok(Input { is_function: true, ..Input::new(rel, Vec::new(), alias)? });
+        }
         let (names, is_routine) = match (calls.iter().map(function_name).collect::<Result<Vec<_>>>(), calls) {
             (Err(_), [call]) if !stream => (vec![call.name.last().name.as_str()], true),
             (names, _) => (names?, false),
@@ -37,8 +45,10 @@ impl Binder<'_> {
             _ if is_routine => {}
             (["read_files"], false) => return self.read_files(&calls[0], stream, alias),
             (["cloud_files"], false) => return self.cloud_files(&calls[0], alias),
+            (["event_log"], false) if !stream => return Input::new(self.event_log(&calls[0])?, range, alias),
             (["read_kafka"], false) => return Input::new(self.read_kafka(&calls[0], stream)?, range, alias),
-            ([name @ ("read_files" | "cloud_files" | "read_kafka" | "table_changes" | "event_log")], _) => {
+            ([name @ ("read_files" | "cloud_files" | "read_kafka" | "table_changes")], _)
+            | ([name @ "event_log"], true) => {
                 return Err(Error::unsupported(format!("{name}{}", if ordinality { " WITH ORDINALITY" } else { "" })));
             }
             ([name @ ("json_to_record" | "jsonb_to_record" | "json_to_recordset" | "jsonb_to_recordset")], false)

@@ -56,7 +56,7 @@ impl Binder<'_> {
             let ty = self.common_type("JOIN/USING", &[left.typed(), right.typed()])?;
             equalities.push(self.compare("=", left.typed(), right.typed())?);
             let kept = if kind == JoinKind::Right { right } else { left };
-            if kind != JoinKind::Full && kept.ty == ty {
+            if kind != JoinKind::Full && kept.ty == ty || matches!(kind, JoinKind::Semi | JoinKind::Anti) {
                 merged.push(kept.clone());
                 continue;
             }
@@ -86,12 +86,13 @@ impl Binder<'_> {
         }
         let padded = match kind {
             JoinKind::Inner => false,
-            JoinKind::Left => right.streaming,
+            JoinKind::Left | JoinKind::Semi | JoinKind::Anti => right.streaming,
             JoinKind::Right => left.streaming,
             JoinKind::Full => left.streaming || right.streaming,
         };
         refuse_over_stream(padded, "an outer join that keeps the other side's rows")?;
         let (streaming, volatile) = (left.streaming || right.streaming, left.volatile || right.volatile);
+        let scope = if matches!(kind, JoinKind::Semi | JoinKind::Anti) { left.scope.clone() } else { scope };
         let from_left = |reference: &Expr| matches!(reference, Expr::OuterReferenceColumn(_, column) if plan::has_column(&left.plan, &column.name));
         let plan = match (outer_references(&right.plan).iter().any(from_left), kind) {
             (true, JoinKind::Inner | JoinKind::Left) => self.lateral(left, right, kind == JoinKind::Left, on)?,
@@ -102,6 +103,8 @@ impl Binder<'_> {
             (false, JoinKind::Left) => plan::join(left.plan, right.plan, JoinType::Left, on)?,
             (false, JoinKind::Right) => plan::join(left.plan, right.plan, JoinType::Right, on)?,
             (false, JoinKind::Full) => plan::join(left.plan, right.plan, JoinType::Full, on)?,
+            (false, JoinKind::Semi) => plan::join(left.plan, right.plan, JoinType::LeftSemi, on)?,
+            (false, JoinKind::Anti) => plan::join(left.plan, right.plan, JoinType::LeftAnti, on)?,
         };
         Ok(Input { plan, scope, streaming, is_function: false, volatile })
     }

@@ -42,11 +42,14 @@ impl Binder<'_> {
         let mut plan = self.filtered(input, filter.as_ref())?;
         self.expose_time_window(group_by)?;
         let mut items = self.select_items(items)?;
-        let mut having = self.clause_condition(having.as_ref(), Clause::Having, "HAVING", &[])?;
+        let aliased = if self.is_databricks() { &items[..] } else { &[] };
+        let mut having = self.clause_condition(having.as_ref(), Clause::Having, "HAVING", aliased)?;
         let mut qualify = self.clause_condition(qualify.as_ref(), Clause::Qualify, "QUALIFY", &items)?;
         let grouping = self.group_by(group_by, &mut items)?;
         let mut arrangement = Arrangement { distinct: *distinct == Distinct::Rows, ..Arrangement::default() };
+        self.offer_aliases(&items);
         arrangement.order = self.order_keys(tail.order_by, &mut items)?;
+        self.offer_aliases(&[]);
         if let Distinct::On(keys) = distinct {
             let keys = keys.iter().map(|key| self.output_or_expr(key, &mut items, "DISTINCT ON"));
             arrangement.distinct_on = keys.collect::<Result<_>>()?;
@@ -138,11 +141,23 @@ impl Binder<'_> {
         bound.map(Some)
     }
 
+    /// In Databricks' dialect, a name that is no column may be that of one of these items.
+    fn offer_aliases(&mut self, items: &[Item]) {
+        if self.is_databricks() {
+            let repeatable = items.iter().filter(|item| !item.value.expr.is_volatile());
+            self.frame().aliases = repeatable.map(|item| (item.name.clone(), item.value.clone())).collect();
+        }
+    }
+
     pub(in crate::bind) fn select_items(&mut self, list: &[SelectItem]) -> Result<Vec<Item>> {
         let mut items = Vec::new();
         let expanded = |(column, value): (Col, Typed)| Item { name: column.name, value, origin: column.origin };
         for item in list {
+            self.offer_aliases(&items);
             match item {
+                SelectItem::Generator(call, names) => {
+                    items.extend(self.generator_items(call, names).map_err(|error| error.at(call.name.position()))?)
+                }
                 SelectItem::Expr { expr, alias } => {
                     let value = self.expr(expr)?;
                     let source = self
@@ -169,6 +184,7 @@ impl Binder<'_> {
                 }
             }
         }
+        self.offer_aliases(&[]);
         if items.len() > MAX_ITEMS {
             bail!(TooManyColumns, "target lists can have at most {MAX_ITEMS} entries");
         }

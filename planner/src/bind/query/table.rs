@@ -53,6 +53,9 @@ impl<'a> Binder<'a> {
             return Err(wrong_kind(object, "table").with_hint("Read the table or the topic that it writes to."));
         }
         self.need(Right::Privilege(object.id, Privilege::Select));
+        if object.kind() == Kind::View && self.root.is_private(object) {
+            return Ok((self.pipeline_view(object, stream)?, vec![name.last().name.clone()]));
+        }
         let rel = match (object.kind(), stream) {
             (Kind::Table | Kind::StreamingTable, Some(options)) => {
                 self.table_stream(object, options).and_then(|rel| self.protected(object, rel))?
@@ -94,7 +97,11 @@ impl<'a> Binder<'a> {
     }
 
     /// The relation that a name means, and the columns that this text can see of it.
-    fn reference_to(&mut self, name: &Name, written: Vec<String>) -> Result<(&'a Object, Vec<(String, ColumnId)>)> {
+    pub(in crate::bind) fn reference_to(
+        &mut self,
+        name: &Name,
+        written: Vec<String>,
+    ) -> Result<(&'a Object, Vec<(String, ColumnId)>)> {
         let reference = match self.frozen_relation(&written) {
             Some(reference) => reference.clone(),
             None => {
@@ -130,12 +137,12 @@ impl<'a> Binder<'a> {
     }
 
     pub(in crate::bind) fn stored_text(&self, owned: &Object, definition: &Definition, env: Env) -> Text {
-        Text { frozen: Some(definition.clone()), ..Text::new(owned.owner, env) }
+        Text { frozen: Some(definition.clone()), ..Text::new(owned.owner, Env { dialect: definition.dialect, ..env }) }
     }
 
     pub(in crate::bind) fn stored_query(&mut self, text: Text) -> Result<(Rel, Definition)> {
         let sql = text.frozen.as_ref().map_or("", |definition| &definition.text);
-        let query = lakewire_syntax::parse_query(sql).map_err(Error::without_position)?;
+        let query = lakewire_syntax::parse_query(sql, text.env.dialect).map_err(Error::without_position)?;
         self.in_text(text, |binder| binder.query(&query)).map_err(Error::without_position)
     }
 

@@ -20,7 +20,10 @@ impl Binder<'_> {
         for index in 0..expect_same_length(rows)? {
             let cells = rows.iter().map(|row| self.detached(&row[index], "VALUES")).collect::<Result<_>>()?;
             let (cells, ty) = self.unify("VALUES", cells)?;
-            columns.push((Field::new(format!("column{}", index + 1), ty), cells));
+            columns.push((
+                Field::new(format!("{}{}", if self.is_databricks() { "col" } else { "column" }, index + 1), ty),
+                cells,
+            ));
         }
         self.rows_of(columns)
     }

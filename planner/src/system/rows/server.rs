@@ -43,6 +43,7 @@ pub(super) fn rows(catalog: &Catalog, table: &str, out: &Output) -> Rows {
         | "pg_prepared_statements"
         | "refreshes"
         | "expectations"
+        | "progress"
         | "audit" => catalog.live.records(table).and_then(|records| {
             out.of(&records, |record, column| {
                 record.iter().find(|(name, _)| *name == column).map(|(_, value)| value.clone())

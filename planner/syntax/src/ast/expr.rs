@@ -113,6 +113,12 @@ pub enum ExprKind {
     Subquery(Box<Query>),
     Exists(Box<Query>),
     ArraySubquery(Box<Query>),
+    /// `column:a.b[0]`. A step starts with `.` for a name in any case, `'` for an exact one, and `[` for an index or `*`.
+    JsonPath(Box<Expr>, Vec<String>),
+    /// `TABLE(name)`, as a function's argument.
+    Table(Name),
+    /// `(x, i) -> x + i`, as a function's argument.
+    Lambda(Vec<Ident>, Box<Expr>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -141,6 +147,13 @@ pub struct Call {
     pub filter: Option<Expr>,
     pub ignore_nulls: bool,
     pub over: Option<Window>,
+}
+
+impl Call {
+    /// Whether it makes rows, in Databricks' dialect.
+    pub fn is_generator(&self) -> bool {
+        matches!(self.name.parts()[..], [name] if matches!(name.trim_end_matches("_outer"), "explode" | "posexplode" | "inline"))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -3,6 +3,7 @@
 mod access;
 mod expr;
 mod flow;
+mod pipeline;
 mod query;
 mod statement;
 
@@ -11,6 +12,7 @@ use std::fmt;
 pub use access::*;
 pub use expr::*;
 pub use flow::*;
+pub use pipeline::*;
 pub use query::*;
 pub use statement::*;
 

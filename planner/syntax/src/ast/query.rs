@@ -84,6 +84,8 @@ pub enum SelectItem {
     },
     /// `(expr).*`.
     Fields(Expr),
+    /// Spark's `explode(…) AS (a, b)` and its kin.
+    Generator(Box<Call>, Vec<Ident>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -170,6 +172,9 @@ pub enum JoinKind {
     Left,
     Right,
     Full,
+    /// These two give the rows on the left that have a match, or have none.
+    Semi,
+    Anti,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -1,10 +1,10 @@
 //! Statements.
 
-use lakewire_values::Type;
+use lakewire_values::{Dialect, Type};
 
 use super::{
-    CreateFlow, CreateFunction, CreateSink, Expr, FlowBody, FromItem, Grant, Ident, Name, Policy, Position, Query,
-    SelectItem, Stored, UserOptions, With,
+    CreateFlow, CreateFunction, CreatePipeline, CreateSink, Expr, FlowBody, FromItem, Grant, Ident, Name,
+    PipelineSetting, Policy, Position, Query, RefreshPipeline, SelectItem, Stored, UserOptions, With,
 };
 
 /// One statement of a message. Positions count from the start of the message.
@@ -15,6 +15,7 @@ pub struct Parsed {
     pub parameters: usize,
     /// Its bytes in the message.
     pub span: std::ops::Range<usize>,
+    pub dialect: Dialect,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -58,6 +59,14 @@ pub enum Statement {
     CreateIndex(Box<CreateIndex>),
     CreateFlow(Box<CreateFlow>),
     CreateSink(Box<CreateSink>),
+    CreatePipeline(Box<CreatePipeline>),
+    ExplainPipeline(Box<CreatePipeline>),
+    AlterPipeline {
+        name: Ident,
+        settings: Vec<PipelineSetting>,
+    },
+    RefreshPipeline(RefreshPipeline),
+    CancelPipeline(Ident),
     /// The table is needed only where two flows of a schema share the name.
     DropFlow {
         name: Name,
@@ -252,6 +261,7 @@ pub enum ObjectKind {
     ExternalLocation,
     StorageCredential,
     Connection,
+    Pipeline,
     Metastore,
 }
 
@@ -304,6 +314,7 @@ pub struct CreateRelation {
     pub kind: ObjectKind,
     pub name: Name,
     pub mode: CreateMode,
+    /// Also PRIVATE.
     pub temporary: bool,
     pub columns: Vec<ColumnDef>,
     /// Constraints written on a column are here too, naming that column.
@@ -407,6 +418,8 @@ pub enum Schedule {
         time_zone: Option<String>,
         position: Position,
     },
+    /// TRIGGER ON UPDATE, with the seconds of AT MOST EVERY.
+    OnUpdate(Option<u32>),
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -1,10 +1,11 @@
-//! Text to tokens, by PostgreSQL's rules, with backticks as a second way to quote a name.
+//! Text to tokens, by PostgreSQL's rules, with backticks as a second way to quote a name. `databricks` has what differs there.
 
+mod databricks;
 mod quoted;
 
 use std::borrow::Cow;
 
-use lakewire_values::{Error, Result, error};
+use lakewire_values::{Dialect, Error, Result, error};
 
 use crate::ast::Position;
 use crate::keywords::{self, Reservation};
@@ -33,6 +34,7 @@ pub struct Token<'a> {
     pub text: &'a str,
     pub offset: usize,
     pub position: Position,
+    pub dialect: Dialect,
 }
 
 impl Token<'_> {
@@ -81,8 +83,8 @@ fn error_near(problem: &str, text: &str) -> Error {
 }
 
 /// The tokens of the text, the last being [`Kind::End`].
-pub fn tokenize(sql: &str) -> Result<Vec<Token<'_>>> {
-    let mut lexer = Lexer::new(sql);
+pub fn tokenize(sql: &str, dialect: Dialect) -> Result<Vec<Token<'_>>> {
+    let mut lexer = Lexer { dialect, ..Lexer::new(sql) };
     loop {
         lexer.skip_blanks()?;
         lexer.start = lexer.cursor;
@@ -90,7 +92,10 @@ pub fn tokenize(sql: &str) -> Result<Vec<Token<'_>>> {
             lexer.push_text(Kind::End);
             return Ok(lexer.tokens);
         }
-        lexer.token()?;
+        if lexer.dialect == Dialect::Postgres || !lexer.databricks_token()? {
+            lexer.token()?;
+        }
+        lexer.follow_setting();
     }
 }
 
@@ -120,11 +125,12 @@ struct Lexer<'a> {
     start: usize,
     cursor: usize,
     tokens: Vec<Token<'a>>,
+    dialect: Dialect,
 }
 
 impl<'a> Lexer<'a> {
     fn new(sql: &'a str) -> Self {
-        Self { sql, start: 0, cursor: 0, tokens: Vec::new() }
+        Self { sql, start: 0, cursor: 0, tokens: Vec::new(), dialect: Dialect::Postgres }
     }
 
     fn token(&mut self) -> Result<()> {
@@ -293,7 +299,14 @@ impl<'a> Lexer<'a> {
 
     fn push(&mut self, kind: Kind, value: impl Into<Cow<'a, str>>) {
         let text = &self.sql[self.start..self.cursor];
-        self.tokens.push(Token { kind, value: value.into(), text, offset: self.start, position: self.position() });
+        self.tokens.push(Token {
+            kind,
+            value: value.into(),
+            text,
+            offset: self.start,
+            position: self.position(),
+            dialect: self.dialect,
+        });
         self.start = self.cursor;
     }
 

@@ -130,5 +130,6 @@ impl Parser<'_> {
             length += 3;
         }
         self.ahead(length).kind == Kind::String
+            || self.is_databricks() && self.ahead(length).is_text() && matches!(self.key(), "date" | "timestamp")
     }
 }

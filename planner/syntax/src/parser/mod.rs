@@ -10,7 +10,7 @@ mod types;
 mod unsupported;
 mod words;
 
-use lakewire_values::{Error, Result, error};
+use lakewire_values::{Dialect, Error, Result, error};
 
 use crate::MAX_DEPTH;
 use crate::ast::{Position, Stored};
@@ -41,12 +41,14 @@ pub struct Parser<'a> {
     into: query::SelectInto,
     /// Whether KEYS may follow the source being parsed, and so is not its alias.
     awaits_keys: bool,
+    /// Whether a colon would make a slice, and so starts no JSON path.
+    in_subscript: bool,
 }
 
 impl<'a> Parser<'a> {
     /// Applies a rule that must use up the text.
-    pub fn run<T>(sql: &str, rule: impl FnOnce(&mut Parser) -> Result<T>) -> Result<T> {
-        let tokens = lexer::tokenize(sql)?;
+    pub fn run<T>(sql: &str, dialect: Dialect, rule: impl FnOnce(&mut Parser) -> Result<T>) -> Result<T> {
+        let tokens = lexer::tokenize(sql, dialect)?;
         let mut parser = Parser {
             sql,
             tokens: &tokens,
@@ -62,6 +64,7 @@ impl<'a> Parser<'a> {
             expansion: None,
             into: query::SelectInto::Forbidden,
             awaits_keys: false,
+            in_subscript: false,
         };
         let parsed = rule(&mut parser)?;
         if parser.peek().kind == Kind::End { Ok(parsed) } else { Err(parser.unexpected()) }
@@ -78,6 +81,10 @@ impl<'a> Parser<'a> {
 
     fn key(&self) -> &'a str {
         self.peek().key()
+    }
+
+    fn is_databricks(&self) -> bool {
+        self.peek().dialect == Dialect::Databricks
     }
 
     fn position(&self) -> Position {

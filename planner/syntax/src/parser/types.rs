@@ -49,6 +49,8 @@ const SPELLINGS: &[(&str, &str)] = &[
 ];
 
 const FIXED_CHAR: &[&str] = &["character", "char", "nchar", "national character", "national char"];
+/// Databricks' DECIMAL.
+const WHOLE: Type = Type::Numeric(Digits::Declared { precision: 10, scale: 0 });
 const MAX_LENGTH: i32 = 10_485_760;
 const MAX_FRACTION: i32 = 6;
 
@@ -149,6 +151,20 @@ impl Parser<'_> {
 
     fn named_type(&mut self, char_length: Option<u32>) -> Result<Type> {
         let keyword = self.key();
+        if self.is_databricks()
+            && !self.follows(1, "(")
+            && !self.follows(1, "with time")
+            && !self.follows(1, "without")
+            && let Some(ty) = self.choose(&[
+                ("timestamp", &Type::TIMESTAMPTZ),
+                ("float", &Type::Float4),
+                ("decimal", &WHOLE),
+                ("dec", &WHOLE),
+                ("numeric", &WHOLE),
+            ])
+        {
+            return Ok(ty.clone());
+        }
         if let Some(name) = self.choose(SPELLINGS) {
             return modify(builtin(name)?, &self.modifiers()?);
         }

@@ -40,15 +40,11 @@ impl Parser<'_> {
         if self.at(phrase) { Err(self.unsupported(feature)) } else { Ok(()) }
     }
 
-    /// Databricks' `column:path` and `:name`. Slices use the colon too, so these are recognized only once it fails.
+    /// Databricks' `:name`. Slices use the colon too, so it is recognized only once they fail.
     pub(super) fn unsupported_colon(&self) -> Option<Error> {
         let (colon, word) = (self.peek(), self.ahead(1));
-        let feature = if self.consumed() == colon.offset && self.tokens[self.next.saturating_sub(1)].is_ident() {
-            "a JSON path after a colon"
-        } else {
-            "a named parameter"
-        };
-        (colon.key() == ":" && word.is_label() && word.offset == colon.end()).then(|| self.unsupported(feature))
+        (colon.key() == ":" && word.is_label() && word.offset == colon.end())
+            .then(|| self.unsupported("a named parameter"))
     }
 }
 
@@ -60,9 +56,7 @@ fn hint(feature: &str) -> Option<&'static str> {
         }
         "TABLESAMPLE" => "Filter with a condition such as random() < 0.1.",
         "a data-modifying statement in WITH" => "Run the statements one after another in a transaction.",
-        "LEFT SEMI JOIN" | "SEMI JOIN" => "Use WHERE EXISTS.",
-        "LEFT ANTI JOIN" | "ANTI JOIN" => "Use WHERE NOT EXISTS.",
-        "LATERAL VIEW" => "Use CROSS JOIN unnest(...).",
+        "LATERAL VIEW" => "Use CROSS JOIN unnest(...), or SET sql_dialect = 'databricks'.",
         "PIVOT" => "Use aggregates with FILTER.",
         "MINUS" => "Use EXCEPT.",
         "SORT BY" => "Use ORDER BY.",
@@ -70,12 +64,11 @@ fn hint(feature: &str) -> Option<&'static str> {
         "RLIKE" | "REGEXP" => "Use the ~ operator.",
         "DIV" => "Use div(a, b).",
         "POSITION with commas" => "Use POSITION(sought IN string).",
-        "a JSON path after a colon" => "Use the -> and ->> operators.",
         "a named parameter" => "Use $1, $2 and so on.",
         "LOCATION" | "MANAGED LOCATION" => {
             "Lakewire chooses where a table is stored. DESCRIBE EXTENDED shows the place."
         }
-        "TRIGGER ON UPDATE" => "Use SCHEDULE EVERY or SCHEDULE CRON.",
+        "CREATE SCHEMA with AUTHORIZATION" => "Create it, and then use ALTER SCHEMA ... OWNER TO.",
         "CREATE SEQUENCE" => "Use an identity column.",
         "CREATE TABLE LIKE" => "Use CREATE TABLE ... AS SELECT * FROM ... WITH NO DATA.",
         "COPY FROM a file" => "Use STDIN, as psql's \\copy does, or read_files.",

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use lakewire_values::{Result, error};
+use lakewire_values::{Dialect, Result, error};
 
 use super::Parser;
 use crate::ast::{Ident, Name};
@@ -32,8 +32,13 @@ impl Parser<'_> {
     /// A name that is not folded, since it must match data.
     pub(super) fn label_as_written(&mut self) -> Result<String> {
         let token = self.peek();
-        let label = self.label()?;
-        Ok(if label.quoted { label.name } else { token.text.to_owned() })
+        self.label().map(|_| as_written(token))
+    }
+
+    /// The name of a new column or field, whose case Databricks keeps.
+    pub(super) fn new_name(&mut self, rule: fn(&mut Self) -> Result<Ident>) -> Result<Ident> {
+        let (token, ident) = (self.peek(), rule(self)?);
+        Ok(if token.dialect == Dialect::Databricks { Ident { name: as_written(token), ..ident } } else { ident })
     }
 
     pub(super) fn name(&mut self) -> Result<Name> {
@@ -101,9 +106,17 @@ impl Parser<'_> {
     }
 }
 
+fn as_written(token: &Token) -> String {
+    if matches!(token.kind, Kind::Word(_)) { token.text.to_owned() } else { token.value.to_string() }
+}
+
 fn ident_of(token: &Token) -> Result<Ident> {
     if token.value.is_empty() {
         return Err(token.error("zero-length delimited identifier"));
+    }
+    // There, no name depends on its case.
+    if token.dialect == Dialect::Databricks && token.kind == Kind::Backticked {
+        return Ok(Ident { name: token.value.to_lowercase(), quoted: false, position: token.position });
     }
     let quoted = !matches!(token.kind, Kind::Word(_));
     Ok(Ident { name: token.value.to_string(), quoted, position: token.position })

@@ -3,7 +3,9 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use lakewire_syntax::{MAX_DEPTH, parse};
+use lakewire_syntax::MAX_DEPTH;
+
+use crate::parse;
 use lakewire_values::SqlState;
 
 /// What comes before, what opens a level, what is innermost, and what closes a level.

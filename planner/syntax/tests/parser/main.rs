@@ -11,8 +11,28 @@ use std::fmt::Debug;
 use std::path::PathBuf;
 use std::{env, fs};
 
-use lakewire_syntax::{parse, parse_expr, parse_identifiers, parse_schema, parse_type};
-use lakewire_values::Result;
+use lakewire_syntax::{ast, parse_identifiers};
+use lakewire_values::{Dialect, Field, Result, Type};
+
+fn parse(sql: &str) -> Result<Vec<ast::Parsed>> {
+    lakewire_syntax::parse(sql, Dialect::Postgres)
+}
+
+fn parse_databricks(sql: &str) -> Result<Vec<ast::Parsed>> {
+    lakewire_syntax::parse(sql, Dialect::Databricks)
+}
+
+fn parse_expr(sql: &str) -> Result<ast::Expr> {
+    lakewire_syntax::parse_expr(sql, Dialect::Postgres)
+}
+
+fn parse_type(sql: &str) -> Result<Type> {
+    lakewire_syntax::parse_type(sql, Dialect::Postgres)
+}
+
+fn parse_schema(sql: &str) -> Result<Vec<Field>> {
+    lakewire_syntax::parse_schema(sql, Dialect::Postgres)
+}
 
 fn path_of(topic: &str) -> PathBuf {
     PathBuf::from(env!("CARGO_MANIFEST_DIR")).join(format!("tests/parser/cases/{topic}.txt"))
@@ -80,4 +100,5 @@ topics! {
     changes: parse,
     definitions: parse,
     session: parse,
+    databricks: parse_databricks,
 }

@@ -2,7 +2,9 @@
 
 use std::{env, fs};
 
-use lakewire_syntax::{parse, parse_expr, parse_identifiers, parse_schema, parse_type};
+use lakewire_syntax::parse_identifiers;
+
+use crate::{parse, parse_databricks, parse_expr, parse_schema, parse_type};
 
 use crate::{TOPICS, path_of};
 
@@ -62,7 +64,13 @@ fn nothing_panics() {
         }
         let errors = std::panic::catch_unwind(|| {
             drop(parse_identifiers(&sql));
-            [parse(&sql).err(), parse_expr(&sql).err(), parse_type(&sql).err(), parse_schema(&sql).err()]
+            [
+                parse(&sql).err(),
+                parse_databricks(&sql).err(),
+                parse_expr(&sql).err(),
+                parse_type(&sql).err(),
+                parse_schema(&sql).err(),
+            ]
         });
         for error in errors.unwrap_or_else(|_| panic!("panicked on {sql:?}")).into_iter().flatten() {
             let inside = 1..=sql.chars().count() + 1;

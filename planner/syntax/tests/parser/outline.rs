@@ -54,7 +54,7 @@ fn members<'a>(text: &mut &'a str) -> Vec<Member<'a>> {
         *text = text.trim_start_matches([':', ' ']);
         let value = value(text);
         // `Some(false)` and `Some([])` say something, unlike their bare forms.
-        let is_default = named && matches!(value.as_str(), "None" | "false" | "[]" | "With()" | "No");
+        let is_default = named && matches!(value.as_str(), "None" | "false" | "[]" | "With()" | "No" | "Postgres");
         if !matches!(field, "position" | "span") && !is_default && (field, value.as_str()) != ("parameters", "0") {
             members.push((field, value));
         }

@@ -3,6 +3,7 @@
 mod aggregates;
 mod arithmetic;
 mod arrays;
+pub mod databricks;
 mod datetime;
 mod encoding;
 mod formatting;

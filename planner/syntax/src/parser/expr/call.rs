@@ -3,7 +3,7 @@
 use lakewire_values::Result;
 
 use super::{plain_call, string_at};
-use crate::ast::{Argument, Call, Name};
+use crate::ast::{Argument, Call, Expr, ExprKind, Name};
 use crate::lexer::Kind;
 use crate::parser::Parser;
 
@@ -14,7 +14,7 @@ impl Parser<'_> {
     pub(in crate::parser) fn call(&mut self, name: Name) -> Result<Box<Call>> {
         // From this argument on, only constants make sense, so double quotes make a string as in Databricks.
         let first_constant = match name.last().name.as_str() {
-            "read_files" => 0,
+            "read_files" | "event_log" => 0,
             "window" => 1,
             _ => usize::MAX,
         };
@@ -42,11 +42,16 @@ impl Parser<'_> {
             name = Some(self.label()?);
             self.advance();
         }
+        if self.at("table") {
+            let position = self.advance().position;
+            let table = if self.at("(") { self.parenthesized(Self::name) } else { self.name() }?;
+            return Ok(Argument { name, value: Expr { kind: ExprKind::Table(table), position } });
+        }
         if constant && self.peek().kind == Kind::DoubleQuoted && matches!(self.ahead(1).key(), "," | ")") {
             let token = self.advance();
             return Ok(Argument { name, value: string_at(&*token.value, token.position) });
         }
-        Ok(Argument { name, value: self.expr()? })
+        Ok(Argument { name, value: if self.at_lambda() { self.lambda() } else { self.expr() }? })
     }
 
     /// What may follow the call of an aggregate or a window function.

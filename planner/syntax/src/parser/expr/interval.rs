@@ -22,7 +22,9 @@ impl Parser<'_> {
     }
 
     pub(super) fn at_interval_literal(&self) -> bool {
-        self.ahead(1).kind == Kind::String || self.quantity_follows(1)
+        self.ahead(1).kind == Kind::String
+            || self.is_databricks() && self.ahead(1).is_text()
+            || self.quantity_follows(1)
     }
 
     /// Whether a number and a unit follow. Any other string before a word such as `days` has it as an alias.
@@ -59,7 +61,7 @@ impl Parser<'_> {
     }
 
     fn amount(&mut self) -> Result<String> {
-        if self.peek().kind == Kind::String { self.string() } else { self.signed_number() }
+        if self.peek().is_text() { self.string() } else { self.signed_number() }
     }
 
     fn interval_cast(&mut self, text: String, position: Position) -> Result<ExprKind> {

@@ -1,6 +1,7 @@
 //! Expressions.
 
 mod call;
+mod databricks;
 mod interval;
 mod operand;
 mod operator;

@@ -4,6 +4,7 @@ use lakewire_values::{Result, error};
 
 use super::{call_of, cast_of, string_at};
 use crate::ast::{Expr, ExprKind, Position};
+use crate::keywords;
 use crate::lexer::Kind;
 use crate::parser::Parser;
 use crate::parser::unsupported::unsupported;
@@ -15,6 +16,11 @@ impl Parser<'_> {
     pub(super) fn operand(&mut self) -> Result<Expr> {
         let token = self.peek();
         let starts_item = self.item_start == Some(self.next);
+        if self.is_databricks()
+            && let Some(literal) = self.databricks_literal()?
+        {
+            return self.selectors(literal, starts_item);
+        }
         let kind = match token.kind {
             Kind::Number => return Ok(self.literal(ExprKind::Number(token.text.to_owned()))),
             Kind::String => return Ok(self.literal(ExprKind::String(token.value.to_string()))),
@@ -23,6 +29,7 @@ impl Parser<'_> {
             Kind::Punctuation if self.at_subquery() => self.subquery().map(ExprKind::Subquery),
             Kind::Punctuation => return self.parenthesized_operand(starts_item),
             _ => match self.special_form() {
+                Some(rule) if self.is_databricks() => rule(self),
                 Some(rule) => return Ok(Expr { kind: rule(self)?, position: token.position }),
                 None if self.at_typed_literal() => return self.typed_literal(),
                 None => self.column_or_call(),
@@ -38,7 +45,7 @@ impl Parser<'_> {
     fn typed_literal(&mut self) -> Result<Expr> {
         let position = self.position();
         let ty = self.literal_type()?;
-        let text = self.expect_token(|token| token.kind == Kind::String)?;
+        let text = self.expect_token(|token| token.is_text())?;
         self.deepen()?;
         Ok(Expr { kind: cast_of(string_at(&*text.value, text.position), ty), position })
     }
@@ -80,7 +87,8 @@ impl Parser<'_> {
         // Kafka has a column named offset, and where an operand must stand the word can mean nothing else.
         let is_column = token.is_ident()
             || token.key() == "offset" && !matches!(self.ahead(1).kind, Kind::Number | Kind::Parameter)
-            || (token.key() == "window" && self.expr_follows(0));
+            || (token.key() == "window" && self.expr_follows(0))
+            || self.is_databricks() && keywords::is_column_in_databricks(token.key());
         let first = if is_column { self.label() } else { self.unreserved() }?;
         if !is_column && !self.at("(") {
             return Err(self.unexpected());
@@ -100,6 +108,7 @@ impl Parser<'_> {
         loop {
             operand = match self.key() {
                 "[" => self.subscripts(operand)?,
+                ":" if self.at_json_path() => self.json_path(operand)?,
                 "." if !self.follows(1, "*") => {
                     self.advance();
                     self.deepen()?;
@@ -120,7 +129,9 @@ impl Parser<'_> {
         let (mut dimensions, mut sliced) = (0, false);
         while self.eat("[") {
             self.deepen()?;
+            let outer = std::mem::replace(&mut self.in_subscript, true);
             array = self.subscript(Box::new(array), position)?;
+            self.in_subscript = outer;
             dimensions += 1;
             sliced |= matches!(array.kind, ExprKind::Slice { .. });
         }

@@ -19,6 +19,10 @@ pub(super) enum Level {
     Comparison,
     /// BETWEEN, IN, LIKE, ILIKE and SIMILAR TO.
     Membership,
+    /// Only Databricks' dialect has these three.
+    BitOr,
+    BitXor,
+    BitAnd,
     /// Every operator without a level of its own, such as `||`.
     Other,
     Sum,
@@ -59,6 +63,8 @@ impl Parser<'_> {
         let level = match self.key() {
             "not" if grammar == Grammar::Full => Level::Not,
             "+" | "-" => Level::Sign,
+            "!" if self.is_databricks() => Level::Not,
+            "~" if self.is_databricks() => Level::Sign,
             _ if self.symbol_level() == Some(Level::Other) => Level::Other,
             _ => return self.operand(),
         };
@@ -84,6 +90,11 @@ impl Parser<'_> {
             return self.at("operator (").then_some(Level::Other);
         }
         Some(match self.key() {
+            "<=>" if self.is_databricks() => Level::Comparison,
+            "|" if self.is_databricks() => Level::BitOr,
+            "^" if self.is_databricks() => Level::BitXor,
+            "&" if self.is_databricks() => Level::BitAnd,
+            "||" if self.is_databricks() => Level::Sum,
             "<" | ">" | "=" | "<=" | ">=" | "<>" => Level::Comparison,
             "+" | "-" => Level::Sum,
             "*" | "/" | "%" => Level::Product,
@@ -105,6 +116,8 @@ impl Parser<'_> {
             "is" | "isnull" | "notnull" => Level::Is,
             "between" | "in" | "like" | "ilike" => Level::Membership,
             "similar" if self.follows(1, "to") => Level::Membership,
+            "div" if self.is_databricks() && self.expr_follows(1) => Level::Product,
+            "not" if self.is_databricks() && self.follows(1, "regexp") => Level::Membership,
             "rlike" | "regexp" | "div" if self.expr_follows(1) => Level::Membership,
             "not" if matches!(self.ahead(1).key(), "between" | "in" | "like" | "ilike" | "similar" | "rlike") => {
                 Level::Membership
@@ -189,7 +202,11 @@ impl Parser<'_> {
         if grammar == Grammar::Full && self.at_quantifier() {
             return self.quantified(op, left);
         }
-        Ok(ExprKind::Binary { op, left, right: self.right_operand(level, grammar)? })
+        let right = self.right_operand(level, grammar)?;
+        Ok(match (op.as_str(), level) {
+            ("<=>", Level::Comparison) => ExprKind::IsDistinctFrom { left, right, negated: true },
+            _ => ExprKind::Binary { op, left, right },
+        })
     }
 
     fn at_quantifier(&self) -> bool {
@@ -238,6 +255,15 @@ impl Parser<'_> {
     fn membership(&mut self, operand: Box<Expr>) -> Result<ExprKind> {
         let position = self.position();
         let negated = self.eat("not");
+        if self.is_databricks() && self.eat_any(&["rlike", "regexp"]) {
+            let pattern = self.right_operand(Level::Membership, Grammar::Full)?;
+            let kind = call_of("rlike", vec![*operand, *pattern], position);
+            return if negated {
+                self.deepen().map(|()| ExprKind::Not(Box::new(Expr { kind, position })))
+            } else {
+                Ok(kind)
+            };
+        }
         self.refuse(&["rlike", "regexp", "div"])?;
         if self.eat("between") {
             self.between(operand, negated)

@@ -14,6 +14,8 @@ impl Parser<'_> {
     /// The rule for the form that starts here, if one does. Most of these words name a column when no `(` follows.
     pub(in crate::parser) fn special_form(&self) -> Option<Rule<Self, ExprKind>> {
         Some(match self.key() {
+            "exists" | "position" | "trim" if self.is_databricks() && self.at_call_with_commas() => return None,
+            "user" if self.is_databricks() && !self.follows(1, "(") => return None,
             "null" | "true" | "false" | "default" => Self::constant,
             "case" => Self::case,
             "cast" => Self::cast,
@@ -39,6 +41,16 @@ impl Parser<'_> {
             | "xmlserialize" | "xmltable" => |parser| Err(parser.unsupported(&parser.key().to_uppercase())),
             _ => return None,
         })
+    }
+
+    /// Whether the parentheses after the next word hold a list, and none of the words of a special form.
+    fn at_call_with_commas(&self) -> bool {
+        let mut depth = 0;
+        let inside = self.tokens[self.next + 1..].iter().map_while(|token| {
+            depth += i32::from(token.key() == "(") - i32::from(token.key() == ")");
+            (depth > 0).then(|| if depth == 1 { token.key() } else { "" })
+        });
+        !self.subquery_follows(1) && inside.take_while(|key| !matches!(*key, "from" | "in")).any(|key| key == ",")
     }
 
     fn constant(&mut self) -> Result<ExprKind> {
@@ -116,7 +128,8 @@ impl Parser<'_> {
             return Ok(ExprKind::StructOfAll);
         }
         self.refuse_as("*", "STRUCT(*) with more")?;
-        self.list_until(")", |parser| Ok((parser.expr()?, parser.after("as", Self::label)?))).map(ExprKind::Struct)
+        self.list_until(")", |parser| Ok((parser.expr()?, parser.after("as", |parser| parser.new_name(Self::label))?)))
+            .map(ExprKind::Struct)
     }
 
     /// `current_date` and its kin. Databricks writes them with empty parentheses, and the clocks take a precision.
@@ -150,7 +163,8 @@ impl Parser<'_> {
         let sought = self.restricted_expr()?;
         self.refuse_as(",", "POSITION with commas")?;
         self.expect("in")?;
-        Ok(vec![self.restricted_expr()?, sought])
+        let text = self.restricted_expr()?;
+        Ok(if self.is_databricks() { vec![sought, text] } else { vec![text, sought] })
     }
 
     fn substring_arguments(&mut self) -> Result<Vec<Expr>> {
@@ -211,6 +225,10 @@ impl Parser<'_> {
             args.splice(..0, self.list_after("from", Self::expr)?);
         }
         self.expect(")")?;
+        // Spark's ltrim and rtrim take the characters first.
+        if self.is_databricks() && function.is_some_and(|name| name != "btrim") {
+            args.reverse();
+        }
         Ok(call_of(function.unwrap_or("btrim"), args, position))
     }
 }

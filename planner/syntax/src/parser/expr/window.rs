@@ -22,7 +22,9 @@ impl Parser<'_> {
         }
         let descending = self.choose(&[("asc", false), ("desc", true), ("using <", false), ("using >", true)]);
         let nulls_first = self.choose(&[("nulls first", true), ("nulls last", false)]);
-        Ok(OrderItem { expr, descending: descending.unwrap_or(false), nulls_first })
+        let descending = descending.unwrap_or(false);
+        // To Spark, NULL is the least of values.
+        Ok(OrderItem { expr, descending, nulls_first: nulls_first.or(self.is_databricks().then_some(!descending)) })
     }
 
     /// What follows OVER.

@@ -16,13 +16,13 @@ const JOINS: &[(&str, JoinKind)] = &[
     ("right outer join", JoinKind::Right),
     ("full join", JoinKind::Full),
     ("full outer join", JoinKind::Full),
+    ("left semi join", JoinKind::Semi),
+    ("semi join", JoinKind::Semi),
+    ("left anti join", JoinKind::Anti),
+    ("anti join", JoinKind::Anti),
 ];
 
-#[rustfmt::skip]
-const UNSUPPORTED_SUFFIXES: &[&str] = &[
-    "tablesample", "pivot", "unpivot", "lateral view", "left semi join", "left anti join", "semi join",
-    "anti join",
-];
+const UNSUPPORTED_SUFFIXES: &[&str] = &["tablesample", "pivot", "unpivot", "lateral view"];
 
 impl Parser<'_> {
     /// A source and the joins that follow it.
@@ -30,6 +30,9 @@ impl Parser<'_> {
         self.nested(|parser| {
             let mut left = parser.source()?;
             loop {
+                while parser.is_databricks() && parser.eat("lateral view") {
+                    left = parser.lateral_view(left)?;
+                }
                 parser.refuse(UNSUPPORTED_SUFFIXES)?;
                 match parser.join_operator()? {
                     Some((kind, implied)) => left = parser.join(left, kind, implied)?,
@@ -37,6 +40,21 @@ impl Parser<'_> {
                 }
             }
         })
+    }
+
+    /// `LATERAL VIEW [OUTER] call [table] [AS column, …]` is a join with the call.
+    fn lateral_view(&mut self, left: FromItem) -> Result<FromItem> {
+        self.deepen()?;
+        let kind = if self.eat("outer") { JoinKind::Left } else { JoinKind::Inner };
+        let (position, calls) = (self.position(), self.nested(Self::table_function)?);
+        // Without a name of its own, it must not clash with another call of the function.
+        let unnamed = Ident { name: format!("lateral view {}", self.next), quoted: true, position };
+        let name = if self.peek().is_ident() && !self.at_databricks_clause() { self.ident()? } else { unnamed };
+        let has_columns = self.eat("as") || self.peek().is_ident() && !self.at_databricks_clause();
+        let column = |parser: &mut Self| Ok((parser.new_name(Self::ident)?, None));
+        let alias = Some(Alias { name, columns: if has_columns { self.list(column)? } else { Vec::new() } });
+        let right = FromItem::Function { calls, stream: false, ordinality: false, alias };
+        Ok(FromItem::Join { join: Box::new(Join { kind, left, right, condition: JoinCondition::Cross }), alias: None })
     }
 
     /// The kind of join, and its condition if the keywords imply one.

@@ -77,6 +77,13 @@ impl Parser<'_> {
         // An alias after a star is valid in PostgreSQL, where it names nothing.
         let item = match expr.kind {
             ExprKind::WholeRow(qualifier) => self.star(Some(qualifier), position)?,
+            ExprKind::Call(call) if self.is_databricks() && call.is_generator() => {
+                let names = match self.eat("as (") || self.eat("(") {
+                    true => self.list_until(")", |parser| parser.new_name(Self::label))?,
+                    false => Vec::from_iter(self.output_alias()?),
+                };
+                return Ok(SelectItem::Generator(call, names));
+            }
             _ if self.expansion == Some(self.next) && self.eat(". *") => SelectItem::Fields(expr),
             _ => return Ok(SelectItem::Expr { expr, alias: self.output_alias()? }),
         };
@@ -99,7 +106,7 @@ impl Parser<'_> {
 
     fn output_alias(&mut self) -> Result<Option<Ident>> {
         let bare = self.peek().is_label() && !keywords::needs_as(self.key()) && !self.at_databricks_clause();
-        if bare || self.eat("as") { self.label().map(Some) } else { Ok(None) }
+        if bare || self.eat("as") { self.new_name(Self::label).map(Some) } else { Ok(None) }
     }
 
     fn select_into(&mut self, select: usize) -> Result<()> {

@@ -9,7 +9,7 @@ use crate::parser::unsupported::unsupported;
 
 #[rustfmt::skip]
 const UNSUPPORTED_ACTIONS: &[&str] = &[
-    "add partition (", "add trigger on update", "alter constraint", "alter trigger on update", "attach partition",
+    "add partition (", "alter constraint", "attach partition",
     "change column", "cluster on", "depends on extension", "detach partition", "disable", "drop feature",
     "drop primary key", "drop foreign key", "enable", "force row level security", "inherit",
     "no force row level security", "no inherit", "not of", "of", "owner to", "rename constraint", "replica identity",
@@ -42,6 +42,9 @@ impl Parser<'_> {
         if kind == ObjectKind::User && !self.at("rename to") {
             return self.alter_user(Some(name.last().clone()));
         }
+        if kind == ObjectKind::Pipeline && !if_exists {
+            return self.alter_pipeline(name.last().clone());
+        }
         if !is_relation {
             return Err(unsupported(&format!("this form of ALTER {}", self.sql[words].to_uppercase()), start));
         }
@@ -60,6 +63,10 @@ impl Parser<'_> {
         let scheduled = is_dataset(kind) || matches!(self.ahead(2).key(), "every" | "cron" | "refresh");
         let action = if scheduled && self.eat("add schedule") {
             AlterAction::AddSchedule(self.schedule()?)
+        } else if self.eat("add trigger on update") {
+            AlterAction::AddSchedule(self.update_trigger()?)
+        } else if self.eat("alter trigger on update") {
+            AlterAction::AlterSchedule(self.update_trigger()?)
         } else if self.eat("cluster by") {
             AlterAction::Arrange(self.clustering()?)
         } else if scheduled && self.eat("alter schedule") {

@@ -21,8 +21,14 @@ const KEY_OPTIONS: &[&str] = &[
 impl Parser<'_> {
     /// Constraints written on the column are added to `constraints`.
     pub(super) fn column_definition(&mut self, constraints: &mut Vec<Constraint>) -> Result<ColumnDef> {
-        let mut column =
-            ColumnDef { name: self.ident()?, ty: None, not_null: false, default: None, comment: None, mask: None };
+        let mut column = ColumnDef {
+            name: self.new_name(Self::ident)?,
+            ty: None,
+            not_null: false,
+            default: None,
+            comment: None,
+            mask: None,
+        };
         if let Some(ty) = self.serial_type() {
             column.ty = Some(ty);
             column.default = Some(ColumnDefault::Identity { always: false, start: 1, step: 1 });

@@ -60,8 +60,12 @@ impl Parser<'_> {
         let types = if self.at("(") { self.parenthesized_list(Self::data_type)? } else { Vec::new() };
         self.expect("as")?;
         let statement = self.data_statement()?;
-        let statement =
-            Box::new(Parsed { statement, parameters: std::mem::take(&mut self.parameters), span: 0..self.consumed() });
+        let statement = Box::new(Parsed {
+            dialect: self.peek().dialect,
+            statement,
+            parameters: std::mem::take(&mut self.parameters),
+            span: 0..self.consumed(),
+        });
         Ok(Statement::Prepare { name, types, statement })
     }
 

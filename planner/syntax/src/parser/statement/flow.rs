@@ -166,9 +166,8 @@ impl Parser<'_> {
         let (mut options, mut comment, mut schedule) = (None, None, None);
         while self.once("options", &mut options, Self::properties)?
             || self.once("comment", &mut comment, Self::string)?
-            || self.once("schedule", &mut schedule, Self::schedule)?
+            || self.schedule_clause(&mut schedule)?
         {}
-        self.refuse(&["trigger on update"])?;
         let (options, flow) = (options.unwrap_or_default(), self.after("as", Self::appending_flow)?);
         Ok(Statement::CreateSink(Box::new(CreateSink { name, mode, format, options, comment, schedule, flow })))
     }

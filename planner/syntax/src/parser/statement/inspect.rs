@@ -21,11 +21,12 @@ const LISTINGS: &[(&str, ObjectKind)] = &[
     ("external locations", ObjectKind::ExternalLocation),
     ("storage credentials", ObjectKind::StorageCredential),
     ("connections", ObjectKind::Connection),
+    ("pipelines", ObjectKind::Pipeline),
 ];
 
 #[rustfmt::skip]
 const UNSUPPORTED_LISTINGS: &[&str] = &[
-    "all functions", "create", "materialized views", "partitions", "pipelines", "shares", "streaming tables",
+    "all functions", "create", "materialized views", "partitions", "shares", "streaming tables",
     "system functions", "table extended", "tables dropped",
 ];
 
@@ -54,6 +55,12 @@ impl Parser<'_> {
         let position = self.position();
         if !analyze && self.at_any(EXPLAINED_REFRESHES) {
             return self.statement().map(|statement| Statement::ExplainRefresh(Box::new(statement)));
+        }
+        if !analyze
+            && self.at_any(&["create pipeline", "create or replace pipeline", "create or refresh pipeline"])
+            && let Statement::CreatePipeline(create) = self.statement()?
+        {
+            return Ok(Statement::ExplainPipeline(create));
         }
         self.refuse_after("EXPLAIN", UNEXPLAINED)?;
         match self.data_statement()? {

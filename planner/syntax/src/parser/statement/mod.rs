@@ -11,6 +11,7 @@ mod function;
 mod inspect;
 mod object;
 mod outside;
+mod pipeline;
 mod relation;
 mod session;
 
@@ -38,14 +39,15 @@ impl Parser<'_> {
             if self.peek().kind == Kind::End {
                 return Ok(parsed);
             }
-            let (start, statement) = (self.peek().offset, self.statement()?);
+            let (first, statement) = (self.peek(), self.statement()?);
             if !self.at_statement_end() {
                 return Err(self.unexpected());
             }
             parsed.push(Parsed {
                 statement,
                 parameters: std::mem::take(&mut self.parameters),
-                span: start..self.consumed(),
+                span: first.offset..self.consumed(),
+                dialect: first.dialect,
             });
         }
     }
@@ -63,6 +65,7 @@ impl Parser<'_> {
             "drop" => Self::drop_objects,
             "comment" => Self::comment_on,
             "refresh" => Self::refresh,
+            "cancel" => |parser| parser.expect("pipeline").and_then(|()| parser.ident()).map(Statement::CancelPipeline),
             "truncate" => Self::truncate,
             "copy" => Self::copy,
             "grant" => Self::grant,

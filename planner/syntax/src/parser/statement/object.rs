@@ -27,6 +27,7 @@ const KINDS: &[(&str, ObjectKind)] = &[
     ("external location", ObjectKind::ExternalLocation),
     ("storage credential", ObjectKind::StorageCredential),
     ("connection", ObjectKind::Connection),
+    ("pipeline", ObjectKind::Pipeline),
 ];
 
 #[rustfmt::skip]
@@ -34,7 +35,7 @@ const UNSUPPORTED_KINDS: &[&str] = &[
     "access method", "aggregate", "cast", "collation", "constraint", "conversion", "default conversion",
     "default privileges", "domain", "event trigger", "extension", "external table", "flow",
     "foreign catalog", "foreign data wrapper", "foreign server", "foreign table", "language",
-    "large object", "metastore", "operator", "owned", "pipeline", "policy", "procedural language", "procedure",
+    "large object", "metastore", "operator", "owned", "policy", "procedural language", "procedure",
     "publication", "recipient", "recursive view", "routine", "rule", "sequence", "server", "share",
     "statistics", "subscription", "system", "tablespace", "text search", "transform", "trigger",
     "trusted language", "type", "user mapping for", "variable",
@@ -62,7 +63,8 @@ impl Parser<'_> {
             ObjectKind::Catalog
             | ObjectKind::ExternalLocation
             | ObjectKind::StorageCredential
-            | ObjectKind::Connection => Ok(Name(vec![self.ident()?])),
+            | ObjectKind::Connection
+            | ObjectKind::Pipeline => Ok(Name(vec![self.ident()?])),
             ObjectKind::Function => self.name().and_then(|name| self.skip_signature().map(|()| name)),
             ObjectKind::User => Ok(Name(vec![self.unreserved()?])),
             _ => self.name(),
@@ -71,9 +73,9 @@ impl Parser<'_> {
 
     pub(super) fn create(&mut self) -> Result<Statement> {
         let replace = self.eat_any(&["or replace", "or refresh"]);
-        self.refuse(&["private", "global temporary view", "global temp view"])?;
-        let temporary = self.temporary()?;
-        if self.eat_any(&["live view", "streaming live view"]) {
+        self.refuse(&["global temporary view", "global temp view", "private table", "private view"])?;
+        let temporary = self.eat("private") || self.temporary()?;
+        if self.eat_any(&["live view", "streaming live view", "incremental live view"]) {
             return self.create_relation(ObjectKind::View, replace, true);
         }
         if !temporary && self.eat("external volume") {
@@ -88,15 +90,11 @@ impl Parser<'_> {
         }
         let keyword = self.peek();
         match self.object_kind("CREATE")? {
-            kind @ (ObjectKind::Table | ObjectKind::View) => self.create_relation(kind, replace, temporary),
-            kind @ (ObjectKind::MaterializedView | ObjectKind::StreamingTable) if !temporary => {
-                self.create_relation(kind, replace, false)
-            }
-            ObjectKind::MaterializedView | ObjectKind::StreamingTable => {
-                let error =
-                    error!(FeatureNotSupported, "a temporary materialized view or streaming table is not supported");
-                Err(error.at(keyword.position))
-            }
+            kind @ (ObjectKind::Table
+            | ObjectKind::View
+            | ObjectKind::MaterializedView
+            | ObjectKind::StreamingTable) => self.create_relation(kind, replace, temporary),
+            ObjectKind::Pipeline if !temporary => self.create_pipeline(replace),
             ObjectKind::Volume if !temporary => self.create_volume(replace, false),
             ObjectKind::Sink if !temporary => self.create_sink(replace),
             ObjectKind::Function => self.create_function(replace, temporary),

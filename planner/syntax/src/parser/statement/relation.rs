@@ -1,5 +1,6 @@
 //! Creating and refreshing tables, views, materialized views and streaming tables.
 
+use lakewire_values::datetime::{MICROS_PER_SECOND, parse_interval};
 use lakewire_values::{Result, error};
 
 use crate::ast::{
@@ -96,7 +97,7 @@ impl<'a> Parser<'a> {
         while self.once("comment", &mut relation.comment, Self::string)?
             || self.once("tblproperties", &mut properties, Self::properties)?
             || self.once("with row filter", &mut relation.row_filter, Self::filter_policy)?
-            || (is_dataset(kind) && self.once("schedule", &mut relation.schedule, Self::schedule)?)
+            || (is_dataset(kind) && self.schedule_clause(&mut relation.schedule)?)
             || (kind == ObjectKind::MaterializedView
                 && self.once("refresh policy", &mut relation.policy, Self::refresh_policy)?)
             || (kind != ObjectKind::View && self.once("using", &mut format, Self::table_format)?)
@@ -182,6 +183,33 @@ impl<'a> Parser<'a> {
         Ok(key)
     }
 
+    pub(super) fn schedule_clause(&mut self, slot: &mut Option<Schedule>) -> Result<bool> {
+        Ok(self.once("schedule", slot, Self::schedule)?
+            || self.once("trigger on update", slot, Self::update_trigger)?)
+    }
+
+    /// What follows TRIGGER ON UPDATE.
+    pub(super) fn update_trigger(&mut self) -> Result<Schedule> {
+        if !self.eat("at most every") {
+            return Ok(Schedule::OnUpdate(None));
+        }
+        self.expect("interval")?;
+        let position = self.position();
+        let mut text = if self.peek().is_text() { self.string() } else { self.signed_number() }?;
+        if matches!(self.key().trim_end_matches('s'), "second" | "minute" | "hour" | "day" | "week") {
+            text = format!("{text} {}", self.advance().key());
+        }
+        let span = parse_interval(&text).map_err(|error| error.at(position))?;
+        let seconds = u32::try_from(i64::from(span.days) * 86_400 + span.micros / MICROS_PER_SECOND).ok();
+        match seconds.filter(|seconds| *seconds > 0 && span.months == 0 && span.micros % MICROS_PER_SECOND == 0) {
+            None => {
+                Err(error!(InvalidParameterValue, "AT MOST EVERY takes whole seconds, at least one, and no months")
+                    .at(position))
+            }
+            seconds => Ok(Schedule::OnUpdate(seconds)),
+        }
+    }
+
     /// What follows SCHEDULE.
     pub(super) fn schedule(&mut self) -> Result<Schedule> {
         self.eat("refresh");
@@ -208,7 +236,10 @@ impl<'a> Parser<'a> {
     }
 
     pub(super) fn refresh(&mut self) -> Result<Statement> {
-        self.refuse_after("REFRESH", &["foreign", "function", "pipeline"])?;
+        self.refuse_after("REFRESH", &["foreign", "function"])?;
+        if self.eat("pipeline") {
+            return self.refresh_pipeline();
+        }
         let kind = self.expect_choice(&[
             ("materialized view", ObjectKind::MaterializedView),
             ("streaming table", ObjectKind::StreamingTable),

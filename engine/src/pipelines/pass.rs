@@ -1,0 +1,52 @@
+//! One walk over the graph.
+
+use std::sync::Arc;
+
+use lakewire_values::Error;
+use tokio::task::JoinSet;
+
+use super::update::Run;
+use crate::core::task_failure;
+use crate::progress::Status;
+
+impl Run {
+    /// Runs each node that is due once those that it reads are done, and gives the failures. All read what is outside the
+    /// pipeline as it is now.
+    pub fn pass(self: &Arc<Self>, mut is_due: impl FnMut(usize) -> bool) -> Vec<(usize, Error)> {
+        let (horizon, mut running, mut failures) = (self.core.committer.root(), JoinSet::new(), Vec::new());
+        let (mut waiting, mut tasks) = (self.order.clone(), Vec::new());
+        // Whether each has come through, once that is known.
+        let mut outcomes: Vec<Option<bool>> = vec![None; waiting.len()];
+        loop {
+            while let Some(place) =
+                waiting.iter().position(|node| self.inputs[*node].iter().all(|input| outcomes[*input].is_some()))
+            {
+                let node = waiting.remove(place);
+                let is_blocked = self.inputs[node].iter().any(|input| outcomes[*input] == Some(false));
+                let status = self.progress(node, |progress| progress.status);
+                if status != Status::Excluded && (is_blocked || self.cancel.token.is_cancelled()) {
+                    outcomes[node] = Some(false);
+                    if status == Status::Queued {
+                        let status = if self.cancel.token.is_cancelled() { Status::Stopped } else { Status::Skipped };
+                        self.progress(node, |progress| progress.status = status);
+                        self.tell(node, status, None);
+                    }
+                } else if is_due(node) {
+                    let (run, horizon) = (self.clone(), horizon.clone());
+                    tasks.push((
+                        running.spawn_blocking_on(move || run.run_node(node, &horizon), &self.core.runtime).id(),
+                        node,
+                    ));
+                } else {
+                    outcomes[node] = Some(status != Status::Failed);
+                }
+            }
+            let Some(ended) = self.core.runtime.block_on(running.join_next_with_id()) else { return failures };
+            let (task, outcome) = ended.unwrap_or_else(|failure| (failure.id(), Err(task_failure(failure))));
+            if let Some(&(_, node)) = tasks.iter().find(|(id, _)| *id == task) {
+                outcomes[node] = Some(outcome.is_ok());
+                failures.extend(outcome.err().map(|error| (node, error)));
+            }
+        }
+    }
+}

@@ -1,0 +1,293 @@
+//! One update, from its place in the queue to the record of how it ended.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use lakewire_catalog::{
+    Cause, Change, Cursor, Event, Failure, Id, Mode, Object, Selection, Technique, Update, UpdateState, UpdateTag,
+};
+use lakewire_planner::{Bound, Context, Graph, Outline, bind_setup, validate};
+use lakewire_values::{Error, Result, SqlState, error};
+use serde_json::json;
+use tokio::task::JoinHandle;
+use uuid::Uuid;
+
+use crate::cancel::Cancel;
+use crate::core::Core;
+use crate::events::Teller;
+use crate::execute::{BindingHost, Execution};
+use crate::notices::Notices;
+use crate::progress::{Activity, Claim, Progress, Status};
+use crate::refresh::acting_as;
+use crate::transaction::Transaction;
+
+/// Before a continuous pipeline that cannot start tries again, unless a definition changes sooner.
+const RESTART_DELAY: Duration = Duration::from_secs(60);
+
+/// An update that has passed its checks.
+pub(super) struct Run {
+    pub core: Arc<Core>,
+    pub tag: UpdateTag,
+    pub selection: Selection,
+    pub outline: Outline,
+    /// For each node, those that it reads.
+    pub inputs: Vec<Vec<usize>>,
+    pub order: Vec<usize>,
+    pub activity: Arc<Activity>,
+    pub cancel: Cancel,
+    pub notices: Notices,
+    pub is_continuous: bool,
+}
+
+/// Waits for any update before it.
+pub(crate) fn update(
+    core: &Arc<Core>,
+    pipeline: Id,
+    cause: Cause,
+    selection: Selection,
+    cancel: &Cancel,
+    notices: &Notices,
+) -> Result<()> {
+    claimed(core, core.pipelines.claim(pipeline), pipeline, cause, selection, cancel, notices)
+}
+
+pub(crate) fn update_in_background(
+    core: &Arc<Core>,
+    pipeline: Id,
+    cause: Cause,
+    selection: Selection,
+) -> JoinHandle<()> {
+    let (shared, claim) = (core.clone(), core.pipelines.claim(pipeline));
+    let work = move || {
+        let (cancel, definitions) = (Cancel::new(&shared.stopping, None), shared.committer.definitions_changed());
+        let outcome = claimed(&shared, claim, pipeline, cause, selection, &cancel, &Notices::default());
+        let Some(error) = outcome.err().filter(|error| error.state() != SqlState::QueryCanceled) else { return };
+        tracing::warn!(pipeline = shared.committer.root().full_name(pipeline), "an update failed: {error}");
+        let (mut commits, delay) = (shared.committer.subscribe(), Cancel::new(&shared.stopping, Some(RESTART_DELAY)));
+        while cause == Cause::Continuous
+            && definitions == shared.committer.definitions_changed()
+            && delay.wait(commits.changed()).is_ok()
+        {}
+    };
+    core.background.spawn_blocking_on(work, &core.runtime)
+}
+
+/// Starts again the updates that the last stop of the server cut short. What one had already started over is not emptied twice.
+pub(crate) fn resume_interrupted(core: &Arc<Core>) -> Vec<(Id, JoinHandle<()>)> {
+    let root = core.committer.root();
+    let resume = |pipeline: &Object| {
+        let update = root.cursor(pipeline.id).update.clone();
+        let Update { id, mut selection, started, .. } =
+            update.filter(|update| update.state == UpdateState::Running && update.cause != Cause::Continuous)?;
+        for (_, record) in core.reader.refreshes_of(pipeline.id, started).unwrap_or_default() {
+            let is_done = record.update.is_some_and(|tag| tag.id == id)
+                && record.failure.is_none()
+                && record.technique == Technique::Full;
+            let membership = root.get(record.dataset).and_then(Object::membership).filter(|_| is_done);
+            selection.full.retain(|key| membership.is_none_or(|done| done.key != *key));
+        }
+        Some((pipeline.id, update_in_background(core, pipeline.id, Cause::Recovery, selection)))
+    };
+    root.children(Id::SERVER).filter(|object| object.pipeline().is_some()).filter_map(resume).collect()
+}
+
+fn claimed(
+    core: &Arc<Core>,
+    claim: Claim,
+    pipeline: Id,
+    cause: Cause,
+    selection: Selection,
+    outer: &Cancel,
+    notices: &Notices,
+) -> Result<()> {
+    let cancel = Cancel::new(&claim.cancelled, None);
+    let stopping = Cancel::new(&core.stopping, None);
+    let work = || {
+        let _turn = cancel.wait(claim.activity.turn.lock())?;
+        let object = core.committer.root().object(pipeline)?.clone();
+        let still_runs = object.pipeline().is_some_and(|pipeline| match cause {
+            Cause::Continuous => !pipeline.paused && pipeline.mode == Mode::Continuous,
+            Cause::Schedule => !pipeline.paused,
+            Cause::User | Cause::Recovery => true,
+        });
+        if !still_runs {
+            return Ok(());
+        }
+        let started = core.clock.now().timestamp_micros();
+        let mut update = Update { id: Uuid::new_v4(), cause, selection, state: UpdateState::Running, started };
+        let tag = UpdateTag { pipeline, name: object.name.clone(), id: update.id };
+        *claim.activity.datasets.lock() = (update.id, Vec::new());
+        begin(core, &tag, &update)?;
+        let outcome = prepare(core, &object, &update, tag.clone(), &claim, &cancel, notices).and_then(|run| {
+            let run = Arc::new(run);
+            if run.is_continuous { run.keep_going() } else { run.once() }
+        });
+        // It stays on record as running, so that the next start takes it up.
+        if outcome.is_err() && core.stopping.is_cancelled() {
+            return outcome;
+        }
+        let failure = outcome.as_ref().err().filter(|_| !cancel.token.is_cancelled()).map(Failure::from);
+        update.state = match (&outcome, &failure) {
+            (Ok(()), _) => UpdateState::Completed,
+            (_, Some(_)) => UpdateState::Failed,
+            (_, None) => UpdateState::Canceled,
+        };
+        let ending =
+            Teller { update: &tag, time: core.clock.now().timestamp_micros() }.update_is(update.state.name(), failure);
+        outcome.and(record(Transaction::begin(core.clone()), pipeline, &update, vec![ending]))
+    };
+    outer.forwarded_to(&cancel.token, || stopping.forwarded_to(&cancel.token, work))
+}
+
+fn record(mut transaction: Transaction, pipeline: Id, update: &Update, events: Vec<Event>) -> Result<()> {
+    let batch = transaction.base().cursor(pipeline).batch + 1;
+    transaction.change([Change::Advance(
+        pipeline,
+        Arc::new(Cursor { batch, update: Some(update.clone()), ..Cursor::default() }),
+    )]);
+    transaction.staged.events.extend(events);
+    transaction.commit()
+}
+
+fn begin(core: &Arc<Core>, tag: &UpdateTag, update: &Update) -> Result<()> {
+    let (mut transaction, mut events) = (Transaction::begin(core.clone()), Vec::new());
+    if let Some(last) =
+        transaction.base().cursor(tag.pipeline).update.as_ref().filter(|last| last.state == UpdateState::Running)
+    {
+        let failure = Failure::from(&error!(AdminShutdown, "the update was cut short when the server stopped"));
+        let teller = Teller { update: &UpdateTag { id: last.id, ..tag.clone() }, time: update.started };
+        events.push(teller.update_is(UpdateState::Failed.name(), Some(failure)));
+    }
+    let cause = match update.cause {
+        Cause::User => "USER_ACTION",
+        Cause::Schedule => "JOB_TASK",
+        Cause::Continuous => "API_CALL",
+        Cause::Recovery => "RETRY_ON_FAILURE",
+    };
+    let (teller, Selection { only, full }) = (Teller { update: tag, time: update.started }, &update.selection);
+    let details =
+        json!({ "full_refresh": only.is_none() && !full.is_empty(), "continuous": update.cause == Cause::Continuous });
+    events.extend([teller.created(cause, details), teller.update_is("INITIALIZING", None)]);
+    transaction.staged.scheduled_run = (update.cause == Cause::Schedule).then(|| (tag.pipeline, core.clock.now()));
+    record(transaction, tag.pipeline, update, events)
+}
+
+/// Binds as the pipeline's owner, until no lock that the binding needs has had to be waited for.
+pub(super) fn bind_locked<T>(
+    transaction: &mut Transaction,
+    pipeline: &Object,
+    cancel: &Cancel,
+    bind: impl Fn(Context<'_>) -> Result<Bound<T>>,
+) -> Result<(T, Arc<Execution>)> {
+    loop {
+        let base = transaction.base();
+        let (bound, execution) = as_owner(transaction, pipeline, cancel, &bind)?;
+        if !transaction.lock(&bound.locks, cancel)? || Arc::ptr_eq(&base, &transaction.base()) {
+            return Ok((bound.authorize(&*transaction.grants()?, execution.clone())?, execution));
+        }
+    }
+}
+
+fn as_owner<T>(
+    transaction: &mut Transaction,
+    pipeline: &Object,
+    cancel: &Cancel,
+    bind: impl FnOnce(Context<'_>) -> Result<T>,
+) -> Result<(T, Arc<Execution>)> {
+    let snapshot = transaction.snapshot()?;
+    let root = snapshot.root.clone();
+    let (caller, settings) = acting_as(&snapshot, &root, pipeline.owner, pipeline, "UTC", transaction.started)?;
+    let host = BindingHost { snapshot: &snapshot, settings: &settings, cancel };
+    let bound = bind(Context { root: &root, grants: &root, caller: &caller, host: &host })?;
+    Ok((bound, Execution::new(snapshot, cancel.clone(), caller.env)))
+}
+
+/// Checks everything, and only then makes the schemas.
+fn prepare(
+    core: &Arc<Core>,
+    pipeline: &Object,
+    update: &Update,
+    tag: UpdateTag,
+    claim: &Claim,
+    cancel: &Cancel,
+    notices: &Notices,
+) -> Result<Run> {
+    let (outline, selection, mut transaction) =
+        (Outline::read(pipeline)?, update.selection.clone(), Transaction::begin(core.clone()));
+    let starts_over = |node: usize| selection.full.contains(&outline.nodes[node].key);
+    let (Graph { order, inputs, root, relations }, _) =
+        as_owner(&mut transaction, pipeline, cancel, |context| validate(context, &outline, Some(&starts_over)))?;
+    let (setup, _) = bind_locked(&mut transaction, pipeline, cancel, |context| bind_setup(context, &outline))?;
+    transaction.change(setup);
+
+    let is_chosen = |node: &usize| selection.only.as_ref().is_none_or(|only| only.contains(&outline.nodes[*node].key));
+    let chosen: Vec<usize> = order.iter().copied().filter(is_chosen).collect();
+    let teller = Teller { update: &tag, time: core.clock.now().timestamp_micros() };
+    let mut events =
+        vec![teller.update_is(if selection.full.is_empty() { "SETTING_UP_TABLES" } else { "RESETTING" }, None)];
+    let mut datasets = Vec::new();
+    for (node, relation) in relations.iter().enumerate() {
+        let object = relation.and_then(|id| root.get(id)).ok_or_else(|| Error::internal("a node has no relation"))?;
+        // A view is made for whatever reads it.
+        let runs = chosen.contains(&node)
+            || !object.kind().is_dataset() && chosen.iter().any(|reader| inputs[*reader].contains(&node));
+        let (name, status) = (root.full_name(object.id), if runs { Status::Queued } else { Status::Excluded });
+        events.extend(teller.definitions(&root, object));
+        events.extend(object.kind().is_dataset().then(|| teller.flow_is(&name, status.name(), None)));
+        let (position, (technique, counts, spent, since, error)) =
+            (order.iter().position(|each| *each == node).unwrap_or(0), Default::default());
+        datasets.push(Progress { name, kind: object.kind(), position, status, technique, counts, spent, since, error });
+    }
+    transaction.staged.events.extend(events.into_iter().chain([teller.update_is("RUNNING", None)]));
+    transaction.commit()?;
+    claim.activity.datasets.lock().1 = datasets;
+    let (core, activity, cancel, notices) = (core.clone(), claim.activity.clone(), cancel.clone(), notices.clone());
+    Ok(Run {
+        core,
+        tag,
+        selection,
+        outline,
+        inputs,
+        order,
+        activity,
+        cancel,
+        notices,
+        is_continuous: update.cause == Cause::Continuous,
+    })
+}
+
+impl Run {
+    pub fn progress<T>(&self, node: usize, with: impl FnOnce(&mut Progress) -> T) -> T {
+        with(&mut self.activity.datasets.lock().1[node])
+    }
+
+    /// Tells the log of a status that no refresh has recorded.
+    pub fn tell(&self, node: usize, status: Status, failure: Option<Failure>) {
+        let teller = Teller { update: &self.tag, time: self.core.clock.now().timestamp_micros() };
+        let mut transaction = Transaction::begin(self.core.clone());
+        transaction
+            .staged
+            .events
+            .push_back(self.progress(node, |progress| teller.flow_is(&progress.name, status.name(), failure)));
+        if let Err(error) = transaction.commit() {
+            tracing::warn!("could not record an event: {error}");
+        }
+    }
+
+    fn once(self: &Arc<Self>) -> Result<()> {
+        let mut failures = self.pass(|node| self.progress(node, |progress| progress.status == Status::Queued));
+        self.cancel.check()?;
+        failures.sort_by_key(|(node, _)| self.progress(*node, |progress| progress.position));
+        let named = |status| -> Vec<String> {
+            let datasets = &self.activity.datasets.lock().1;
+            datasets.iter().filter(|each| each.status == status).map(|each| each.name.clone()).collect()
+        };
+        let Some((_, first)) = failures.into_iter().next() else { return Ok(()) };
+        let skipped = Some(named(Status::Skipped))
+            .filter(|names| !names.is_empty())
+            .map(|names| format!(" Skipped: {}.", names.join(", ")));
+        let summary = format!("Failed: {}.{}", named(Status::Failed).join(", "), skipped.unwrap_or_default());
+        let detail = first.detail().map_or(summary.clone(), |detail| format!("{detail}\n{summary}"));
+        Err(first.with_detail(detail))
+    }
+}

@@ -1,0 +1,165 @@
+//! Starting what runs by itself: schedules, triggers and continuous pipelines. Also the chores that fall due.
+//!
+//! The next run of a schedule is its first after the last one began. So however many runs were missed, by a stopped
+//! server, a long refresh or a jump of the clock, one makes up for them, and a clock set back repeats none.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use chrono::{DateTime, TimeDelta, Utc};
+use lakewire_catalog::schedule::Schedule;
+use lakewire_catalog::{Cause, Id, Kind, Mode, Object, Root, Scheduled, Selection, Trigger};
+use lakewire_values::Result;
+use tokio::task::JoinHandle;
+use tokio::time::MissedTickBehavior;
+
+use crate::core::Core;
+use crate::pipelines::{resume_interrupted, update_in_background};
+use crate::refresh::refresh_in_background;
+
+/// The wall clock may jump, so it is looked at often and never slept on.
+const TICK: Duration = Duration::from_millis(100);
+const TICKS_BETWEEN_PUBLISHING: u64 = 50;
+const TICKS_BETWEEN_EXPIRY: u64 = 6000;
+
+/// Of a dataset or of a pipeline.
+struct Timer {
+    mode: Mode,
+    last: Option<DateTime<Utc>>,
+    due: Option<DateTime<Utc>>,
+    /// The datasets whose sources a trigger follows, and the changes that it last fired for. If that run failed, only a
+    /// further change starts another.
+    watched: Vec<Id>,
+    fired_for: Vec<(Id, i64, u32)>,
+}
+
+impl Timer {
+    fn fires(&mut self, root: &Root, now: DateTime<Utc>) -> Option<Trigger> {
+        let Mode::Scheduled(scheduled) = &self.mode else { return Some(Trigger::Continuous) };
+        let Schedule::OnUpdate { at_most_every } = scheduled.schedule else {
+            self.due.filter(|due| *due <= now)?;
+            self.due = scheduled.run_after(Some(now));
+            return Some(Trigger::Schedule);
+        };
+        let rests =
+            |last: DateTime<Utc>| last <= now && now - last < TimeDelta::seconds(at_most_every.unwrap_or(0).into());
+        let unread: Vec<_> = self.watched.iter().flat_map(|dataset| root.unread_changes(*dataset)).collect();
+        if unread.is_empty() || unread == self.fired_for || self.last.is_some_and(rests) {
+            return None;
+        }
+        (self.last, self.fired_for) = (Some(now), unread);
+        Some(Trigger::Update)
+    }
+}
+
+fn mode_of(object: &Object) -> Option<Mode> {
+    match object.pipeline() {
+        Some(pipeline) => (!pipeline.paused && pipeline.mode != Mode::Triggered).then(|| pipeline.mode.clone()),
+        None => object.relation()?.schedule.clone().map(Mode::Scheduled),
+    }
+}
+
+#[derive(Default)]
+struct Scheduler {
+    definitions_seen: Option<u64>,
+    timers: HashMap<Id, Timer>,
+    running: HashMap<Id, JoinHandle<()>>,
+}
+
+pub(crate) fn start(core: Arc<Core>, runs_unasked: bool) {
+    let shared = core.clone();
+    let work = async move {
+        let (mut scheduler, mut commits) = (Scheduler::default(), core.committer.subscribe());
+        if runs_unasked {
+            scheduler.running.extend(resume_interrupted(&core));
+        }
+        let (mut ticks, mut tick) = (tokio::time::interval(TICK), 0);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            let has_triggers = scheduler.timers.values().any(|timer| !timer.watched.is_empty());
+            tokio::select! {
+                () = core.stopping.cancelled() => break,
+                _ = commits.changed(), if has_triggers => {}
+                _ = ticks.tick() => {
+                    tick += 1;
+                    do_chores(&core, tick).await;
+                }
+            }
+            if runs_unasked && let Err(error) = scheduler.load(&core).map(|()| scheduler.start_due(&core)) {
+                tracing::warn!("could not load the schedules: {error}");
+            }
+        }
+    };
+    shared.background.spawn_on(work, &shared.runtime);
+}
+
+async fn do_chores(core: &Arc<Core>, tick: u64) {
+    let (publishes, expires) = (tick.is_multiple_of(TICKS_BETWEEN_PUBLISHING), tick % TICKS_BETWEEN_EXPIRY == 1);
+    if !publishes && !expires && !core.audit.has_waiting() {
+        return;
+    }
+    let core = core.clone();
+    let chores = move || {
+        if publishes {
+            core.outbox.publish_all(&core);
+        }
+        if (core.audit.has_waiting() || expires && core.has_expired_audit())
+            && let Err(error) = core.settle_audit()
+            && publishes
+        {
+            tracing::warn!("could not write the audit log: {error}");
+        }
+        if expires && let Err(error) = core.expire_events() {
+            tracing::warn!("could not remove old events: {error}");
+        }
+    };
+    _ = tokio::task::spawn_blocking(chores).await;
+}
+
+impl Scheduler {
+    fn load(&mut self, core: &Core) -> Result<()> {
+        let changes = Some(core.committer.definitions_changed());
+        if self.definitions_seen == changes {
+            return Ok(());
+        }
+        let (mut old, root) = (std::mem::take(&mut self.timers), core.committer.root());
+        for (object, mode) in root.objects().filter_map(|object| Some((object, mode_of(object)?))) {
+            let mut timer = match old.remove(&object.id).filter(|timer| timer.mode == mode) {
+                Some(timer) => timer,
+                None => {
+                    let last = core.reader.last_scheduled_run(object.id)?;
+                    let due = if let Mode::Scheduled(scheduled) = &mode { scheduled.run_after(last) } else { None };
+                    Timer { mode, last, due, watched: Vec::new(), fired_for: Vec::new() }
+                }
+            };
+            if let Mode::Scheduled(Scheduled { schedule: Schedule::OnUpdate { .. }, .. }) = timer.mode {
+                let members = if object.kind() == Kind::Pipeline { root.members(object.id) } else { Vec::new() };
+                let active = members.into_iter().map(|member| member.id).filter(|id| root.pipeline_of(*id).is_some());
+                timer.watched = active.chain([object.id]).collect();
+            }
+            self.timers.insert(object.id, timer);
+        }
+        self.definitions_seen = changes;
+        Ok(())
+    }
+
+    fn start_due(&mut self, core: &Arc<Core>) {
+        self.running.retain(|_, work| !work.is_finished());
+        let (now, root) = (core.clock.now(), core.committer.root());
+        for (id, timer) in &mut self.timers {
+            if self.running.contains_key(id) || core.pipelines.is_busy(*id) {
+                continue;
+            }
+            let work = match (timer.fires(&root, now), root.kind_of(*id)) {
+                (None, _) => continue,
+                (Some(Trigger::Continuous), _) => {
+                    update_in_background(core, *id, Cause::Continuous, Selection::default())
+                }
+                (Some(_), Kind::Pipeline) => update_in_background(core, *id, Cause::Schedule, Selection::default()),
+                (Some(trigger), _) => refresh_in_background(core, *id, false, trigger),
+            };
+            self.running.insert(*id, work);
+        }
+    }
+}

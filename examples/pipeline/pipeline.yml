@@ -1,0 +1,7 @@
+name: bakery
+configuration:
+  # A folder as the server sees it, or a path under /Volumes.
+  landing: landing
+libraries:
+  - glob:
+      include: transformations/**

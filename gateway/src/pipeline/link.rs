@@ -1,0 +1,99 @@
+//! Sending SQL to a server, or to an engine inside this process.
+
+use std::path::PathBuf;
+
+use lakewire_engine::{Batch, Config, Engine, Format, Outcome, Session};
+use lakewire_values::{Error, Result};
+use tempfile::TempDir;
+
+use crate::client::{self, client_error};
+use crate::serve::admin_password;
+use crate::table::{Table, print};
+
+pub enum Destination {
+    Server(client::Server),
+    Engine { engine: Engine, _scratch: Option<TempDir> },
+}
+
+pub enum Link {
+    Client(tokio_postgres::Client),
+    Session(Session),
+}
+
+impl Destination {
+    /// Unless it `stores` something, a data directory that does not exist is not made.
+    pub async fn open(server: client::Server, data_dir: Option<PathBuf>, stores: bool) -> Result<Self> {
+        let Some(data_dir) = data_dir else { return Ok(Self::Server(server)) };
+        let scratch = (!stores && !data_dir.exists()).then(TempDir::new).transpose();
+        let scratch = scratch.map_err(|cause| Error::io("create a scratch folder", &cause))?;
+        let mut config = Config::new(scratch.as_ref().map_or(data_dir, |scratch| scratch.path().into()));
+        (config.admin_password, config.runs_unasked) = (admin_password()?, false);
+        let engine = Engine::open(config).await?;
+        if let Some(password) = engine.generated_password().filter(|_| scratch.is_none()) {
+            print(&format!("Password for the user admin: {password}"))?;
+        }
+        Ok(Self::Engine { engine, _scratch: scratch })
+    }
+
+    pub async fn connect(&self) -> Result<Link> {
+        match self {
+            Self::Server(server) => server.connect().await.map(Link::Client),
+            // Whoever can open the data directory can read all that is in it.
+            Self::Engine { engine, .. } => {
+                engine.connect("admin", None, Some("postgres"), Vec::new()).await.map(Link::Session)
+            }
+        }
+    }
+
+    pub async fn close(self) {
+        if let Self::Engine { engine, .. } = &self {
+            engine.shutdown().await;
+        }
+    }
+}
+
+impl Link {
+    /// Runs one statement, and tells its warnings.
+    pub async fn query(&self, sql: &str) -> Result<Table> {
+        match self {
+            Self::Client(client) => {
+                Ok(Table::from_answer(&client.simple_query(sql).await.map_err(client_error)?).unwrap_or_default())
+            }
+            Self::Session(session) => {
+                let outcome = run(session, sql).await;
+                if let Err(error) = &outcome {
+                    session.fail(error).await;
+                }
+                session.rest();
+                session
+                    .take_notices()
+                    .iter()
+                    .for_each(|notice| client::tell(notice.report.message(), notice.report.hint()));
+                outcome
+            }
+        }
+    }
+}
+
+async fn run(session: &Session, sql: &str) -> Result<Table> {
+    let mut table = Table::default();
+    for statement in session.parse(sql.to_owned()).await? {
+        let Outcome::Rows(rows) = session.execute(statement, Default::default()).await? else { continue };
+        table.names = rows.columns().iter().map(|column| column.name.clone()).collect();
+        let width = table.names.len();
+        let mut batches = rows.encode(move |batch| texts(batch, width));
+        while let Some(rows) = batches.next().await? {
+            table.rows.extend(rows);
+        }
+    }
+    session.sync().await.map(|()| table)
+}
+
+fn texts(batch: &Batch, width: usize) -> Result<Vec<Vec<String>>> {
+    let mut cells = batch.cells();
+    let mut text = |row, column| {
+        let mut bytes = Vec::new();
+        cells.write(row, column, Format::Text, &mut bytes).map(|_| String::from_utf8_lossy(&bytes).into_owned())
+    };
+    (0..batch.rows()).map(|row| (0..width).map(|column| text(row, column)).collect()).collect()
+}

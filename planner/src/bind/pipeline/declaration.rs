@@ -1,0 +1,309 @@
+//! Making a node's relation what the source says.
+
+use std::cell::Cell;
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use lakewire_catalog::{Id, Kind, Membership, Namespace, Object, Provenance, Relation, Root, Stamp};
+use lakewire_syntax::ast::{ConstraintKind, CreateMode, FlowBody, Ident, Name, ObjectKind, Statement};
+use lakewire_values::{Dialect, Env, Error, Result, SqlState, error};
+
+use super::names::Declaring;
+use super::outline::{Declared, Node, Outline};
+use crate::bind::Binder;
+use crate::bind::ddl::{detached, put};
+use crate::bind::names::kind_of;
+use crate::{Bound, Caller, Command, Context, LockMode, Parameters, Step};
+
+pub struct Declaration {
+    pub relation: Id,
+    /// None if the relation is already as declared. They refresh nothing.
+    pub steps: Vec<Step>,
+    /// Whether what it holds is of no use to its new definition.
+    pub is_new: bool,
+}
+
+/// The caller must be the pipeline's owner. With `starts_over`, the relation is about to be emptied, so its columns are free.
+pub fn bind_declaration(
+    context: Context<'_>,
+    outline: &Outline,
+    node: usize,
+    starts_over: bool,
+) -> Result<Bound<Declaration>> {
+    let mut binder = Binder::new(context, Parameters::default());
+    let request = Request { outline, index: node, is_ready: &|_| true, wanted: &Cell::new(None) };
+    let (declaration, root) = binder.declare(request, &outline.relations(context.root), starts_over)?;
+    let kind = root.kind_of(declaration.relation);
+    if kind.is_dataset() {
+        binder.lock(
+            declaration.relation,
+            if starts_over && kind.takes_flows() { LockMode::Exclusive } else { LockMode::Write },
+        );
+    }
+    Ok(binder.finish(declaration))
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Request<'r> {
+    pub outline: &'r Outline,
+    pub index: usize,
+    pub is_ready: &'r dyn Fn(usize) -> bool,
+    pub wanted: &'r Cell<Option<usize>>,
+}
+
+/// The catalog as a node's statements leave it, one after another.
+struct Draft {
+    root: Root,
+    steps: Vec<Step>,
+    relations: Vec<Option<Id>>,
+}
+
+impl Draft {
+    fn add(&mut self, step: Step) -> Result<()> {
+        if let Step::Change(change) = &step {
+            self.root = self.root.apply([change])?;
+        }
+        self.steps.extend(Some(step).filter(|step| !matches!(step, Step::Refresh { .. })));
+        Ok(())
+    }
+}
+
+/// Changes with the names and the columns of what a relation reads, and with the queries of the views among that.
+fn inputs_stamp(root: &Root, relation: Id) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    for reader in root.get(relation).into_iter().chain(root.flows(relation)) {
+        let Some(definition) = reader.definition() else { continue };
+        reader.id.hash(&mut hasher);
+        for source in definition.references.iter().filter_map(|reference| root.get(reference.object)) {
+            (source.id, root.name_parts(source.id), source.membership().is_some()).hash(&mut hasher);
+            matches!(source.kind(), Kind::View | Kind::Function).then(|| source.generation()).hash(&mut hasher);
+            let columns = source.relation().into_iter().flat_map(|relation| &relation.columns);
+            columns.for_each(|column| (column.id, &column.name, &column.ty).hash(&mut hasher));
+        }
+    }
+    hasher.finish()
+}
+
+/// The stamp of a relation that was made from the node's text as it is now.
+pub(super) fn current_stamp(outline: &Outline, node: &Node, relation: &Object) -> Option<Stamp> {
+    let membership = relation.membership().filter(|own| own.pipeline == outline.object.id && own.key == node.key)?;
+    membership.stamp.filter(|stamp| stamp.text == node.text_stamp)
+}
+
+impl Binder<'_> {
+    /// Also gives the catalog after the steps.
+    pub(super) fn declare(
+        &mut self,
+        request: Request<'_>,
+        relations: &[Option<Id>],
+        starts_over: bool,
+    ) -> Result<(Declaration, Root)> {
+        let (root, node) = (self.root, &request.outline.nodes[request.index]);
+        let old = relations[request.index].and_then(|id| root.get(id));
+        let is_current = |old: &&Object| {
+            current_stamp(request.outline, node, old).is_some_and(|stamp| stamp.inputs == inputs_stamp(root, old.id))
+        };
+        let emptied = old.filter(|old| starts_over && old.kind() == Kind::StreamingTable);
+        if let Some(old) = old.filter(|_| emptied.is_none()).filter(is_current) {
+            return Ok((Declaration { relation: old.id, steps: Vec::new(), is_new: false }, root.clone()));
+        }
+        let draft = || Draft { root: root.clone(), steps: Vec::new(), relations: relations.to_vec() };
+        // Columns that are made anew would break a reader outside the pipeline, and then the old ones stay.
+        if let Some((old, relation)) = emptied.and_then(|old| Some((old, old.relation()?.clone()))) {
+            let (columns, constraints, declared, provenance) =
+                (Vec::new(), Vec::new(), Vec::new(), Provenance::default());
+            let mut bare = draft();
+            bare.add(put(old.with_relation(Relation { columns, constraints, declared, provenance, ..relation })))?;
+            match self.redeclare(request, bare, Some(old)) {
+                Err(error) if error.state() == SqlState::DependentObjectsStillExist => {}
+                outcome => return outcome,
+            }
+        }
+        self.redeclare(request, draft(), old)
+    }
+
+    fn redeclare(
+        &mut self,
+        request: Request<'_>,
+        mut draft: Draft,
+        mut old: Option<&Object>,
+    ) -> Result<(Declaration, Root)> {
+        let Request { outline, index, .. } = request;
+        let node = &outline.nodes[index];
+        let parent = old.map(|old| old.parent).or_else(|| outline.parent(&draft.root, node));
+        let parent = parent.ok_or_else(|| error!(InvalidSchemaName, "the schema of \"{}\" was dropped", node.name))?;
+        let mut tree = self.creation(request, &mut draft, parent, old)?;
+        let kind = if let Statement::CreateRelation(create) = &tree { kind_of(create.kind) } else { Kind::Sink };
+        // Nobody can drop a private one, so one of another kind steps aside.
+        if let Some(retired) = old.take_if(|old| old.kind() != kind && node.place.is_none()) {
+            let membership =
+                retired.membership().map(|own| Membership { key: String::new(), stamp: None, ..own.clone() });
+            let relation = Relation { membership, ..draft.root.relation(retired.id)?.clone() };
+            self.lock(retired.id, LockMode::Exclusive);
+            draft.add(put(Object {
+                name: format!("{} {}", retired.name, retired.id.0),
+                ..retired.with_relation(relation)
+            }))?;
+        }
+        let name = old.map_or(&node.name, |old| &old.name);
+        let (written, mode) = match &mut tree {
+            Statement::CreateRelation(create) => (&mut create.name, &mut create.mode),
+            Statement::CreateSink(create) => (&mut create.name, &mut create.mode),
+            _ => return Err(Error::internal("a node is created by no statement")),
+        };
+        *written = Name(vec![Ident { name: name.clone(), quoted: true, position: written.position() }]);
+        *mode = if old.is_some() { CreateMode::Replace } else { CreateMode::Create };
+
+        let flow_names: Vec<&String> =
+            node.flows().map(|flow| flow.name.as_ref().map_or(name, |name| &name.name)).collect();
+        let flows = old.iter().flat_map(|old| self.root.flows(old.id));
+        for flow in flows.filter(|flow| {
+            flow.definition().is_some()
+                && flow.flow().is_some_and(|flow| !flow.inline)
+                && !flow_names.contains(&&flow.name)
+        }) {
+            draft.add(put(detached(flow)))?;
+        }
+        self.bind_into(&mut draft, request, &node.statements[0], parent, old, |binder| binder.statement(&tree))
+            .map_err(|error| advised(error, outline, node))?;
+        let id = draft
+            .root
+            .child(parent, Namespace::Relations, name)
+            .map(|made| made.id)
+            .ok_or_else(|| Error::internal("a node made nothing"))?;
+        draft.relations[index] = Some(id);
+        let is_ready = |other| other == index || (request.is_ready)(other);
+        for declared in &node.statements[1..] {
+            let Statement::CreateFlow(mut flow) = declared.source.tree.clone() else { continue };
+            flow.mode = CreateMode::Replace;
+            self.bind_into(&mut draft, Request { is_ready: &is_ready, ..request }, declared, parent, old, |binder| {
+                binder.create_flow(&flow)
+            })
+            .map_err(|error| advised(error, outline, node))?;
+        }
+        enrolled(draft, id, outline, node, old)
+    }
+
+    /// The node's first statement. Only a dataset counts its rows, so a temporary view with expectations becomes a private one.
+    fn creation(
+        &mut self,
+        request: Request<'_>,
+        draft: &mut Draft,
+        parent: Id,
+        old: Option<&Object>,
+    ) -> Result<Statement> {
+        let first = &request.outline.nodes[request.index].statements[0];
+        let mut tree = first.source.tree.clone();
+        if let Statement::CreateRelation(create) = &mut tree
+            && (create.kind, create.temporary) == (ObjectKind::View, true)
+            && create.constraints.iter().any(|constraint| matches!(constraint.kind, ConstraintKind::Expect(..)))
+            && let Some(query) = create.query.clone()
+        {
+            create.kind = ObjectKind::MaterializedView;
+            self.bind_into(draft, request, first, parent, old, |binder| {
+                if binder.define_pipeline_view(&query)?.0.streaming {
+                    create.kind = ObjectKind::StreamingTable;
+                    create.flow = create.query.take().map(|query| FlowBody { once: false, query, changes: None });
+                }
+                Ok(Command::Steps { tag: String::new(), steps: Vec::new() })
+            })?;
+        }
+        Ok(tree)
+    }
+
+    fn bind_into(
+        &mut self,
+        draft: &mut Draft,
+        request: Request<'_>,
+        statement: &Declared,
+        parent: Id,
+        old: Option<&Object>,
+        bind: impl FnOnce(&mut Binder<'_>) -> Result<Command>,
+    ) -> Result<()> {
+        let (Request { outline, is_ready, wanted, .. }, [catalog, schema], root) =
+            (request, &statement.place, &draft.root);
+        let blame = |error| statement.source.blame(error);
+        let catalog = root
+            .child(Id::SERVER, Namespace::Catalogs, catalog)
+            .ok_or_else(|| error!(InvalidCatalogName, "catalog \"{catalog}\" does not exist"));
+        let env = Env { time_zone: statement.time_zone.clone(), dialect: Dialect::Databricks, ..self.text.env.clone() };
+        let user = outline.object.owner;
+        let caller = Caller {
+            user,
+            session_user: user,
+            catalog: catalog.map_err(blame)?.id,
+            search_path: vec![schema.clone()],
+            process_id: 0,
+            env,
+        };
+        let declaring = Declaring { outline, statement, relations: &draft.relations, is_ready, wanted, parent, old };
+        let mut binder = Binder::new(
+            Context { root, grants: root, caller: &caller, host: self.context.host },
+            Parameters::default(),
+        );
+        (binder.declaring, binder.runtime) = (Some(&declaring), self.runtime.clone());
+        let command = bind(&mut binder);
+        // As for any statement, a denial comes before whatever else is wrong.
+        binder.needs.iter().try_for_each(|need| root.check(*need)).map_err(|denial| {
+            wanted.set(None);
+            blame(denial)
+        })?;
+        self.locks.append(&mut binder.locks);
+        let steps = if let Command::Steps { steps, .. } = command.map_err(blame)? { steps } else { Vec::new() };
+        steps.into_iter().try_for_each(|step| draft.add(step))
+    }
+}
+
+/// Puts the pipeline's own remedy in place of one that is for a standalone dataset.
+fn advised(error: Error, outline: &Outline, node: &Node) -> Error {
+    match (error.state(), error.hint()) {
+        (SqlState::DuplicateTable, _) => error.with_hint("It is not this pipeline's. Drop it, or choose another name."),
+        (SqlState::WrongObjectType, None) if error.message().contains(&format!("\"{}\" is not", node.name)) => {
+            error.with_hint("Drop it, and the pipeline will make it anew.")
+        }
+        (_, Some(hint)) if hint.contains("ALTER STREAMING TABLE") || hint.contains("PARTITIONED BY as it was") => error
+            .with_hint(format!(
+                "Start it over with REFRESH PIPELINE {} FULL ONLY ({}).",
+                outline.object.name, node.name
+            )),
+        _ => error,
+    }
+}
+
+/// Records that the relation is the node's, as it now is.
+fn enrolled(
+    mut draft: Draft,
+    id: Id,
+    outline: &Outline,
+    node: &Node,
+    old: Option<&Object>,
+) -> Result<(Declaration, Root)> {
+    let (object, old) = (draft.root.object(id)?.clone(), old.and_then(Object::relation));
+    let mut relation = draft.root.relation(id)?.clone();
+    let gives_the_same = |old: &&Relation| {
+        (old.fields(), &old.definition, &old.expectations, &old.arrangement)
+            == (relation.fields(), &relation.definition, &relation.expectations, &relation.arrangement)
+            && old
+                .constraints
+                .iter()
+                .map(|constraint| &constraint.kind)
+                .eq(relation.constraints.iter().map(|constraint| &constraint.kind))
+            && old
+                .columns
+                .iter()
+                .map(|column| column.not_null)
+                .eq(relation.columns.iter().map(|column| column.not_null))
+    };
+    if let Some(old) = old.filter(gives_the_same) {
+        relation.generation = old.generation;
+    }
+    if old.is_none() {
+        relation.storage_root =
+            relation.storage.and(outline.object.pipeline()).and_then(|pipeline| pipeline.storage.clone());
+    }
+    let is_new = relation.kind == Kind::MaterializedView
+        && old.is_none_or(|old| old.generation != relation.generation || !old.populated);
+    let stamp = Stamp { text: node.text_stamp, inputs: inputs_stamp(&draft.root, id) };
+    relation.membership = Some(Membership { pipeline: outline.object.id, key: node.key.clone(), stamp: Some(stamp) });
+    draft.add(put(object.with_relation(relation)))?;
+    Ok((Declaration { relation: id, steps: draft.steps, is_new }, draft.root))
+}

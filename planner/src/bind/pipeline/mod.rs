@@ -1,0 +1,18 @@
+//! Pipelines.
+//!
+//! A pipeline stores only its source. The `outline` groups the statements by the dataset that they are about. Each such
+//! node becomes an ordinary relation when an update makes its `declaration`, which binds those statements as any others,
+//! with the pipeline's own `names` before the catalog's. The `graph` is what making them all over a scratch catalog shows.
+
+mod declaration;
+mod events;
+mod graph;
+mod names;
+mod outline;
+mod statements;
+mod views;
+
+pub use declaration::{Declaration, bind_declaration};
+pub use graph::{Graph, bind_setup, validate};
+pub(super) use names::Declaring;
+pub use outline::Outline;

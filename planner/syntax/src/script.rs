@@ -1,0 +1,106 @@
+//! The source files of a pipeline: statements in Databricks' dialect, with parameters, perhaps in the cells of a notebook.
+
+use std::collections::BTreeMap;
+
+use lakewire_values::{Dialect, Error, Result, error};
+
+use crate::ast::{Position, Statement};
+use crate::lexer::{self, Token};
+
+const CELL_MARK: &str = "-- COMMAND ---";
+
+pub struct ScriptStatement {
+    pub tree: Statement,
+    /// With its parameters filled in.
+    pub text: String,
+    /// The parameters, as they stood at the statement.
+    pub parameters: BTreeMap<String, String>,
+    file: String,
+    line: usize,
+}
+
+impl ScriptStatement {
+    /// Starts the error's message with the file and the line that it is about.
+    pub fn blame(&self, error: Error) -> Error {
+        blame(&self.file, self.line, &self.text, error)
+    }
+}
+
+fn blame(file: &str, first_line: usize, text: &str, error: Error) -> Error {
+    let line = first_line + lines_before(text, error.position());
+    error.without_position().map_message(|message| format!("{file}:{line}: {message}"))
+}
+
+fn lines_before(text: &str, position: Position) -> usize {
+    text.chars().take(position.map_or(0, |position| position - 1)).filter(|letter| *letter == '\n').count()
+}
+
+/// `SET key = value` gives a parameter for the rest of the file, and is not among the statements.
+pub fn parse_script(file: &str, text: &str, parameters: &BTreeMap<String, String>) -> Result<Vec<ScriptStatement>> {
+    let (mut statements, mut parameters) = (Vec::new(), parameters.clone());
+    for (first_line, cell) in cells(text.trim_start_matches('\u{feff}')) {
+        let tokens =
+            lexer::tokenize(&cell, Dialect::Databricks).map_err(|error| blame(file, first_line, &cell, error))?;
+        let (mut line, mut counted) = (first_line, 0);
+        for tokens in tokens[..tokens.len() - 1].split(|token| token.key() == ";").filter(|tokens| !tokens.is_empty()) {
+            line += cell[counted..tokens[0].offset].matches('\n').count();
+            counted = tokens[0].offset;
+            let text = filled(&cell, tokens, &parameters).map_err(|error| blame(file, first_line, &cell, error))?;
+            if let Some((key, value)) = text.split_once('=').filter(|_| tokens[0].key() == "set") {
+                parameters.insert(key["set".len()..].trim().trim_matches('`').to_owned(), value.trim().to_owned());
+                continue;
+            }
+            for parsed in crate::parse(&text, Dialect::Databricks).map_err(|error| blame(file, line, &text, error))? {
+                let (text, parameters, file) = (text.clone(), parameters.clone(), file.to_owned());
+                statements.push(ScriptStatement { tree: parsed.statement, text, parameters, file, line });
+            }
+        }
+    }
+    Ok(statements)
+}
+
+/// Each with its first line. A cell's end is also a statement's.
+fn cells(text: &str) -> Vec<(usize, String)> {
+    let mut cells = vec![(1, String::new())];
+    for (number, line) in (1..).zip(text.split_inclusive('\n')) {
+        match cells.last_mut() {
+            Some((_, cell)) if !line.starts_with(CELL_MARK) => cell.push_str(line),
+            _ => cells.push((number + 1, String::new())),
+        }
+    }
+    cells
+}
+
+/// The text of a statement. `${key}` becomes its value anywhere but in a comment, and `:key` becomes a string.
+fn filled(cell: &str, tokens: &[Token<'_>], parameters: &BTreeMap<String, String>) -> Result<String> {
+    let (mut text, mut copied) = (String::new(), tokens[0].offset);
+    for (index, token) in tokens.iter().enumerate() {
+        let value_of = |key: &str| {
+            parameters.get(key).ok_or_else(|| {
+                error!(UndefinedParameter, "the pipeline has no parameter \"{key}\"")
+                    .with_hint("Give it in the pipeline's configuration, or with SET earlier in the file.")
+                    .at(token.position)
+            })
+        };
+        let follows_operand = index.checked_sub(1).map(|before| &tokens[before]).is_some_and(|before| {
+            before.end() == token.offset && (before.is_label() || before.is_text() || matches!(before.key(), ")" | "]"))
+        });
+        if let Some(name) = tokens.get(index + 1).filter(|name| name.is_label() && name.offset == token.end())
+            && token.key() == ":"
+            && !follows_operand
+        {
+            let value = value_of(name.text)?.replace('\\', "\\\\").replace('\'', "\\'");
+            text.extend([&cell[copied..token.offset], "'", &value, "'"]);
+            copied = name.end();
+        }
+        for (at, _) in token.text.match_indices('$') {
+            let start = token.offset + at;
+            let key = cell[start..].strip_prefix("${").and_then(|rest| Some(rest.split_once('}')?.0));
+            if let Some(key) = key.filter(|key| start >= copied && !key.contains(char::is_whitespace)) {
+                text.extend([&cell[copied..start], value_of(key)?]);
+                copied = start + key.len() + "${}".len();
+            }
+        }
+    }
+    Ok(text + &cell[copied..tokens.last().map_or(copied, Token::end).max(copied)])
+}
