@@ -64,8 +64,12 @@ fn the_sql_in_the_readme_runs() {
     let blocks: Vec<_> = readme.split("```sql\n").skip(1).map(|rest| rest.split_once("```").unwrap().0).collect();
     assert!(!blocks.is_empty(), "the README has no SQL");
     // One at a time, as psql would send them: a whole block would be one transaction.
-    for statement in blocks.iter().flat_map(|block| block.split_inclusive(";\n")) {
-        db.run(&statement.replace("/some/folder", &landing.to_string()));
+    let mut statement = String::new();
+    for piece in blocks.iter().flat_map(|block| block.split_inclusive(";\n")) {
+        statement += piece;
+        if statement.matches("$$").count().is_multiple_of(2) {
+            db.run(&std::mem::take(&mut statement).replace("/some/folder", &landing.to_string()));
+        }
     }
 }
 
