@@ -34,6 +34,11 @@ class Lakewire:
         status = Path(f"/proc/{self.process.pid}/status").read_text()
         return int(status.split("VmHWM:")[1].split()[0]) * 1024
 
+    def processor_time(self) -> float:
+        """In seconds, of all its threads, in user and kernel mode. Only Linux tells."""
+        fields = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()
+        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
 
 @contextmanager
 def lakewire(binary: str, work: Path) -> Iterator[Lakewire]:
