@@ -133,8 +133,7 @@ const MODES: &[(&str, Malformed)] =
 const UNSUPPORTED: &[&str] = &[
     "allowComments", "allowSingleQuotes", "allowUnquotedFieldNames", "backfillInterval", "badRecordsPath",
     "cleanSource", "columnNameOfCorruptRecord", "emptyValue", "locale", "maxFileAge", "prefersDecimal",
-    "primitivesAsString", "readerCaseSensitive", "rowTag", "singleVariantColumn", "timeZone", "useManagedFileEvents",
-    "useNotifications",
+    "primitivesAsString", "readerCaseSensitive", "rowTag", "singleVariantColumn", "timeZone",
 ];
 
 /// The stores that a path may name.
@@ -175,6 +174,11 @@ impl FileRead {
         // A record may always span lines, and the catalog keeps the schema.
         options.flag("multiLine", true)?;
         options.text("schemaLocation");
+        for name in ["useNotifications", "useManagedFileEvents"] {
+            if options.flag(name, false)? {
+                return Err(Error::unsupported(format!("option {name}")));
+            }
+        }
 
         let format = options
             .choice("format", FORMATS)?

@@ -61,7 +61,7 @@ fn a_record_becomes_a_row() {
         format!("1970-01-02 00:00:00.123+00|{topic}")
     );
     db.fails("SELECT from_json('{oops'::bytea, 'id INT')", "22P02");
-    assert_eq!(db.row("SELECT from_json('{oops'::bytea, 'id INT', map('mode', 'PERMISSIVE'))"), "NULL");
+    assert_eq!(db.row("SELECT from_json('{oops'::bytea, 'id INT', map('mode', 'PERMISSIVE'))"), r#"{"id":null}"#);
 }
 
 #[test]

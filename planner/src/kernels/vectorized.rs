@@ -13,7 +13,7 @@ use datafusion::arrow::datatypes::*;
 use datafusion::arrow::error::ArrowError;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::ColumnarValue;
-use lakewire_values::Type;
+use lakewire_values::{Digits, Type};
 
 use super::Call;
 use crate::columns::{arrow_type, from_stored};
@@ -35,6 +35,9 @@ pub(super) fn evaluate(call: &Call, args: &[ColumnarValue], rows: usize) -> Opti
         (op @ ("+" | "-" | "*"), [Type::Numeric(_), Type::Numeric(_)]) => decimal(op, &column(0)?, &column(1)?, result),
         ("cast" | "assign", [from]) if is_exact_cast(from, &call.result) => {
             cast_with_options(&column(0)?, &result, &CastOptions { safe: false, ..CastOptions::default() }).ok()
+        }
+        ("cast" | "assign", [Type::Float8]) if matches!(call.result, Type::Numeric(Digits::Declared { .. })) => {
+            float_to_decimal(&column(0)?, result)
         }
         ("unsigned_zero", [Type::Float8]) => {
             Some(Arc::new(column(0)?.as_primitive::<Float64Type>().unary::<_, Float64Type>(|value| value + 0.0)))
@@ -73,6 +76,19 @@ fn decimal(op: &str, left: &ArrayRef, right: &ArrayRef, result: DataType) -> Opt
         _ => try_binary(left, right, |left, right| bounded(sum(left, right, -1))),
     }
     .ok()?;
+    Some(Arc::new(values.with_data_type(result)))
+}
+
+/// PostgreSQL first cuts a float to 15 digits, which matters only that near to a tie.
+fn float_to_decimal(floats: &ArrayRef, result: DataType) -> Option<ArrayRef> {
+    let DataType::Decimal128(precision, scale @ 0..=18) = result else { return None };
+    let (factor, limit) = (10u64.pow(scale as u32) as f64, 10u128.pow(precision.into()));
+    let convert = |value: f64| {
+        let (scaled, whole) = (value * factor, (value * factor).round());
+        let is_clear = 0.5 - (scaled - whole).abs() > scaled.abs() * 1e-14;
+        Some(i128::from(whole as i64)).filter(|whole| is_clear && whole.unsigned_abs() < limit).ok_or(())
+    };
+    let values = floats.as_primitive::<Float64Type>().try_unary::<_, Decimal128Type, _>(convert).ok()?;
     Some(Arc::new(values.with_data_type(result)))
 }
 

@@ -220,3 +220,25 @@ fn a_pipeline_has_its_owners_rights_and_no_more() {
     db.run("REVOKE SELECT ON source FROM ann");
     db.fails("REFRESH PIPELINE p", "42501");
 }
+
+#[test]
+fn a_stream_whose_source_is_swapped_takes_no_row_twice() {
+    let (_server, db) = start();
+    db.run("CREATE TABLE t AS SELECT generate_series(1, 2) AS id");
+    let chain = |prefix: &str, first: &str| {
+        format!(
+            "CREATE OR REPLACE PIPELINE p AS $$ CREATE {prefix} STREAMING TABLE {first} AS SELECT * FROM STREAM(t);
+             CREATE STREAMING TABLE b AS SELECT * FROM STREAM({first}) $$"
+        )
+    };
+    db.run(&chain("PRIVATE", "a"));
+    db.run("REFRESH PIPELINE p");
+    for edited in [chain("", "a"), chain("", "renamed")] {
+        db.run(&edited);
+        assert_mentions(&db.fails("REFRESH PIPELINE p", "55000"), &["cannot go on", "FULL"]);
+        assert_eq!(db.row("SELECT count(*) FROM b"), "2");
+        db.run("REFRESH PIPELINE p ONLY (b FULL)");
+        db.run("REFRESH PIPELINE p");
+        assert_eq!(db.row("SELECT count(*) FROM b"), "2");
+    }
+}

@@ -100,6 +100,7 @@ impl<'a> Binder<'a> {
         let FlowBody { once, query, changes } = body;
         let old = flow.flow().cloned().unwrap_or_default();
         let has_begun = self.root.cursor(flow.id).has_begun();
+        let old_folders = old.definition.file_schemas.len();
         let old_signature = (has_begun && flow.definition().is_some()).then(|| self.signature_of(&flow)).flatten();
         let mut text = self.new_text();
         text.earlier_file_schemas = old.definition.file_schemas;
@@ -107,6 +108,7 @@ impl<'a> Binder<'a> {
         let new = Flow { inline, once: *once, restated: true, ..Flow::default() };
 
         self.defining = true;
+        let earlier_streams = self.streams.tables.len();
         let written = FlowQuery { query: &query.tree, changes: changes.as_ref(), text, typing: Typing::Kept };
         let feeding = self.feed(target, &flow.with_flow(new.clone()), written)?;
         let time_zone = self.text.env.time_zone.name().to_owned();
@@ -122,7 +124,13 @@ impl<'a> Binder<'a> {
         self.expect_agreeing_flows(&flow, &feeding.manner)?;
 
         let sources = sources(&definition);
+        // A pipeline's edit, such as a rename, may put a new table with the same rows in a source's place.
+        let (cursor, streams) = (self.root.cursor(flow.id), &self.streams.tables[earlier_streams..]);
+        let gains = sources.1 > old_folders || streams.iter().any(|stream| cursor.source(stream.table).is_none());
+        let loses = sources.1 < old_folders
+            || cursor.sources.iter().any(|seen| streams.iter().all(|stream| stream.table != seen.table));
         let outdated = old.outdated
+            || self.declaring.is_some() && has_begun && !once && gains && loses
             || old_signature.is_some_and(|old| old != feeding.signature)
             || has_begun && old.once != *once
             || relation_of(target)?.provenance.manner.as_ref().is_some_and(|manner| *manner != feeding.manner);

@@ -75,6 +75,7 @@ impl Binder<'_> {
     }
 
     pub(super) fn spark_function(&mut self, name: &str, args: &[Typed]) -> Result<Option<Typed>> {
+        let is_lenient = self.text.env.dialect == lakewire_values::Dialect::Databricks;
         let text_of = |binder: &mut Self, arg: &Typed| binder.coerce(arg.clone(), &Type::Text);
         Ok(Some(match (name, args, args.first().map(|first| &first.ty)) {
             ("_date_format", [time, pattern], _) => {
@@ -88,6 +89,7 @@ impl Binder<'_> {
                 text_of(self, arg).map(|arg| self.internal_call(name, vec![arg], Type::Text.array()))?
             }
             ("_size", [_], Some(Type::Array(_) | Type::Map(..))) => self.internal_call(name, args.to_vec(), Type::Int4),
+            ("_size", [_], Some(other)) => bail!(UndefinedFunction, "function size({other}) does not exist"),
             ("map_keys", [_], Some(Type::Map(part, _))) | ("map_values", [_], Some(Type::Map(_, part))) => {
                 self.internal_call(name, args.to_vec(), part.clone().array())
             }
@@ -99,12 +101,12 @@ impl Binder<'_> {
                 let index = self.cast(index.clone(), &Type::Int4, Context::Assignment)?;
                 self.internal_call(name, vec![array.clone(), index], *element.clone())
             }
-            ("from_json", [json, schema], _) => self.parse_json(json, schema, false)?,
+            ("from_json", [json, schema], _) => self.parse_json(json, schema, is_lenient)?,
             ("from_json", [json, schema, options], _) => {
                 let mut options = Options::new("from_json", self.constant_map(options)?)?;
                 let or_null = options.choice("mode", &[("FAILFAST", false), ("PERMISSIVE", true)])?;
                 options.finish(&[])?;
-                self.parse_json(json, schema, or_null.unwrap_or(false))?
+                self.parse_json(json, schema, or_null.unwrap_or(is_lenient))?
             }
             _ => return self.as_postgres(|binder| binder.expand(&EXPANSIONS, name, args)),
         }))

@@ -77,6 +77,28 @@ pub fn read_value(text: &str, ty: &Type, env: &Env) -> Result<Value<'static>> {
     read(Node::new(text), ty, env)
 }
 
+/// As Spark's permissive mode: a field that does not fit is NULL, and so is each field of text that is no object.
+pub fn read_what_fits(text: &str, ty: &Type, env: &Env) -> Value<'static> {
+    match (validate(text).ok().and_then(|_| fitting(Node::new(text), ty, env)), ty) {
+        (None | Some(Value::Null), Type::Struct(fields)) if !text.trim().is_empty() => {
+            Value::Row(vec![Value::Null; fields.len()])
+        }
+        (value, _) => value.unwrap_or_default(),
+    }
+}
+
+fn fitting(node: Node<'_>, ty: &Type, env: &Env) -> Option<Value<'static>> {
+    match (node.kind(), ty) {
+        (Kind::Object, Type::Struct(fields)) => {
+            read_fields(node, fields, |node, ty| Ok(fitting(node, ty, env).unwrap_or_default())).ok()
+        }
+        (Kind::Array, Type::Array(element)) => {
+            node.elements().map(|node| fitting(node, element, env)).collect::<Option<_>>().map(Value::Array)
+        }
+        _ => read(node, ty, env).ok(),
+    }
+}
+
 /// As [`read_value`], by the rules of `json_to_record`: an object or an array of them, whose keys match exactly.
 pub fn read_record(text: &str, ty: &Type, env: &Env) -> Result<Value<'static>> {
     let node = Node::new(text);
@@ -100,7 +122,9 @@ fn read(node: Node<'_>, ty: &Type, env: &Env) -> Result<Value<'static>> {
         (Kind::Array, Type::Array(element)) => {
             node.elements().map(|node| read(node, element, env)).collect::<Result<_>>().map(Value::Array)
         }
-        (Kind::Object, Type::Struct(fields) | Type::Record(fields)) => read_fields(node, fields, env),
+        (Kind::Object, Type::Struct(fields) | Type::Record(fields)) => {
+            read_fields(node, fields, |node, ty| read(node, ty, env))
+        }
         (Kind::Object, Type::Map(key_type, value_type)) => {
             let entries = node.members().map(|member| {
                 let (key, value) = member?;
@@ -119,12 +143,16 @@ fn read(node: Node<'_>, ty: &Type, env: &Env) -> Result<Value<'static>> {
 }
 
 /// A field takes the last member of its exact name, or else of its name in any case, or else is NULL.
-fn read_fields(object: Node<'_>, fields: &[Field], env: &Env) -> Result<Value<'static>> {
+fn read_fields(
+    object: Node<'_>,
+    fields: &[Field],
+    read: impl Fn(Node<'_>, &Type) -> Result<Value<'static>>,
+) -> Result<Value<'static>> {
     let members = object.members().collect::<Result<Vec<_>>>()?;
     let values = fields.iter().map(|field| {
         let exact = members.iter().rfind(|(key, _)| *key == field.name);
         let member = exact.or_else(|| members.iter().rfind(|(key, _)| key.eq_ignore_ascii_case(&field.name)));
-        member.map_or(Ok(Value::Null), |(_, value)| read(*value, &field.ty, env))
+        member.map_or(Ok(Value::Null), |(_, value)| read(*value, &field.ty))
     });
     values.collect::<Result<_>>().map(Value::Row)
 }
