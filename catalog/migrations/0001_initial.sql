@@ -51,9 +51,27 @@ CREATE INDEX data_files_by_removed ON data_files (object, removed);
 CREATE TABLE versions (
     object INTEGER NOT NULL,
     version INTEGER NOT NULL,
+    time INTEGER NOT NULL,
     summary TEXT NOT NULL,
+    operation TEXT NOT NULL,
+    author TEXT,
     PRIMARY KEY (object, version)
 ) STRICT, WITHOUT ROWID;
+
+-- A table's definition, from each version that changed its Delta metadata.
+CREATE TABLE shapes (
+    object INTEGER NOT NULL,
+    version INTEGER NOT NULL,
+    relation TEXT NOT NULL,
+    PRIMARY KEY (object, version)
+) STRICT;
+
+-- Tables and managed volumes whose folders are yet to be removed.
+CREATE TABLE dropped (
+    id INTEGER PRIMARY KEY,
+    object TEXT NOT NULL,
+    time INTEGER NOT NULL
+) STRICT;
 
 -- The rows that a version changed, where its added and removed files do not tell.
 CREATE TABLE change_files (

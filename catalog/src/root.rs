@@ -10,6 +10,8 @@ use crate::{Body, ColumnId, Cursor, Grant, Id, Kind, Namespace, Object, Privileg
 
 #[derive(Clone, Debug, Default)]
 pub struct Root {
+    /// When it was committed. Every root made from it shares this, so the count of owners tells whether it is still read.
+    pub committed: Arc<i64>,
     objects: HashMap<Id, Arc<Object>>,
     names: OrdMap<(Id, Namespace, String), Id>,
     /// (object, one that depends on it).

@@ -3,8 +3,10 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
 
 use chrono::{DateTime, Utc};
+use datafusion::execution::runtime_env::RuntimeEnv;
 use lakewire_catalog::{ColumnId, Id, Reader};
 use lakewire_values::{Error, Result, error};
 use parking_lot::Mutex;
@@ -47,6 +49,13 @@ pub(crate) struct Core {
     pub pipelines: Pipelines,
     /// How long the event logs and the record of refreshes reach back, in microseconds.
     pub event_retention: i64,
+    /// How long files are kept after their table has let go of them, in microseconds.
+    pub file_retention: i64,
+    pub memory: Arc<RuntimeEnv>,
+    /// Each transaction under REPEATABLE READ has a share in it.
+    pub pinned: Arc<()>,
+    /// What `idle_in_transaction_session_timeout` is, unless a session sets it.
+    pub idle_in_transaction_timeout: Duration,
     pub clock: Arc<dyn Clock>,
     pub runtime: Handle,
     pub last_id: AtomicU32,
@@ -59,6 +68,10 @@ pub(crate) struct Core {
 }
 
 impl Core {
+    pub fn has_pinned_transaction(&self) -> bool {
+        Arc::strong_count(&self.pinned) > 1
+    }
+
     pub fn new_id(&self) -> Result<Id> {
         let next = self.last_id.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |last| last.checked_add(1));
         next.map(|last| Id(last + 1)).map_err(|_| error!(ProgramLimitExceeded, "the server has run out of object ids"))

@@ -19,7 +19,7 @@ use crate::core::{Clock, Core, SystemClock, task_failure};
 use crate::session::{Session, drop_temporary_schemas};
 use crate::storage::{Layout, Outbox};
 use crate::transaction::{Committer, Transaction};
-use crate::{execute, scheduler};
+use crate::{execute, maintenance, scheduler};
 
 pub(crate) const FIRST_CATALOG: &str = "main";
 
@@ -37,7 +37,12 @@ pub struct Config {
     pub instance_credentials: bool,
     pub audit_retention: Duration,
     pub event_retention: Duration,
-    /// Whether schedules, triggers and continuous pipelines run, and updates that were cut short run again.
+    /// How long files are kept after their table has let go of them, or was dropped.
+    pub file_retention: Duration,
+    /// In bytes, for the sorts, aggregates and joins of all queries.
+    pub memory_limit: usize,
+    pub idle_in_transaction_timeout: Duration,
+    /// Whether schedules, triggers, continuous pipelines and maintenance run, and updates that were cut short run again.
     pub runs_unasked: bool,
     pub clock: Arc<dyn Clock>,
 }
@@ -50,6 +55,9 @@ impl Config {
             instance_credentials: false,
             audit_retention: Duration::from_secs(365 * 86_400),
             event_retention: Duration::from_secs(60 * 86_400),
+            file_retention: Duration::from_secs(7 * 86_400),
+            memory_limit: usize::MAX / 2,
+            idle_in_transaction_timeout: Duration::ZERO,
             runs_unasked: true,
             clock: Arc::new(SystemClock),
         }
@@ -91,6 +99,9 @@ impl Engine {
         let threads = Threads(Some(runtime));
         let mut opened = opening.await.map_err(task_failure)??;
         opened.threads = threads;
+        if runs_unasked {
+            maintenance::start(opened.core.clone());
+        }
         scheduler::start(opened.core.clone(), runs_unasked);
         Ok(Self(Arc::new(opened)))
     }
@@ -148,24 +159,27 @@ impl Engine {
     }
 }
 
-fn recover(
-    Config { data_dir, admin_password, instance_credentials, audit_retention, event_retention, runs_unasked: _, clock }: Config,
-) -> Result<Opened> {
-    let (layout, ownership) = Layout::open(&data_dir)?;
+fn recover(config: Config) -> Result<Opened> {
+    let (clock, micros) = (config.clock, |span: Duration| span.as_micros().try_into().unwrap_or(i64::MAX));
+    let (layout, ownership) = Layout::open(&config.data_dir)?;
     let store = Store::open(&layout.catalog())?;
     let (last_id, secret) = store.server()?;
     let core = Arc::new(Core {
         reader: store.reader(),
         outbox: Outbox::new(store.load_outbox()?),
-        committer: Committer::new(store)?,
+        committer: Committer::new(store, clock.now().timestamp_micros())?,
+        memory: execute::memory(config.memory_limit, &layout.root.join("spill"))?,
+        file_retention: micros(config.file_retention),
+        pinned: Arc::default(),
+        idle_in_transaction_timeout: config.idle_in_transaction_timeout,
         layout,
         locks: Default::default(),
         sessions: Default::default(),
         file_lists: Default::default(),
-        cloud: Cloud::new(instance_credentials),
-        audit: Audit::new(audit_retention.as_micros().try_into().unwrap_or(i64::MAX)),
+        cloud: Cloud::new(config.instance_credentials),
+        audit: Audit::new(micros(config.audit_retention)),
         pipelines: Default::default(),
-        event_retention: event_retention.as_micros().try_into().unwrap_or(i64::MAX),
+        event_retention: micros(config.event_retention),
         clock,
         runtime: Handle::current(),
         last_id: AtomicU32::new(last_id.0),
@@ -180,7 +194,7 @@ fn recover(
     let mut generated_password = None;
     if last_id < Id::FIRST {
         let generate = || generated_password.insert(Alphanumeric.sample_string(&mut rand::rng(), 24)).clone();
-        create_first_objects(&core, &admin_password.unwrap_or_else(generate))?;
+        create_first_objects(&core, &config.admin_password.unwrap_or_else(generate))?;
     }
     Ok(Opened {
         core,

@@ -14,6 +14,7 @@
 
 mod activity;
 mod audit;
+mod backup;
 mod cancel;
 mod cloud;
 mod copy;
@@ -23,7 +24,9 @@ mod engine;
 mod events;
 mod execute;
 mod files;
+mod history;
 mod kafka;
+mod maintenance;
 mod notices;
 mod pipelines;
 mod progress;
@@ -36,6 +39,7 @@ mod sinks;
 mod storage;
 mod transaction;
 
+pub use backup::back_up;
 pub use cancel::Canceller;
 pub use copy::{CopyChunk, CopyIn, CopyOut};
 pub use engine::{Config, Engine};

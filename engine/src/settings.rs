@@ -40,7 +40,7 @@ static SETTINGS: &[Setting] = &[
     setting("default_transaction_read_only", "off", true, Rule::Checked(flag)),
     setting("default_table_access_method", "delta", false, Rule::Only(&[])),
     setting("extra_float_digits", "1", false, Rule::Checked(float_digits)),
-    setting("idle_in_transaction_session_timeout", "0", false, Rule::Only(&[])),
+    setting("idle_in_transaction_session_timeout", "0", false, Rule::Checked(timeout)),
     setting("integer_datetimes", "on", true, Rule::Fixed),
     setting("IntervalStyle", "postgres", true, Rule::Only(&[])),
     setting("is_superuser", "off", true, Rule::Fixed),
@@ -230,8 +230,8 @@ impl Settings {
         TimeZone::parse(self.get("TimeZone")?)
     }
 
-    pub fn statement_timeout(&self) -> Option<Duration> {
-        milliseconds(self.get("statement_timeout").ok()?).filter(|count| *count > 0).map(Duration::from_millis)
+    pub fn timeout(&self, name: &str) -> Option<Duration> {
+        milliseconds(self.get(name).ok()?).filter(|count| *count > 0).map(Duration::from_millis)
     }
 
     pub fn shows(&self, severity: Severity) -> bool {

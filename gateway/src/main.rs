@@ -3,6 +3,7 @@
 mod client;
 mod copy;
 mod demo;
+mod limits;
 mod pipeline;
 mod serve;
 mod server;
@@ -11,6 +12,7 @@ mod tls;
 mod wire;
 
 use std::io::{self, IsTerminal};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -33,10 +35,17 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run the server
-    Serve(serve::Options),
+    Serve(Box<serve::Options>),
     /// Make, check or run a pipeline from a folder of SQL files
     #[command(subcommand)]
     Pipeline(pipeline::Command),
+    /// Copy a data directory, even while a server uses it; to restore, serve the copy
+    Backup {
+        #[arg(long, env = "LAKEWIRE_DATA_DIR", value_name = "DIR", default_value = "./lakewire-data")]
+        data_dir: PathBuf,
+        /// A folder that does not exist yet
+        destination: PathBuf,
+    },
     /// Upload files to a volume
     Cp(copy::Options),
     /// Build a small pipeline on a scratch server, showing each step
@@ -59,7 +68,7 @@ fn run(command: Command) -> Result<()> {
     start_logging(match command {
         // A target matches by prefix, so this covers every Lakewire crate.
         Command::Serve(_) => "warn,lakewire=info",
-        Command::Pipeline(_) | Command::Cp(_) | Command::Demo => "warn",
+        Command::Backup { .. } | Command::Pipeline(_) | Command::Cp(_) | Command::Demo => "warn",
     })?;
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .thread_name("lakewire-io")
@@ -68,9 +77,14 @@ fn run(command: Command) -> Result<()> {
         .build()
         .map_err(|cause| Error::io("start the I/O threads", &cause))?;
     let result = match command {
-        Command::Serve(options) => runtime.block_on(serve::run(options)),
+        Command::Serve(options) => runtime.block_on(serve::run(*options)),
         Command::Cp(options) => runtime.block_on(copy::run(options)),
         Command::Pipeline(command) => runtime.block_on(pipeline::run(command)),
+        Command::Backup { data_dir, destination } => {
+            lakewire_engine::back_up(&data_dir, &destination).and_then(|tables| {
+                table::print(&format!("Copied the catalog and {tables} tables to {}", destination.display()))
+            })
+        }
         Command::Demo => runtime.block_on(demo::run()),
     };
     // Whatever had to finish has finished, and a task that is stuck must not hold up the exit.

@@ -9,9 +9,9 @@ use std::time::Duration;
 use clap::Args;
 use clap::builder::BoolishValueParser;
 use lakewire_engine::Config;
-use lakewire_values::datetime::MICROS_PER_DAY;
-use lakewire_values::{Env, Interval, Result, Type, Value, bail, error, text};
+use lakewire_values::{Result, bail, error};
 
+use crate::limits::{Limits, interval};
 use crate::server::{self, Server};
 use crate::tls::{Required, Tls};
 
@@ -54,9 +54,16 @@ pub struct Options {
     #[arg(long, env = "LAKEWIRE_EVENT_RETENTION", value_name = "INTERVAL", default_value = "60 days", value_parser = interval)]
     event_retention: Duration,
 
+    /// How long the files of old versions and of dropped tables are kept
+    #[arg(long, env = "LAKEWIRE_FILE_RETENTION", value_name = "INTERVAL", default_value = "7 days", value_parser = interval)]
+    file_retention: Duration,
+
     /// Let S3, GCS and Azure clients get credentials from the machine's metadata service
     #[arg(long, env = "LAKEWIRE_INSTANCE_CREDENTIALS", value_parser = BoolishValueParser::new())]
     instance_credentials: bool,
+
+    #[command(flatten)]
+    limits: Limits,
 }
 
 impl Options {
@@ -88,27 +95,16 @@ fn is_beyond_loopback(listen: &str) -> bool {
     listen.to_socket_addrs().into_iter().flatten().any(|address| !address.ip().to_canonical().is_loopback())
 }
 
-/// As SQL writes one, with 30 days to a month.
-fn interval(text: &str) -> Result<Duration, String> {
-    let parsed = text::parse(text, &Type::Interval, &Env::default()).map_err(|error| error.to_string())?;
-    let Value::Interval(Interval { months, days, micros }) = parsed else { return Err("it is no interval".into()) };
-    let micros = (i128::from(months) * 30 + i128::from(days)) * i128::from(MICROS_PER_DAY) + i128::from(micros);
-    u64::try_from(micros)
-        .ok()
-        .filter(|micros| *micros > 0)
-        .map(Duration::from_micros)
-        .ok_or_else(|| "it must be above zero".into())
-}
-
 pub async fn run(options: Options) -> Result<()> {
     let tls = options.tls()?;
     let mut config = Config::new(options.data_dir);
     config.instance_credentials = options.instance_credentials;
     (config.audit_retention, config.event_retention) = (options.audit_retention, options.event_retention);
+    config.file_retention = options.file_retention;
     config.admin_password = admin_password()?;
     // Caught from here on, so that a signal cannot come between generating a password and showing it.
     let stop = server::stop_signal()?;
-    let server = Server::open(&options.listen, tls, config).await?;
+    let server = Server::open(&options.listen, tls, options.limits, config).await?;
     if let Err(cause) = announce(&server) {
         tracing::warn!("could not write to stdout: {cause}");
     }

@@ -14,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::{Instrument, info, info_span, warn};
 
+use crate::limits::Limits;
 use crate::tls::Tls;
 use crate::wire::Gateway;
 
@@ -29,16 +30,19 @@ pub struct Server {
     listener: TcpListener,
     address: SocketAddr,
     tls: Option<Tls>,
+    limits: Limits,
     engine: Engine,
 }
 
 impl Server {
     /// The engine opens last: its first start may generate a password, which a later failure would lose.
-    pub async fn open(listen: &str, tls: Option<Tls>, config: Config) -> Result<Self> {
+    pub async fn open(listen: &str, tls: Option<Tls>, limits: Limits, mut config: Config) -> Result<Self> {
         let failed = |cause| Error::io(format_args!("listen on {listen}"), &cause);
         let listener = bind_first(listen).await.map_err(failed)?;
         let address = listener.local_addr().map_err(failed)?;
-        Ok(Self { listener, address, tls, engine: Engine::open(config).await? })
+        (config.memory_limit, config.idle_in_transaction_timeout) =
+            (limits.memory(), limits.idle_in_transaction_timeout);
+        Ok(Self { listener, address, tls, limits, engine: Engine::open(config).await? })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -51,9 +55,9 @@ impl Server {
 
     /// Serves clients until `stop` completes, then ends their sessions and stops the engine.
     pub async fn serve_until<T>(self, stop: impl Future<Output = T>) -> T {
-        let Self { listener, address: _, tls, engine } = self;
+        let Self { listener, address: _, tls, limits, engine } = self;
         let stopping = CancellationToken::new();
-        let gateway = Arc::new(Gateway::new(engine.clone(), tls, stopping.clone()));
+        let gateway = Arc::new(Gateway::new(engine.clone(), tls, limits, stopping.clone()));
         let connections = TaskTracker::new();
         let accept = async {
             loop {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use datafusion::logical_expr::LogicalPlan;
-use lakewire_catalog::{Change, Expectation, Feed, Id, Kind, Namespace, Need, Object, Root, Selection};
+use lakewire_catalog::{Change, DataFile, Expectation, Feed, Id, Kind, Namespace, Need, Object, Root, Selection};
 use lakewire_values::{Error, Field, Notice, Result, Type, error};
 
 use crate::kernels::RuntimeSlot;
@@ -199,6 +199,14 @@ pub enum Step {
         asynchronous: bool,
     },
     CancelPipeline(Id),
+    /// Gives a table that has no rows some files of another, as links or as copies.
+    ShareFiles {
+        from: Id,
+        to: Id,
+        /// `None` is those that it has now.
+        files: Option<Vec<Arc<DataFile>>>,
+        links: bool,
+    },
     Vacuum(Vec<Id>),
     Optimize(Id),
     Notice(Notice),
@@ -278,6 +286,13 @@ pub enum Inspect {
     },
     /// Lines that the binder has made itself.
     Rows(Vec<Vec<String>>),
+    History {
+        table: Id,
+        limit: Option<usize>,
+    },
+    Detail(Id),
+    /// The files that VACUUM would delete.
+    Expired(Vec<Id>),
     Properties(Id),
     Describe {
         object: Id,

@@ -1,10 +1,12 @@
 //! What the planner is given, and what it may ask for.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use datafusion::arrow::record_batch::RecordBatch;
-use datafusion::logical_expr::LogicalPlan;
-use lakewire_catalog::{ColumnId, Id, Namespace, Object, Root};
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use lakewire_catalog::{ColumnId, DataFile, Id, Namespace, Object, Relation, Root};
 use lakewire_values::{Env, Field, Result, Type, Value};
 
 use crate::FileRead;
@@ -61,6 +63,18 @@ impl Default for Parameters {
     }
 }
 
+#[derive(Clone, Copy, Debug)]
+pub enum Moment {
+    Version(i64),
+    /// In microseconds since the Unix epoch.
+    Time(i64),
+}
+
+pub struct PastTable {
+    pub relation: Relation,
+    pub files: Vec<Arc<DataFile>>,
+}
+
 /// The engine, as seen while binding.
 pub trait Host {
     fn new_id(&self) -> Result<Id>;
@@ -70,6 +84,15 @@ pub trait Host {
     fn infer_columns(&self, files: &FileRead, sample: bool) -> Result<Option<Vec<Field>>>;
 
     fn setting(&self, name: &str) -> Result<String>;
+
+    /// The value of an expression that reads no table.
+    fn evaluate(&self, expr: &Expr) -> Result<ScalarValue>;
+
+    /// A committed version of a table, whose files are all still there.
+    fn past_table(&self, table: Id, moment: Moment) -> Result<PastTable>;
+
+    /// The first and the last version of a table from one moment to another, or to the latest.
+    fn changed_versions(&self, table: Id, from: Moment, to: Option<Moment>) -> Result<RangeInclusive<i64>>;
 }
 
 /// The engine, as seen by a running plan. These calls block.

@@ -17,7 +17,9 @@ pub fn sql_error(failure: &DataFusionError) -> Error {
     }
     match failure.find_root() {
         DataFusionError::NotImplemented(what) => error!(FeatureNotSupported, "not supported: {what}"),
-        DataFusionError::ResourcesExhausted(detail) => error!(OutOfMemory, "out of memory").with_detail(detail),
+        DataFusionError::ResourcesExhausted(detail) => error!(OutOfMemory, "out of memory")
+            .with_detail(detail)
+            .with_hint("Try it when less else runs, or raise the server's --memory-limit."),
         DataFusionError::ParquetError(cause) => error!(DataCorrupted, "could not read a data file: {cause}"),
         DataFusionError::ObjectStore(cause) => error!(IoError, "could not use storage: {cause}"),
         DataFusionError::Execution(message) => error!(DataException, "{message}"),

@@ -34,6 +34,11 @@ pub enum SourceKind {
         table: Id,
         changes: bool,
     },
+    /// Every row that these versions changed, in the form of a stream with `changes`.
+    TableChanges {
+        table: Id,
+        versions: std::ops::RangeInclusive<i64>,
+    },
     /// Files that a table has or had, or its change files.
     TableFiles {
         table: Id,

@@ -39,7 +39,7 @@ fn what_is_not_built_is_refused_and_never_ignored() {
         "SELECT * FROM m VERSION AS OF 0",
         "CREATE TABLE x (a int, b int) CLUSTERED BY (a) INTO 4 BUCKETS",
         "CREATE TABLE x (a int) USING PARQUET",
-        "CREATE MATERIALIZED VIEW x TRIGGER ON UPDATE AS SELECT a FROM t",
+        "CREATE PRIVATE MATERIALIZED VIEW x AS SELECT a FROM t",
         "CREATE TABLE x (a int, CONSTRAINT c EXPECT (a > 0))",
         "CREATE STREAMING TABLE x AS SELECT a FROM STREAM(t) WITH (withEventTimeOrder)",
         "CREATE STREAMING TABLE x FLOW REPLACE WHERE a > 0 BY NAME SELECT a FROM t",

@@ -3,6 +3,7 @@
 //! They are one binary, since linking is most of the cost of a build. Plain SQL is tested in `conformance/`.
 
 mod arrangement;
+mod backup;
 mod bad_input;
 mod change_capture;
 mod concurrency;
@@ -16,9 +17,12 @@ mod flights;
 mod flows;
 mod governance;
 mod histories;
+mod history;
 mod incremental;
 mod kafka;
+mod limits;
 mod login;
+mod maintenance;
 mod misfits;
 mod newcomer;
 mod object_stores;

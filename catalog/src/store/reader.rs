@@ -1,6 +1,6 @@
 //! Look-ups in the tables that grow. Readers never wait for the writer.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -10,10 +10,10 @@ use parking_lot::Mutex;
 use rusqlite::{Connection, Params, Row, params};
 
 use super::{
-    AuditEvent, DataFile, EXPIRED_REFRESHES, Event, Feed, Json, RefreshRecord, VersionChanges, VersionSummary, connect,
-    failure,
+    AuditEvent, DataFile, EXPIRED_REFRESHES, Event, Feed, Json, PastVersion, RefreshRecord, VersionChanges,
+    VersionSummary, connect, failure,
 };
-use crate::Id;
+use crate::{Id, Object, Relation};
 
 pub struct Reader {
     path: PathBuf,
@@ -75,11 +75,60 @@ impl Reader {
         self.query::<_, Vec<i64>>(sql, params![table.0, after, until], |row| row.get(0)).map(|mut found| found.pop())
     }
 
-    /// Each file that a version has removed, and each change file, with that version.
-    pub fn files_removed(&self, table: Id) -> Result<Vec<(String, i64)>> {
-        let sql = "SELECT path, removed FROM data_files WHERE object = ?1 AND removed IS NOT NULL
-                   UNION ALL SELECT path, version FROM change_files WHERE object = ?1";
-        self.query(sql, [table.0], |row| Ok((row.get(0)?, row.get(1)?)))
+    /// Each file that a version up to `until` has removed, and each of their change files, with that version.
+    pub fn files_removed(&self, table: Id, until: i64) -> Result<Vec<(String, i64)>> {
+        let sql = "SELECT path, removed FROM data_files WHERE object = ?1 AND removed <= ?2
+                   UNION ALL SELECT path, version FROM change_files WHERE object = ?1 AND version <= ?2";
+        self.query(sql, params![table.0, until], |row| Ok((row.get(0)?, row.get(1)?)))
+    }
+
+    /// Every file that any version of the table has had.
+    pub fn paths(&self, table: Id) -> Result<HashSet<String>> {
+        let sql =
+            "SELECT path FROM data_files WHERE object = ?1 UNION ALL SELECT path FROM change_files WHERE object = ?1";
+        self.query(sql, [table.0], |row| row.get(0))
+    }
+
+    /// The latest version that was committed by this time.
+    pub fn version_at(&self, table: Id, time: i64) -> Result<Option<i64>> {
+        let sql = "SELECT version FROM versions WHERE object = ? AND time <= ? ORDER BY version DESC LIMIT 1";
+        self.query::<_, Vec<i64>>(sql, params![table.0, time], |row| row.get(0)).map(|mut found| found.pop())
+    }
+
+    pub fn shape_at(&self, table: Id, version: i64) -> Result<Option<Relation>> {
+        let sql = "SELECT relation FROM shapes WHERE object = ? AND version <= ? ORDER BY version DESC LIMIT 1";
+        let mut found: Vec<Json<_>> = self.query(sql, params![table.0, version], |row| row.get(0))?;
+        Ok(found.pop().map(|shape| shape.0))
+    }
+
+    /// From `latest` backwards.
+    pub fn history(&self, table: Id, latest: i64, limit: Option<usize>) -> Result<Vec<PastVersion>> {
+        let totals = |column| {
+            format!(
+                "FROM data_files AS file INDEXED BY data_files_by_{column} WHERE file.object = ?1 AND {column} = version"
+            )
+        };
+        let [added, removed] = ["added", "removed"].map(totals);
+        let sql = format!(
+            "SELECT summary, operation, author, (SELECT count(*) {added}), (SELECT coalesce(sum(rows), 0) {added}),
+                    (SELECT count(*) {removed}), (SELECT coalesce(sum(rows), 0) {removed})
+             FROM versions WHERE object = ?1 AND version <= ?2 ORDER BY version DESC LIMIT ?3"
+        );
+        self.query(&sql, params![table.0, latest, limit.map_or(-1, |limit| limit as i64)], |row| {
+            let (Json(summary), operation, author) = (row.get(0)?, row.get(1)?, row.get(2)?);
+            Ok(PastVersion {
+                summary,
+                operation,
+                author,
+                added: (row.get(3)?, row.get(4)?),
+                removed: (row.get(5)?, row.get(6)?),
+            })
+        })
+    }
+
+    /// The tables and managed volumes that still have their folders, each with when it was dropped.
+    pub fn dropped(&self) -> Result<Vec<(Object, i64)>> {
+        self.query("SELECT object, time FROM dropped", [], |row| Ok((row.get::<_, Json<_>>(0)?.0, row.get(1)?)))
     }
 
     /// The size and the time of change that each file had when the flow read it.

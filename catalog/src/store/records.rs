@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{AuditEvent, Event, Feed, UpdateTag};
-use crate::{Change, Id, OnViolation};
+use crate::{Change, Id, Object, OnViolation, Relation};
 
 /// Everything that one transaction makes durable.
 #[derive(Clone, Debug, Default)]
@@ -22,6 +22,9 @@ pub struct Commit {
     pub audit: Vec<AuditEvent>,
     /// Audit events before this time are removed.
     pub audit_expiry: Option<i64>,
+    /// What leaves a folder behind, with the time, and those whose folders have been removed.
+    pub dropped: Vec<(Object, i64)>,
+    pub purged: Vec<Id>,
     pub events: Vec<Event>,
     /// The same for events and refreshes, though a dataset keeps its latest refresh and its latest success.
     pub event_expiry: Option<i64>,
@@ -32,6 +35,20 @@ pub struct TableVersion {
     pub table: Id,
     pub changes: VersionChanges,
     pub log: LogEntry,
+    pub operation: &'static str,
+    pub author: Option<String>,
+    /// The table's definition, if this version changes its Delta metadata.
+    pub shape: Option<Relation>,
+}
+
+/// A line of a table's history.
+pub struct PastVersion {
+    pub summary: VersionSummary,
+    pub operation: String,
+    pub author: Option<String>,
+    /// The files and the rows that it added, and those that it removed.
+    pub added: (i64, i64),
+    pub removed: (i64, i64),
 }
 
 /// What one version did to a table.

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use lakewire_values::{Error, Result};
-use rusqlite::{Connection, Params, Transaction, params};
+use rusqlite::{Connection, OpenFlags, Params, Transaction, params};
 use uuid::Uuid;
 
 use super::{
@@ -29,6 +29,12 @@ impl Store {
         let mut connection = connect(path)?;
         migrate(&mut connection)?;
         Ok(Self { connection, path: path.to_owned() })
+    }
+
+    /// Copies a catalog that another process may be writing, as it is at one moment.
+    pub fn copy(from: &Path, to: &Path) -> Result<()> {
+        let source = Connection::open_with_flags(from, OpenFlags::SQLITE_OPEN_READ_ONLY).map_err(failure)?;
+        source.execute("VACUUM INTO ?", [&*to.to_string_lossy()]).map(drop).map_err(failure)
     }
 
     pub fn reader(&self) -> Reader {
@@ -126,6 +132,15 @@ fn write_commit(transaction: &Transaction, commit: &Commit) -> rusqlite::Result<
         let time = refresh.started.timestamp_micros();
         run(transaction, sql, params![refresh.dataset.0, subject.0, time, refresh.failure.is_none(), Json(refresh)])?;
     }
+    for (object, time) in &commit.dropped {
+        run(transaction, "INSERT OR REPLACE INTO dropped VALUES (?, ?, ?)", params![object.id.0, Json(object), time])?;
+    }
+    for id in &commit.purged {
+        for table in ["data_files", "change_files", "versions", "shapes"] {
+            run(transaction, &format!("DELETE FROM {table} WHERE object = ?"), [id.0])?;
+        }
+        run(transaction, "DELETE FROM dropped WHERE id = ?", [id.0])?;
+    }
     for event in &commit.events {
         let sql = "INSERT INTO events (pipeline, time, event) VALUES (?, ?, ?)";
         run(transaction, sql, params![event.update.pipeline.0, event.time, Json(event)])?;
@@ -186,7 +201,14 @@ fn write_change(transaction: &Transaction, change: &Change) -> rusqlite::Result<
 }
 
 fn write_version(transaction: &Transaction, version: &TableVersion) -> rusqlite::Result<()> {
-    let TableVersion { table, changes: VersionChanges { summary, added, removed, change_files }, log } = version;
+    let TableVersion {
+        table,
+        changes: VersionChanges { summary, added, removed, change_files },
+        log,
+        operation,
+        author,
+        shape,
+    } = version;
     for file in removed {
         let sql = "UPDATE data_files SET removed = ? WHERE object = ? AND path = ?";
         run(transaction, sql, params![log.version, table.0, file.path])?;
@@ -200,7 +222,11 @@ fn write_version(transaction: &Transaction, version: &TableVersion) -> rusqlite:
             run(transaction, sql, params![table.0, log.version, path, bytes, rows, statistics, Json(partition)])?;
         }
     }
-    run(transaction, "INSERT INTO versions VALUES (?, ?, ?)", params![table.0, log.version, Json(summary)])?;
+    let sql = "INSERT INTO versions VALUES (?, ?, ?, ?, ?, ?)";
+    run(transaction, sql, params![table.0, log.version, summary.time, Json(summary), operation, author])?;
+    if let Some(shape) = shape {
+        run(transaction, "INSERT INTO shapes VALUES (?, ?, ?)", params![table.0, log.version, Json(shape)])?;
+    }
     run(transaction, "UPDATE objects SET version = ? WHERE id = ?", params![log.version, table.0])?;
     run(transaction, "INSERT INTO outbox VALUES (?, ?, ?)", params![Json(log.storage), log.version, log.actions])
 }

@@ -1,9 +1,9 @@
-//! OPTIMIZE: writing a table's small files anew as fewer, larger ones.
+//! Writing a table's small files anew as fewer, larger ones.
 
 use std::collections::BTreeMap;
 
 use futures::StreamExt;
-use lakewire_catalog::Id;
+use lakewire_catalog::{Id, Relation};
 use lakewire_planner::columns;
 use lakewire_values::Result;
 
@@ -12,16 +12,29 @@ use super::scan::Scan;
 use crate::storage::{FILE_BYTES, Files, TableWriter};
 use crate::transaction::Transaction;
 
+/// Files are merged in the background once a partition has this many of about one size. So a row is written again only a
+/// few times on its way into a large file.
+const CROWD: usize = 32;
+/// All below this are of one size. Each further size is [`CROWD`] times the last.
+const SMALLEST_BYTES: i64 = 128 << 10;
+
+/// The groups of files that are each to become one. Unless it is `thorough`, only crowds of them.
+pub(crate) fn mergeable(relation: &Relation, files: &Files, thorough: bool) -> Vec<Files> {
+    let most_rows = TableWriter::file_rows(relation) / 2;
+    let mut groups: BTreeMap<_, Files> = BTreeMap::new();
+    for file in files.iter().filter(|file| (file.bytes as usize) < FILE_BYTES / 2 && (file.rows as usize) < most_rows) {
+        let size = (file.bytes / SMALLEST_BYTES).checked_ilog(CROWD as i64).filter(|_| !thorough);
+        groups.entry((&file.partition, size)).or_default().push(file.clone());
+    }
+    groups.into_values().filter(|group| group.len() >= if thorough { 2 } else { CROWD }).collect()
+}
+
 /// The transaction holds the table's lock for writing, and has no unsealed write to it.
-pub(crate) fn compact(transaction: &mut Transaction, execution: &Execution, table: Id) -> Result<()> {
+pub(crate) fn compact(transaction: &mut Transaction, execution: &Execution, table: Id, thorough: bool) -> Result<()> {
     let snapshot = transaction.snapshot()?;
     let (relation, folder) = (snapshot.root.relation(table)?, snapshot.folder(table)?);
-    let mut partitions: BTreeMap<_, Files> = BTreeMap::new();
-    for file in snapshot.files(table)?.iter().filter(|file| (file.bytes as usize) < FILE_BYTES / 2) {
-        partitions.entry(file.partition.clone()).or_default().push(file.clone());
-    }
-    for small in partitions.into_values().filter(|small| small.len() > 1) {
-        let mut writer = TableWriter::new(folder.clone(), &relation.arrangement);
+    for small in mergeable(relation, &*snapshot.files(table)?, thorough) {
+        let mut writer = TableWriter::of(folder.clone(), relation);
         let mut batches =
             execution.run(Scan::whole(&folder, &small, columns::stored_schema(&relation.fields())).plan()?)?;
         while let Some(batch) = execution.cancel.wait(batches.next())?.transpose()? {

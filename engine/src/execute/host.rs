@@ -1,9 +1,12 @@
 //! Answering the binder's questions.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::Expr;
 use lakewire_catalog::Id;
-use lakewire_planner::{FileRead, Host};
+use lakewire_planner::{FileRead, Host, Moment, PastTable};
 use lakewire_values::{Env, Field, Result};
 
 use crate::cancel::Cancel;
@@ -25,6 +28,18 @@ impl Host for BindingHost<'_> {
     fn infer_columns(&self, read: &FileRead, sample: bool) -> Result<Option<Vec<Field>>> {
         let source = FileSource::new(self.snapshot, Arc::new(read.clone()), &Env::default(), self.cancel)?;
         Ok(Some(source.infer_columns(source.list_in_order()?, &[], sample)?).filter(|columns| !columns.is_empty()))
+    }
+
+    fn evaluate(&self, expr: &Expr) -> Result<ScalarValue> {
+        lakewire_planner::optimize::evaluate(expr, &super::SERIAL)
+    }
+
+    fn past_table(&self, table: Id, moment: Moment) -> Result<PastTable> {
+        self.snapshot.past_table(table, moment)
+    }
+
+    fn changed_versions(&self, table: Id, from: Moment, to: Option<Moment>) -> Result<RangeInclusive<i64>> {
+        self.snapshot.changed_versions(table, from, to)
     }
 
     fn setting(&self, name: &str) -> Result<String> {

@@ -7,6 +7,7 @@ mod expectations;
 mod fence;
 mod host;
 mod live;
+mod memory;
 mod scan;
 mod sources;
 mod write;
@@ -17,7 +18,7 @@ use std::time::Duration;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::tree_node::TreeNode;
-use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::execution::{SessionState, SessionStateBuilder, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
@@ -28,10 +29,11 @@ use lakewire_catalog::{ColumnId, DataFile, Id};
 use lakewire_planner::incremental::Strategy;
 use lakewire_planner::{IntoSql, KafkaRead, Runtime, Source, SourceKind};
 use lakewire_values::{Env, Error, Result};
+pub(crate) use memory::memory;
 use parking_lot::Mutex;
 
 pub(crate) use change::{apply_change, stored_rows};
-pub(crate) use compact::compact;
+pub(crate) use compact::{compact, mergeable};
 pub(crate) use fence::FenceExec;
 pub(crate) use host::BindingHost;
 pub(crate) use live::{LiveServer, SettingChanges};
@@ -39,9 +41,9 @@ pub(crate) use write::{Target, write, write_batches};
 
 use crate::cancel::Cancel;
 use crate::files::{Growth, InputFile, Reading};
+use crate::history::TableFile;
 use crate::kafka::Span;
 use crate::rows::Batches;
-use crate::storage::ChangeKind;
 use crate::transaction::Snapshot;
 
 /// Below this, spreading a query over the cores costs more than it saves.
@@ -77,16 +79,6 @@ pub(crate) struct StreamInput {
     pub growth: Arc<Growth>,
     /// By the read that takes them.
     pub spans: Vec<(Arc<KafkaRead>, Vec<Span>)>,
-}
-
-/// A file of a table's stream, with the version that it is taken from.
-#[derive(Clone)]
-pub(crate) struct TableFile {
-    pub file: Arc<DataFile>,
-    /// A change file has a kind for each row.
-    pub kind: Option<ChangeKind>,
-    pub version: i64,
-    pub time: i64,
 }
 
 /// One statement's run.
@@ -145,7 +137,14 @@ impl Execution {
     }
 
     pub fn run(&self, plan: Arc<dyn ExecutionPlan>) -> Result<Batches> {
-        Ok(execute_stream(plan, SERIAL.task_ctx()).sql()?.map(IntoSql::sql).boxed())
+        let context = TaskContext::from(&*SERIAL).with_runtime(self.snapshot.core.memory.clone());
+        // No file is removed while a root that has it is held.
+        let root = self.snapshot.root.clone();
+        let holding = move |batch: datafusion::common::Result<RecordBatch>| {
+            let _held = &root;
+            batch.sql()
+        };
+        Ok(execute_stream(plan, context.into()).sql()?.map(holding).boxed())
     }
 
     pub fn stream(&self, plan: LogicalPlan) -> Result<Batches> {

@@ -69,6 +69,19 @@ impl Execution {
             self.scans.lock().extend((self.snapshot.root.object(table)?.kind() != Kind::State).then(|| scan.clone()));
             Ok(scan)
         };
+        let changed = |table, taken: &[TableFile], with_changes: bool| {
+            let constants = |TableFile { kind, version, time, .. }: &TableFile| {
+                let kind = ScalarValue::Utf8View(kind.map(|kind| kind.name().into()));
+                vec![
+                    kind,
+                    ScalarValue::Int64(Some(*version)),
+                    ScalarValue::TimestampMicrosecond(Some(*time), Some("UTC".into())),
+                ]
+            };
+            let added =
+                if with_changes { Added::Constants(taken.iter().map(constants).collect()) } else { Added::Nothing };
+            stored(table, &taken.iter().map(|taken| taken.file.clone()).collect::<Vec<_>>(), added)
+        };
         let stream_input =
             || self.stream_input.get().ok_or_else(|| Error::internal("a stream was read outside a refresh"));
         let narrowed = |whole: Reading| -> Reading {
@@ -89,18 +102,10 @@ impl Execution {
             }
             SourceKind::TableFiles { table, files } => stored(*table, files, Added::Nothing),
             SourceKind::TableStream { table, changes } => {
-                let taken = stream_input()?.tables.get(table).map_or(&[][..], Vec::as_slice);
-                let constants = |TableFile { kind, version, time, .. }: &TableFile| {
-                    let kind = ScalarValue::Utf8View(kind.map(|kind| kind.name().into()));
-                    vec![
-                        kind,
-                        ScalarValue::Int64(Some(*version)),
-                        ScalarValue::TimestampMicrosecond(Some(*time), Some("UTC".into())),
-                    ]
-                };
-                let added =
-                    if *changes { Added::Constants(taken.iter().map(constants).collect()) } else { Added::Nothing };
-                stored(*table, &taken.iter().map(|taken| taken.file.clone()).collect::<Vec<_>>(), added)
+                changed(*table, stream_input()?.tables.get(table).map_or(&[][..], Vec::as_slice), *changes)
+            }
+            SourceKind::TableChanges { table, versions } => {
+                changed(*table, &self.snapshot.changes_in(*table, versions)?, true)
             }
             SourceKind::Kafka { read, stream } => {
                 let spans = match stream {

@@ -72,6 +72,7 @@ impl Run<'_> {
             let host = BindingHost { snapshot: &snapshot, settings: &settings, cancel: self.cancel };
             let bound = bind(Context { root: &snapshot.root, grants: &grants, caller: &caller, host: &host })?;
             let locks = bound.locks.clone();
+            self.transaction.staged.author = Some(caller.user);
             let current =
                 Arc::new(Current(Mutex::new(Execution::new(snapshot, self.cancel.clone(), caller.env.clone()))));
             let plan = bound.authorize(&*self.transaction.grants()?, current.clone())?;

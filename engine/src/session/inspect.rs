@@ -10,6 +10,7 @@ use lakewire_planner::{Caller, Inspect};
 use lakewire_syntax::{HIDDEN, hide_secrets, is_secret};
 use lakewire_values::{Result, Type, Value, text};
 
+use super::history;
 use crate::execute::Execution;
 use crate::files::{Row, list_folder};
 use crate::pipelines;
@@ -79,6 +80,9 @@ pub(super) fn rows(execution: &Execution, grants: &Root, user: Id, process_id: i
             Ok(objects.filter(is_listed).map(|object| list_row(&execution.snapshot, object)).collect())
         }
         Inspect::Rows(rows) => Ok(rows.into_iter().map(|cells| cells.into_iter().map(Value::from).collect()).collect()),
+        Inspect::History { table, limit } => history::versions(&execution.snapshot, table, limit),
+        Inspect::Detail(table) => history::detail(&execution.snapshot, table).map(|row| vec![row]),
+        Inspect::Expired(tables) => history::expired_files(&execution.snapshot, &tables),
         Inspect::Properties(id) => {
             Ok(root.relation(id)?.properties.iter().map(|(key, value)| row([key, value])).collect())
         }

@@ -6,6 +6,7 @@ mod commands;
 mod cursors;
 mod explain;
 mod files;
+mod history;
 mod inspect;
 mod prepared;
 mod state;
@@ -15,6 +16,7 @@ mod temporary;
 use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::FutureExt;
 use lakewire_catalog::{Id, Namespace};
@@ -89,6 +91,11 @@ impl Session {
             || ["postgres", user].contains(&database).then(|| find(Namespace::Catalogs, FIRST_CATALOG)).flatten();
         let catalog = find(Namespace::Catalogs, database).or_else(fallback);
         let catalog = catalog.ok_or_else(|| error!(InvalidCatalogName, "database \"{database}\" does not exist"))?;
+        let patience = (
+            "idle_in_transaction_session_timeout".into(),
+            core.idle_in_transaction_timeout.as_millis().min(i32::MAX as u128).to_string(),
+        );
+        let startup = [patience].into_iter().chain(startup).collect();
         let settings = Settings::new(catalog, user, root.is_superuser(user_id), startup)?;
         let (canceller, terminated, now) =
             (Canceller::default(), CancellationToken::new(), core.clock.now().timestamp_micros());
@@ -168,6 +175,12 @@ impl Session {
 
     pub fn status(&self) -> Status {
         self.state.lock().status()
+    }
+
+    /// How long it may wait for its client in the middle of a transaction, and whether it is in one.
+    pub fn patience(&self) -> (Option<Duration>, bool) {
+        let state = self.state.lock();
+        (state.settings.timeout("idle_in_transaction_session_timeout"), state.block.is_some())
     }
 
     /// Rises whenever a transaction ends.

@@ -80,7 +80,7 @@ impl State {
     }
 
     pub fn new_cancel(&self) -> Cancel {
-        Cancel::new(&self.canceller.token(), self.settings.statement_timeout())
+        Cancel::new(&self.canceller.token(), self.settings.timeout("statement_timeout"))
     }
 
     /// The role in effect. Membership is checked each time, so that a revoke holds from the next statement.
@@ -251,7 +251,9 @@ impl State {
             if !bound.is_read_only() && self.settings.is("transaction_read_only", "on") {
                 bail!(ReadOnlySqlTransaction, "cannot write in a read-only transaction");
             }
+            let author = self.role(&self.settings, &snapshot.root).ok();
             let transaction = self.transaction();
+            transaction.staged.author = author;
             // Nobody may hold others up by waiting for a lock that they have no right to.
             bound.check(&*transaction.grants()?)?;
             if transaction.lock(&bound.locks, &cancel)? && !Arc::ptr_eq(&base, &transaction.base()) {

@@ -11,7 +11,7 @@ use crate::files::Site;
 use crate::notices::Notices;
 use crate::pipelines::{update, update_in_background};
 use crate::refresh::{Request, discreet, refresh, refresh_discreetly};
-use crate::storage::{create_folder, vacuum};
+use crate::storage::create_folder;
 use crate::transaction::Snapshot;
 
 impl State {
@@ -73,6 +73,7 @@ impl State {
                     }
                 }
                 Step::CancelPipeline(pipeline) => transaction.core.pipelines.cancel(pipeline),
+                Step::ShareFiles { from, to, files, links } => transaction.share_files(from, to, files, links)?,
                 Step::Vacuum(_) if in_block => {
                     bail!(ActiveSqlTransaction, "VACUUM cannot run inside a transaction block")
                 }
@@ -81,13 +82,13 @@ impl State {
                     let mut stored =
                         tables.into_iter().filter_map(|table| Some((table, root.relation(table).ok()?.storage?)));
                     stored.try_for_each(|(table, storage)| {
-                        execution.cancel.check().and_then(|()| vacuum(core, table, storage))
+                        execution.cancel.check().and_then(|()| core.vacuum(table, storage))
                     })?;
                 }
                 // A version that only moves rows must do nothing else, or readers would pass over its changes.
                 Step::Optimize(table) => {
                     transaction.seal(table, &execution.cancel)?;
-                    execute::compact(transaction, execution, table)?;
+                    execute::compact(transaction, execution, table, true)?;
                     if !alone {
                         transaction.seal(table, &execution.cancel)?;
                     }

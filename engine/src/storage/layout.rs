@@ -21,6 +21,11 @@ pub(crate) struct Layout {
 }
 
 impl Layout {
+    /// Only to read, since another process may own it.
+    pub fn at(root: PathBuf) -> Self {
+        Self { root, placed: RwLock::default() }
+    }
+
     /// The directory is this process's alone for as long as the file is open.
     pub fn open(directory: &Path) -> Result<(Self, File)> {
         let failure = |cause| Error::io(format_args!("use the data directory \"{}\"", directory.display()), &cause);
@@ -39,7 +44,7 @@ impl Layout {
             }
             TryLockError::Error(cause) => failure(cause),
         })?;
-        let layout = Self { root, placed: RwLock::default() };
+        let layout = Self::at(root);
         // SQLite gives its other files the mode of this one.
         File::options().append(true).create(true).mode(0o600).open(layout.catalog()).map_err(failure)?;
         Ok((layout, ownership))

@@ -21,7 +21,7 @@ pub(crate) use layout::{Layout, MANAGED_FOLDER, create_folder, sync};
 pub(crate) use log::{add_action, commit_text, describes_alike, features, log_entry};
 pub(crate) use outbox::{CHECKPOINT_INTERVAL, Outbox, put_if_absent};
 pub(crate) use statistics::file_statistics;
-pub(crate) use vacuum::vacuum;
+pub(crate) use vacuum::log_version;
 pub(crate) use writer::{FILE_BYTES, TableWriter};
 
 pub(crate) type Files = Vec<Arc<DataFile>>;

@@ -46,6 +46,10 @@ impl Outbox {
         self.backlogs.lock().entry(entry.storage).or_default().entries.push_back(Arc::new(entry));
     }
 
+    pub fn has_backlog(&self, storage: Uuid) -> bool {
+        self.backlogs.lock().contains_key(&storage)
+    }
+
     pub fn take_published(&self) -> Vec<(Uuid, i64)> {
         std::mem::take(&mut self.published.lock())
     }

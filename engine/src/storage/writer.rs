@@ -47,13 +47,15 @@ impl TableWriter {
         Self::with_prefix(folder, arrangement, "part")
     }
 
-    /// The files of what a refresh maintains are kept small, since each is rewritten when one of its rows changes.
     pub fn of(folder: PathBuf, table: &Relation) -> Self {
         let mut writer = Self::new(folder, &table.arrangement);
-        if matches!(table.kind, Kind::MaterializedView | Kind::State) {
-            writer.file_rows = ROW_GROUP_ROWS;
-        }
+        writer.file_rows = Self::file_rows(table);
         writer
+    }
+
+    /// The files of what a refresh maintains are kept small, since each is rewritten when one of its rows changes.
+    pub fn file_rows(table: &Relation) -> usize {
+        if matches!(table.kind, Kind::MaterializedView | Kind::State) { ROW_GROUP_ROWS } else { usize::MAX }
     }
 
     pub(super) fn with_prefix(folder: PathBuf, arrangement: &Arrangement, prefix: &'static str) -> Self {

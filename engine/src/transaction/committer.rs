@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Weak, mpsc};
 
 use lakewire_catalog::{Change, Commit, CommitError, Id, LogEntry, Root, Store, TableVersion};
 use lakewire_values::{Error, Result, bail, error};
@@ -24,6 +24,10 @@ pub(crate) struct Committer {
     waiting: Mutex<Vec<(Staged, Reply)>>,
     definitions_changed: AtomicU64,
     changes: watch::Sender<()>,
+    /// The times of the roots that may still be in use.
+    roots: Mutex<Vec<Weak<i64>>>,
+    /// The tables that have gained files since maintenance last asked.
+    written: Mutex<BTreeSet<Id>>,
 }
 
 fn unknown_outcome() -> Error {
@@ -35,10 +39,13 @@ fn unknown_outcome() -> Error {
 }
 
 impl Committer {
-    pub fn new(store: Store) -> Result<Self> {
-        let root = RwLock::new(Arc::new(store.load_root()?));
+    pub fn new(store: Store, now: i64) -> Result<Self> {
+        let mut root = store.load_root()?;
+        root.committed = Arc::new(now);
         Ok(Self {
-            root,
+            roots: Mutex::new(vec![Arc::downgrade(&root.committed)]),
+            written: Mutex::default(),
+            root: RwLock::new(Arc::new(root)),
             store: Mutex::new(Some(store)),
             waiting: Mutex::default(),
             definitions_changed: AtomicU64::new(0),
@@ -53,6 +60,15 @@ impl Committer {
     /// Rises with every commit that creates, changes or removes an object.
     pub fn definitions_changed(&self) -> u64 {
         self.definitions_changed.load(Ordering::Acquire)
+    }
+
+    /// When the oldest root that anything holds was committed.
+    pub fn oldest_root_in_use(&self) -> i64 {
+        self.roots.lock().iter().filter_map(Weak::upgrade).map(|time| *time).min().unwrap_or(i64::MIN)
+    }
+
+    pub fn take_written(&self) -> BTreeSet<Id> {
+        std::mem::take(&mut self.written.lock())
     }
 
     /// Tells of each commit that changes the root.
@@ -103,7 +119,15 @@ impl Committer {
         replies.iter().for_each(|reply| _ = reply.send(Err(failure.clone())));
     }
 
-    fn announce(&self, core: &Core, root: Root, commits: Vec<Commit>, replies: Vec<Reply>) {
+    fn announce(&self, core: &Core, mut root: Root, commits: Vec<Commit>, replies: Vec<Reply>) {
+        root.committed = Arc::new(core.clock.now().timestamp_micros());
+        let mut roots = self.roots.lock();
+        roots.retain(|root| root.strong_count() > 0);
+        roots.push(Arc::downgrade(&root.committed));
+        drop(roots);
+        let grown =
+            commits.iter().flat_map(|commit| &commit.versions).filter(|version| !version.changes.added.is_empty());
+        self.written.lock().extend(grown.map(|version| version.table));
         *self.root.write() = Arc::new(root);
         let is_changed = commits.iter().any(|commit| !commit.changes.is_empty() || !commit.versions.is_empty());
         for (commit, reply) in commits.into_iter().zip(replies) {
@@ -134,7 +158,12 @@ fn prepare(core: &Core, before: &Root, staged: Staged) -> Result<(Root, Commit)>
         versions.extend(table_versions(core, before, &root, table, &staged)?);
     }
     versions.iter().for_each(|version: &TableVersion| root.set_version(version.table, version.log.version));
+    let removed =
+        staged.changes.iter().filter_map(|change| if let Change::Remove(id) = change { before.get(*id) } else { None });
+    let dropped = removed.filter(|object| root.get(object.id).is_none() && core.folder_of(object).is_some());
     let commit = Commit {
+        dropped: dropped.map(|object| (object.clone(), core.clock.now().timestamp_micros())).collect(),
+        purged: staged.purged,
         changes: staged.changes.into_iter().collect(),
         versions,
         files_read: staged.files_read.into_iter().filter(|read| root.get(read.flow).is_some()).collect(),
@@ -198,7 +227,9 @@ fn table_versions(core: &Core, before: &Root, after: &Root, table: Id, staged: &
         };
         let operation = if old.is_none() { "CREATE TABLE" } else { files.operation.unwrap_or("ALTER TABLE") };
         let log = LogEntry { storage, version, actions: log_entry(old, new, operation, protocol, &changes) };
-        versions.push(TableVersion { table, changes, log });
+        let author = staged.author.and_then(|user| Some(after.get(user)?.name.clone()));
+        let shape = new.relation().filter(|_| old.is_none_or(|old| !describes_alike(old, new))).cloned();
+        versions.push(TableVersion { table, changes, log, operation, author, shape });
         old = Some(new);
     }
     Ok(versions)

@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use datafusion::arrow::array::RecordBatch;
 use lakewire_catalog::{Change, DataFile, Id, Root};
 use lakewire_planner::{Lock, LockMode, LockTarget};
-use lakewire_values::{Notice, Result, SqlState, bail};
+use lakewire_values::{Error, Notice, Result, SqlState, bail};
 
 pub(crate) use committer::Committer;
 pub(crate) use locks::Locks;
@@ -24,7 +24,7 @@ pub(crate) use staged::{FileChanges, Staged};
 use crate::cancel::Cancel;
 use crate::core::Core;
 use crate::notices::Notices;
-use crate::storage::{ChangeKind, ChangeWriter, Files, TableWriter, has_change_files};
+use crate::storage::{ChangeKind, ChangeWriter, Files, TableWriter, create_folder, has_change_files, sync};
 
 /// The most that one table's small inserts hold in memory before they become a file.
 pub(crate) const BUFFER_BYTES: usize = 16 << 20;
@@ -36,6 +36,9 @@ pub(crate) struct Transaction {
     /// In microseconds since the Unix epoch.
     pub started: i64,
     pinned: Option<Arc<Root>>,
+    /// These two keep maintenance from what it has written and read, and from making versions that it would conflict with.
+    _since: Arc<i64>,
+    pin_share: Option<Arc<()>>,
     /// Tables that it reads at these versions, whatever has been committed since.
     pub held_versions: Vec<(Id, i64)>,
     pub staged: Staged,
@@ -63,10 +66,13 @@ impl Transaction {
         static BEGUN: AtomicU64 = AtomicU64::new(0);
         let (number, started) = (BEGUN.fetch_add(1, Ordering::Relaxed), core.clock.now().timestamp_micros());
         let (staged, notices, held, written) = Default::default();
+        let _since = core.committer.root().committed.clone();
         Self {
             core,
             number,
             started,
+            _since,
+            pin_share: None,
             pinned: None,
             held_versions: Vec::new(),
             staged,
@@ -79,6 +85,7 @@ impl Transaction {
 
     /// From here on it reads what is committed now.
     pub fn pin(&mut self) {
+        self.pin_share.get_or_insert_with(|| self.core.pinned.clone());
         self.pinned.get_or_insert_with(|| self.core.committer.root());
     }
 
@@ -178,6 +185,27 @@ impl Transaction {
         writes.open.operation =
             Some(writes.open.operation.filter(|earlier| *earlier != operation).map_or(operation, |_| "WRITE"));
         Ok(())
+    }
+
+    /// Gives a table files of another. With links, neither takes more room, and each outlives the other's removal.
+    pub fn share_files(&mut self, from: Id, to: Id, files: Option<Files>, links: bool) -> Result<()> {
+        self.flush(from)?;
+        let snapshot = self.snapshot()?;
+        let files = files.map_or_else(|| snapshot.files(from).map(|files| files.to_vec()), Ok)?;
+        let (source, target, mut added) = (snapshot.folder(from)?, snapshot.folder(to)?, Vec::new());
+        let failure = |cause| Error::io(format_args!("write a data file in \"{}\"", target.display()), &cause);
+        create_folder(&target).map_err(failure)?;
+        for file in files {
+            let path = format!("part-{}.snappy.parquet", uuid::Uuid::new_v4());
+            let (old, new) = (source.join(&file.path), self.written.push_mut(target.join(&path)));
+            // There are no links from one disk to another.
+            if !links || fs::hard_link(&old, &new).is_err() {
+                fs::copy(&old, &new).and_then(|_| sync(new)).map_err(failure)?;
+            }
+            added.push(Arc::new(DataFile { path, ..DataFile::clone(&file) }));
+        }
+        sync(&target).map_err(failure)?;
+        self.replace_files(to, "CLONE", &[], added, None)
     }
 
     pub fn truncate(&mut self, table: Id, operation: &'static str) -> Result<()> {

@@ -24,6 +24,10 @@ pub(crate) struct Staged {
     pub feeds: Vector<Feed>,
     pub audit: Vector<AuditEvent>,
     pub audit_expiry: Option<i64>,
+    /// Who the versions that it makes are put down to.
+    pub author: Option<Id>,
+    /// Dropped tables and volumes whose folders are gone.
+    pub purged: Vec<Id>,
     pub events: Vector<Event>,
     pub event_expiry: Option<i64>,
     /// Datasets to refresh once this has committed, and whether in full.

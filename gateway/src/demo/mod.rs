@@ -15,6 +15,7 @@ use tokio_postgres::{Client, NoTls};
 
 use self::script::Step;
 use crate::client::client_error;
+use crate::limits::Limits;
 use crate::server::{self, Server};
 use crate::table::{Table, print};
 
@@ -29,7 +30,7 @@ pub async fn run() -> Result<()> {
     let password = Alphanumeric.sample_string(&mut rand::rng(), 16);
     let mut config = Config::new(scratch.path().join("data"));
     config.admin_password = Some(password.clone());
-    let server = Server::open("127.0.0.1:0", None, config).await?;
+    let server = Server::open("127.0.0.1:0", None, Limits::unstated(), config).await?;
     let address = server.address();
 
     let demo = async {

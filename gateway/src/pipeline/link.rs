@@ -7,6 +7,7 @@ use lakewire_values::{Error, Result};
 use tempfile::TempDir;
 
 use crate::client::{self, client_error};
+use crate::limits::Limits;
 use crate::serve::admin_password;
 use crate::table::{Table, print};
 
@@ -28,6 +29,7 @@ impl Destination {
         let scratch = scratch.map_err(|cause| Error::io("create a scratch folder", &cause))?;
         let mut config = Config::new(scratch.as_ref().map_or(data_dir, |scratch| scratch.path().into()));
         (config.admin_password, config.runs_unasked) = (admin_password()?, false);
+        config.memory_limit = Limits::unstated().memory();
         let engine = Engine::open(config).await?;
         if let Some(password) = engine.generated_password().filter(|_| scratch.is_none()) {
             print(&format!("Password for the user admin: {password}"))?;

@@ -22,6 +22,7 @@ use std::sync::Arc;
 use lakewire_engine::Engine;
 use lakewire_values::{Error, SqlState, error};
 use tokio::net::TcpStream;
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tracing::{debug, info};
 
@@ -29,20 +30,39 @@ use self::cancel::CancelKeys;
 use self::login::Throttle;
 use self::query::Connection;
 use self::socket::Socket;
+use crate::limits::Limits;
 use crate::tls::Tls;
+
+/// A request to cancel comes as a stranger, and must get through to a server that is full.
+const LEAST_STRANGERS: usize = 100;
 
 /// What all connections share.
 pub struct Gateway {
     engine: Engine,
     tls: Option<Tls>,
+    limits: Limits,
+    /// Places for those who are logging in, and for those who have.
+    strangers: Semaphore,
+    clients: Semaphore,
     cancel_keys: CancelKeys,
     throttle: Throttle,
     stopping: CancellationToken,
 }
 
 impl Gateway {
-    pub fn new(engine: Engine, tls: Option<Tls>, stopping: CancellationToken) -> Self {
-        Self { engine, tls, cancel_keys: CancelKeys::default(), throttle: Throttle::default(), stopping }
+    pub fn new(engine: Engine, tls: Option<Tls>, limits: Limits, stopping: CancellationToken) -> Self {
+        let clients = usize::from(limits.max_connections);
+        let (strangers, clients) = (Semaphore::new(clients.max(LEAST_STRANGERS)), Semaphore::new(clients));
+        Self {
+            engine,
+            tls,
+            limits,
+            strangers,
+            clients,
+            cancel_keys: CancelKeys::default(),
+            throttle: Throttle::default(),
+            stopping,
+        }
     }
 
     pub async fn serve(self: Arc<Self>, stream: TcpStream, peer: IpAddr) {
@@ -53,7 +73,7 @@ impl Gateway {
         let stopping = self.stopping.child_token();
         let mut socket = Socket::new(stream, stopping.clone());
         let hangup = match login::log_in(&mut socket, &self, peer).await {
-            Ok(session) => {
+            Ok((session, _place)) => {
                 // To its own connection, being terminated is the server stopping.
                 let terminated = session.terminated();
                 let relay = async {
@@ -62,7 +82,7 @@ impl Gateway {
                     std::future::pending().await
                 };
                 tokio::select! {
-                    hangup = Connection::new(&mut socket, session).serve(&self.cancel_keys) => hangup,
+                    hangup = Connection::new(&mut socket, session, self.limits.max_message_size).serve(&self.cancel_keys) => hangup,
                     never = relay => never,
                 }
             }

@@ -73,7 +73,8 @@ impl Socket {
         self.fill(offset + 4).await?;
         let length = (&self.input[offset..]).get_u32() as usize;
         if !(4..=limit).contains(&length) {
-            return Err(error!(ProtocolViolation, "invalid message length {length}").into());
+            let error = error!(ProtocolViolation, "invalid message length {length}");
+            return Err(error.with_detail(format!("This message may have from 4 to {limit} bytes.")).into());
         }
         self.fill(offset + length).await?;
         self.input.advance(offset + 4);

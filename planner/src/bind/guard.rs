@@ -29,6 +29,7 @@ impl Guard {
 
             Query(_) | Explain { .. } | ExplainRefresh(_) | Analyze { .. } | ListFiles { .. } => Self::Reading,
             ShowObjects { .. } | ShowProperties { .. } | ShowGrants { .. } | ShowGroups { .. } => Self::Reading,
+            DescribeHistory { .. } | DescribeDetail(_) => Self::Reading,
             Describe { .. } | ExplainPipeline(_) | UseCatalog(_) | UseSchema(_) => Self::Reading,
 
             Insert(_) | Update(_) | Delete(_) | Merge(_) | Copy(_) | Refresh(_) => Self::Writing,
@@ -38,6 +39,7 @@ impl Guard {
             CreateCatalog { .. } | CreateSchema { .. } | CreateVolume { .. } | CreateRelation(_) => Self::Defining,
             CreateIndex(_) | CreateFlow(_) | CreateSink(_) | CreateFunction(_) => Self::Defining,
             CreateLocation { .. } | CreateSecret { .. } | CreateUser { .. } | AlterUser { .. } => Self::Defining,
+            Restore { .. } | CloneTable(_) => Self::Defining,
             Alter { .. } | Drop { .. } | DropFlow { .. } | Truncate { .. } => Self::Defining,
             Comment { .. } | CommentOnColumn { .. } | CreatePipeline(_) | AlterPipeline { .. } => Self::Defining,
 
@@ -80,6 +82,7 @@ impl Step {
                 Step::UpdatePipeline { pipeline, .. } | Step::CancelPipeline(pipeline) => *pipeline,
                 Step::Refresh { dataset, .. } | Step::RefreshLater { dataset, .. } => *dataset,
                 Step::Write(write) => write.table,
+                Step::ShareFiles { to, .. } => *to,
                 Step::Vacuum(_) | Step::Notice(_) => continue,
             };
             if !root.is_temporary(id) && objects.last().is_none_or(|(last, _)| *last != id) {

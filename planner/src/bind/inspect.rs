@@ -5,7 +5,7 @@ use lakewire_syntax::ast::{Ident, Name, ObjectKind};
 use lakewire_values::{Error, Result, Type};
 
 use super::Binder;
-use super::names::kind_of;
+use super::names::{kind_of, wrong_kind};
 use crate::{Column, Command, Inspect};
 
 /// Under Databricks' names.
@@ -114,6 +114,44 @@ impl Binder<'_> {
         };
         self.need(Right::See(object.id));
         inspect(Inspect::Describe { object: object.id, extended }, names)
+    }
+
+    /// Both tell how many rows and bytes there are.
+    fn counted_table(&mut self, name: &Name) -> Result<Id> {
+        let table = self.relation(name)?;
+        let may_count = self.context.grants.may_count(self.text.user, table.id);
+        let is_filtered = self.root.relation(table.id)?.policies.row_filter.is_some();
+        self.need(match (may_count, is_filtered) {
+            (true, _) => Right::See(table.id),
+            (false, true) => Right::Manage(table.id),
+            (false, false) => Right::Privilege(table.id, Privilege::Select),
+        });
+        self.root.relation(table.id)?.storage.map(|_| table.id).ok_or_else(|| wrong_kind(table, "table"))
+    }
+
+    pub(super) fn describe_history(&mut self, name: &Name, limit: Option<usize>) -> Result<Command> {
+        let columns = [
+            ("version", Type::Int8),
+            ("timestamp", Type::TIMESTAMPTZ),
+            ("userName", Type::Text),
+            ("operation", Type::Text),
+            ("isBlindAppend", Type::Bool),
+            ("operationMetrics", Type::Json),
+        ];
+        let what = Inspect::History { table: self.counted_table(name)?, limit };
+        Ok(Command::Inspect { what, columns: columns.map(|(name, ty)| Column::new(name, ty)).into() })
+    }
+
+    pub(super) fn describe_detail(&mut self, name: &Name) -> Result<Command> {
+        let of = |ty: Type, names: &[&str]| names.iter().map(|name| Column::new(*name, ty.clone())).collect::<Vec<_>>();
+        let columns = [
+            of(Type::Text, &["format", "id", "name", "description", "location"]),
+            of(Type::TIMESTAMPTZ, &["createdAt", "lastModified"]),
+            of(Type::Text.array(), &["partitionColumns", "clusteringColumns"]),
+            of(Type::Int8, &["numFiles", "sizeInBytes"]),
+            of(Type::Json, &["properties"]),
+        ];
+        Ok(Command::Inspect { what: Inspect::Detail(self.counted_table(name)?), columns: columns.concat() })
     }
 
     pub(super) fn use_catalog(&mut self, name: &Ident) -> Result<Command> {

@@ -5,8 +5,9 @@ use lakewire_syntax::ast::Name;
 use lakewire_values::Result;
 
 use super::Binder;
+use super::inspect::inspect;
 use super::names::wrong_kind;
-use crate::{Command, LockMode, Step};
+use crate::{Command, Inspect, LockMode, Step};
 
 impl Binder<'_> {
     /// Every write keeps its table's statistics, so there is nothing to gather.
@@ -29,7 +30,7 @@ impl Binder<'_> {
     }
 
     /// No tables is all those of the current catalog that the user manages.
-    pub(super) fn vacuum(&mut self, names: &[Name]) -> Result<Command> {
+    pub(super) fn vacuum(&mut self, names: &[Name], dry_run: bool) -> Result<Command> {
         let (root, user) = (self.root, self.text.user);
         let mut tables: Vec<&Object> = names.iter().map(|name| self.relation(name)).collect::<Result<_>>()?;
         tables.iter().for_each(|table| self.need(Right::Manage(table.id)));
@@ -37,11 +38,11 @@ impl Binder<'_> {
             let all = root.children(self.current_catalog()?.id).flat_map(|schema| root.children(schema.id));
             tables.extend(all.filter(|table| self.context.grants.allows(user, Right::Manage(table.id))));
         }
-        Ok(Command::Steps {
-            tag: "VACUUM".into(),
-            steps: vec![Step::Vacuum(
-                tables.iter().flat_map(|table| root.states(table.id).chain([*table])).map(|table| table.id).collect(),
-            )],
-        })
+        let tables =
+            tables.iter().flat_map(|table| root.states(table.id).chain([*table])).map(|table| table.id).collect();
+        if dry_run {
+            return inspect(Inspect::Expired(tables), &["path"]);
+        }
+        Ok(Command::Steps { tag: "VACUUM".into(), steps: vec![Step::Vacuum(tables)] })
     }
 }

@@ -200,9 +200,11 @@ impl<'a> Binder<'a> {
     fn feeds(&self, command: &Command) -> Vec<Feed> {
         let target = match command {
             Command::Write(write) if write.adds => Some(write.table),
-            Command::Steps { steps, .. } => {
-                steps.iter().find_map(|step| if let Step::Write(write) = step { Some(write.table) } else { None })
-            }
+            Command::Steps { steps, .. } => steps.iter().find_map(|step| match step {
+                Step::Write(write) => Some(write.table),
+                Step::ShareFiles { to, .. } => Some(*to),
+                _ => None,
+            }),
             _ => None,
         };
         let (Some(target), Definition { references, outside, .. }) = (target, &self.text.recorded) else {
@@ -272,7 +274,11 @@ impl<'a> Binder<'a> {
             Statement::ListFiles { path, limit } => self.list_files(path, *limit)?,
             Statement::PutFile { path, overwrite } => self.put_file(path, *overwrite)?,
             Statement::RemoveFile { path } => self.remove_file(path)?,
-            Statement::Vacuum { tables } => self.vacuum(tables)?,
+            Statement::Vacuum { tables, dry_run } => self.vacuum(tables, *dry_run)?,
+            Statement::Restore { table, as_of } => self.restore(table, as_of)?,
+            Statement::CloneTable(clone) => self.clone_table(clone)?,
+            Statement::DescribeHistory { table, limit } => self.describe_history(table, *limit)?,
+            Statement::DescribeDetail(table) => self.describe_detail(table)?,
             Statement::Analyze { tables } => self.analyze(tables)?,
             Statement::Alter { kind, name, if_exists, actions } => self.alter(*kind, name, *if_exists, actions)?,
             Statement::Drop { kind, names, if_exists, cascade } => self.drop(*kind, names, *if_exists, *cascade)?,

@@ -56,6 +56,9 @@ impl Reliance {
                 Found::Source(SourceKind::Files { .. } | SourceKind::Kafka { .. }) => Some(
                     "it reads files or Kafka, whose changes are not tracked; load them into a streaming table".into(),
                 ),
+                Found::Source(SourceKind::TableFiles { .. } | SourceKind::TableChanges { .. }) => {
+                    Some("it reads the history of a table".into())
+                }
                 Found::Source(SourceKind::Events(_)) => Some("it reads an event log".into()),
                 Found::Source(SourceKind::System { table, .. }) => {
                     Some(format!("it reads the system table {}", table.name))

@@ -240,3 +240,20 @@ fn names_in_a_closed_schema_stay_unknown() {
         assert!(!format!("{:?}", ann.fails(statement, "2BP01")).contains("hush"), "{statement}");
     }
 }
+
+#[test]
+fn policies_hold_in_the_past_and_in_clones() {
+    let (_server, db, ann) = staff();
+    ann.run("CREATE TABLE shallow SHALLOW CLONE staff; CREATE TABLE deep CLONE staff VERSION AS OF 0");
+    for relation in
+        ["staff VERSION AS OF 0", "staff TIMESTAMP AS OF now()", "table_changes('staff', 0)", "shallow", "deep"]
+    {
+        assert_eq!(ann.sorted(&format!("SELECT id, region, code, ssn FROM {relation}")), HERS, "{relation}");
+    }
+    ann.fails("RESTORE staff TO VERSION AS OF 0", "42501");
+    db.run("ALTER TABLE staff RENAME COLUMN ssn TO number");
+    ann.fails("SELECT * FROM staff VERSION AS OF 0", "42501");
+    db.fails("SELECT * FROM staff VERSION AS OF 0", "0A000");
+    db.run("ALTER TABLE staff DROP COLUMN number, DROP ROW FILTER");
+    ann.fails("SELECT * FROM staff VERSION AS OF 0", "42501");
+}

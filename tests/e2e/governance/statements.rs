@@ -27,6 +27,7 @@ kinds! {
     Query Explain ExplainRefresh Insert Update Delete Merge Truncate Copy Refresh Analyze Vacuum Optimize
     CreateCatalog CreateSchema CreateVolume CreateRelation CreateIndex CreateFlow CreateSink CreateFunction
     CreatePipeline ExplainPipeline AlterPipeline RefreshPipeline CancelPipeline
+    Restore CloneTable DescribeHistory DescribeDetail
     CreateLocation CreateSecret CreateUser Alter AlterUser Drop DropFlow Comment CommentOnColumn
     Grant Revoke Membership SetOwner ReassignOwned ListFiles PutFile RemoveFile
     ShowObjects ShowProperties ShowGrants ShowGroups Describe UseCatalog UseSchema

@@ -2,11 +2,11 @@
 
 use std::collections::VecDeque;
 
-use lakewire_catalog::{Cursor, Effect, Id, Part, SourceVersion, VersionChanges};
+use lakewire_catalog::{Cursor, Effect, Id, Part, SourceVersion};
 use lakewire_planner::{TableStart, TableStream};
 use lakewire_values::{Error, Result, bail, error};
 
-use crate::execute::TableFile;
+use crate::history::{TableFile, changed_rows};
 use crate::storage::ChangeKind;
 use crate::transaction::Snapshot;
 
@@ -101,16 +101,6 @@ impl TableBacklog {
     }
 }
 
-fn changed_rows(VersionChanges { summary, added, removed, change_files }: VersionChanges) -> Vec<TableFile> {
-    let of_kind = |files: Vec<_>, kind| {
-        files.into_iter().map(move |file| TableFile { file, kind, version: summary.version, time: summary.time })
-    };
-    match change_files.is_empty() {
-        true => of_kind(removed, Some(ChangeKind::Delete)).chain(of_kind(added, Some(ChangeKind::Insert))).collect(),
-        false => of_kind(change_files, None).collect(),
-    }
-}
-
 /// Where a stream that has read nothing stands.
 fn starting_point(snapshot: &Snapshot, stream: TableStream, generation: u32) -> Result<SourceVersion> {
     let (table, latest) = (stream.table, snapshot.version(stream.table));
@@ -136,11 +126,7 @@ fn starting_point(snapshot: &Snapshot, stream: TableStream, generation: u32) -> 
             .find(|version| version.time >= time)
             .map_or(snapshot.root.version(table).map_or(0, |last| last + 1), |version| version.version),
     };
-    // The files of an earlier generation may have other columns, and the version that replaced them removes them.
-    let history = history()?;
-    let replacing =
-        history.iter().rposition(|version| version.generation != generation).and_then(|last| history.get(last + 1));
-    let oldest = replacing.map_or(0, |version| version.version + i64::from(version.effect == Effect::Changes));
+    let oldest = snapshot.oldest_followable(table)?;
     if first < oldest {
         return Err(Error::unsupported(format!("a stream of {name} from before it was replaced or rewritten"))
             .with_hint(format!("Start at version {oldest} or later, or leave the option out.")));

@@ -5,11 +5,12 @@ mod startup;
 mod throttle;
 
 use std::net::IpAddr;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use bytes::Bytes;
 use lakewire_engine::Session;
 use lakewire_values::{Result, bail, error};
+use tokio::sync::SemaphorePermit;
 use tokio::time::{sleep, timeout};
 
 use self::scram::Challenge;
@@ -19,19 +20,26 @@ use super::codec::{Authentication, Reader, SMALL_MESSAGE_BYTES};
 use super::socket::Socket;
 use super::{Gateway, Hangup};
 
-/// How long a stranger may hold a connection. This is PostgreSQL's default `authentication_timeout`.
-const LOGIN_TIMEOUT: Duration = Duration::from_secs(60);
-
-pub async fn log_in(socket: &mut Socket, gateway: &Gateway, peer: IpAddr) -> Result<Session, Hangup> {
+pub async fn log_in<'g>(
+    socket: &mut Socket,
+    gateway: &'g Gateway,
+    peer: IpAddr,
+) -> Result<(Session, SemaphorePermit<'g>), Hangup> {
+    let full = |_| {
+        error!(TooManyConnections, "sorry, too many clients already")
+            .with_hint("The server's --max-connections says how many it takes.")
+    };
+    let _stranger = gateway.strangers.try_acquire().map_err(full)?;
     let identify = async {
         let startup = negotiate(socket, gateway, peer).await?;
         authenticate(socket, gateway, &startup.user, peer).await?;
         Ok::<_, Hangup>(startup)
     };
-    let startup = timeout(LOGIN_TIMEOUT, identify)
+    let startup = timeout(gateway.limits.login_timeout, identify)
         .await
         .map_err(|_| error!(QueryCanceled, "canceling authentication due to timeout"))??;
-    Ok(gateway.engine.connect(&startup.user, Some(peer), startup.database.as_deref(), startup.settings).await?)
+    let place = gateway.clients.try_acquire().map_err(full)?;
+    Ok((gateway.engine.connect(&startup.user, Some(peer), startup.database.as_deref(), startup.settings).await?, place))
 }
 
 /// Answers what may come before the start-up packet, and returns that packet.

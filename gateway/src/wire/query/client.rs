@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use lakewire_engine::Canceller;
-use lakewire_values::Result;
+use lakewire_values::{Result, error};
 use tokio::time::timeout;
 
 use super::Failure;
@@ -18,15 +18,19 @@ const CANCEL_INTERVAL: Duration = Duration::from_millis(50);
 pub struct Client<'a> {
     socket: &'a mut Socket,
     canceller: Canceller,
+    longest_message: usize,
+    /// How long it waits for the client to send or to read.
+    pub patience: Option<Duration>,
 }
 
 impl<'a> Client<'a> {
-    pub fn new(socket: &'a mut Socket, canceller: Canceller) -> Self {
-        Self { socket, canceller }
+    pub fn new(socket: &'a mut Socket, canceller: Canceller, longest_message: usize) -> Self {
+        Self { socket, canceller, longest_message, patience: None }
     }
 
     pub async fn receive(&mut self) -> Result<Frame, Hangup> {
-        self.socket.read_frame(Frame::limit).await
+        let longest = self.longest_message;
+        within(self.patience, self.socket.read_frame(|kind| Frame::limit(kind).map(|limit| limit.min(longest)))).await
     }
 
     pub fn output(&mut self) -> &mut Output {
@@ -34,11 +38,11 @@ impl<'a> Client<'a> {
     }
 
     pub async fn flush(&mut self) -> Result<(), Hangup> {
-        self.socket.flush().await
+        within(self.patience, self.socket.flush()).await
     }
 
     pub async fn flush_if_full(&mut self) -> Result<(), Hangup> {
-        self.socket.flush_if_full().await
+        within(self.patience, self.socket.flush_if_full()).await
     }
 
     /// Waits for the engine, and cancels its work if the client leaves or the server stops.
@@ -66,4 +70,11 @@ impl<'a> Client<'a> {
             (_, hangup) => Err(hangup.into()),
         }
     }
+}
+
+async fn within<T>(patience: Option<Duration>, wait: impl Future<Output = Result<T, Hangup>>) -> Result<T, Hangup> {
+    let Some(patience) = patience else { return wait.await };
+    let given_up =
+        |_| error!(IdleInTransactionSessionTimeout, "terminating connection due to idle-in-transaction timeout");
+    timeout(patience, wait).await.map_err(given_up)?
 }

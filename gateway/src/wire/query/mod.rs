@@ -50,8 +50,8 @@ pub struct Connection<'a> {
 }
 
 impl<'a> Connection<'a> {
-    pub fn new(socket: &'a mut Socket, session: Session) -> Self {
-        let client = Client::new(socket, session.canceller());
+    pub fn new(socket: &'a mut Socket, session: Session, longest_message: usize) -> Self {
+        let client = Client::new(socket, session.canceller(), longest_message);
         Self { client, portals: HashMap::new(), transaction: session.transaction_number(), session }
     }
 
@@ -75,7 +75,11 @@ impl<'a> Connection<'a> {
         self.ready_for_query().await?;
         let mut skipping = false;
         loop {
+            let (patience, is_in_transaction) = self.session.patience();
+            self.client.patience = patience.filter(|_| is_in_transaction);
             let frame = self.client.receive().await?;
+            // A statement may hold locks while it sends its rows, or takes those of COPY.
+            self.client.patience = patience;
             if skipping && !frame.ends_skipping() {
                 continue;
             }

@@ -4,6 +4,7 @@ mod alter;
 mod columns;
 mod constraints;
 mod containers;
+mod copies;
 mod datasets;
 mod dependents;
 mod details;

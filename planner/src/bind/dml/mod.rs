@@ -79,7 +79,7 @@ impl<'a> Binder<'a> {
     }
 
     /// To empty a table is to remove the rows that its filter hides, too.
-    fn need_every_row(&mut self, table: &Object) {
+    pub(super) fn need_every_row(&mut self, table: &Object) {
         if table.relation().is_some_and(|relation| relation.policies.row_filter.is_some()) {
             self.need(Right::Manage(table.id));
         }

@@ -46,9 +46,10 @@ impl Binder<'_> {
             (["read_files"], false) => return self.read_files(&calls[0], stream, alias),
             (["cloud_files"], false) => return self.cloud_files(&calls[0], alias),
             (["event_log"], false) if !stream => return Input::new(self.event_log(&calls[0])?, range, alias),
+            (["table_changes"], false) if !stream => return Input::new(self.table_changes(&calls[0])?, range, alias),
             (["read_kafka"], false) => return Input::new(self.read_kafka(&calls[0], stream)?, range, alias),
-            ([name @ ("read_files" | "cloud_files" | "read_kafka" | "table_changes")], _)
-            | ([name @ "event_log"], true) => {
+            ([name @ ("read_files" | "cloud_files" | "read_kafka")], _)
+            | ([name @ ("event_log" | "table_changes")], true) => {
                 return Err(Error::unsupported(format!("{name}{}", if ordinality { " WITH ORDINALITY" } else { "" })));
             }
             ([name @ ("json_to_record" | "jsonb_to_record" | "json_to_recordset" | "jsonb_to_recordset")], false)

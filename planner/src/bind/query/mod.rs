@@ -5,6 +5,7 @@ mod files;
 mod from;
 mod functions;
 mod grouping;
+mod history;
 mod input_order;
 mod join;
 mod order;

@@ -49,7 +49,7 @@ impl Binder<'_> {
         Ok(Rel { streaming: true, ..rel })
     }
 
-    fn change_feed(&mut self, table: &Object, kind: SourceKind) -> Result<Rel> {
+    pub(super) fn change_feed(&mut self, table: &Object, kind: SourceKind) -> Result<Rel> {
         let relation = self.root.relation(table.id)?;
         if let Some(name) = Source::CHANGE_COLUMNS.iter().find(|name| relation.position(name).is_some()) {
             bail!(

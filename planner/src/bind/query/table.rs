@@ -46,8 +46,13 @@ impl<'a> Binder<'a> {
             return Ok((rel, range));
         }
         let (object, visible) = self.reference_to(name, written)?;
-        if as_of.is_some() {
-            return Err(Error::unsupported(format!("VERSION AS OF or TIMESTAMP AS OF on a {}", object.kind())));
+        if let Some(as_of) = as_of {
+            if stream.is_some() {
+                return Err(Error::unsupported("a stream AS OF a version").with_hint("Use the option startingVersion."));
+            }
+            let (then, files) = self.past_table(object, as_of)?;
+            let rel = self.past_rows(&then, files)?;
+            return Ok((self.protected(&then, rel)?, self.written_range(name, self.root.name_parts(object.id))));
         }
         if object.kind() == Kind::Sink {
             return Err(wrong_kind(object, "table").with_hint("Read the table or the topic that it writes to."));

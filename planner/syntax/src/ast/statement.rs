@@ -3,7 +3,7 @@
 use lakewire_values::{Dialect, Type};
 
 use super::{
-    CreateFlow, CreateFunction, CreatePipeline, CreateSink, Expr, FlowBody, FromItem, Grant, Ident, Name,
+    AsOf, CreateFlow, CreateFunction, CreatePipeline, CreateSink, Expr, FlowBody, FromItem, Grant, Ident, Name,
     PipelineSetting, Policy, Position, Query, RefreshPipeline, SelectItem, Stored, UserOptions, With,
 };
 
@@ -231,10 +231,21 @@ pub enum Statement {
     },
     Vacuum {
         tables: Vec<Name>,
+        dry_run: bool,
     },
     Optimize {
         table: Name,
     },
+    Restore {
+        table: Name,
+        as_of: AsOf,
+    },
+    CloneTable(Box<CloneTable>),
+    DescribeHistory {
+        table: Name,
+        limit: Option<usize>,
+    },
+    DescribeDetail(Name),
     Unlisten,
     /// GRANT or REVOKE of roles.
     Membership {
@@ -483,6 +494,16 @@ pub struct Refresh {
     pub asynchronous: bool,
     pub concurrently: bool,
     pub no_data: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct CloneTable {
+    pub name: Name,
+    pub mode: CreateMode,
+    pub shallow: bool,
+    pub source: Name,
+    pub as_of: Option<AsOf>,
+    pub properties: Vec<(String, String)>,
 }
 
 /// The table that a statement changes.

@@ -180,14 +180,17 @@ impl Parser<'_> {
     }
 
     fn table(&mut self, name: Name, stream: bool, options: Vec<(String, String)>) -> Result<FromItem> {
-        let as_of = if self.eat_any(&["version as of", "for version as of", "for system_version as of"]) {
+        Ok(FromItem::Table { name, stream, options, as_of: self.as_of()?, alias: self.alias(false)? })
+    }
+
+    pub(in crate::parser) fn as_of(&mut self) -> Result<Option<AsOf>> {
+        Ok(if self.eat_any(&["version as of", "for version as of", "for system_version as of"]) {
             Some(AsOf::Version(self.restricted_expr()?))
         } else if self.eat_any(&["timestamp as of", "for timestamp as of", "for system_time as of"]) {
             Some(AsOf::Timestamp(self.restricted_expr()?))
         } else {
             None
-        };
-        Ok(FromItem::Table { name, stream, options, as_of, alias: self.alias(false)? })
+        })
     }
 
     /// The calls that start here, or none if a table does.

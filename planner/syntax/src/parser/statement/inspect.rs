@@ -129,7 +129,16 @@ impl Parser<'_> {
 
     pub(super) fn describe(&mut self) -> Result<Statement> {
         if self.ahead(1).is_label() {
-            self.refuse_after("DESCRIBE", &["history", "detail", "query", "select"])?;
+            self.refuse_after("DESCRIBE", &["query", "select"])?;
+            if self.eat("history") {
+                return Ok(Statement::DescribeHistory {
+                    table: self.name()?,
+                    limit: self.after("limit", Self::integer)?,
+                });
+            }
+            if self.eat("detail") {
+                return self.name().map(Statement::DescribeDetail);
+            }
         }
         let extended = self.extended();
         let kind = self.optional_object_kind("DESCRIBE")?;

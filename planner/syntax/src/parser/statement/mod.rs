@@ -27,7 +27,7 @@ const UNSUPPORTED: &[&str] = &[
     "cache", "call", "checkpoint", "cluster", "commit prepared", "convert to delta",
     "copy into", "discard sequences", "do", "fsck",
     "import foreign schema", "listen", "load", "lock", "msck", "notify",
-    "reindex", "reorg", "repair table", "replace table", "restore", "rollback prepared", "security label", "uncache",
+    "reindex", "reorg", "repair table", "replace table", "rollback prepared", "security label", "uncache",
     "undrop",
 ];
 
@@ -88,6 +88,7 @@ impl Parser<'_> {
             "execute" => Self::execute,
             "apply" => |parser| parser.unnamed_changes_flow("changes"),
             "auto" => |parser| parser.unnamed_changes_flow("cdc"),
+            "restore" => Self::restore,
             "optimize" => Self::optimize,
             "analyze" | "analyse" => Self::analyze,
             "vacuum" => Self::vacuum,
@@ -107,8 +108,15 @@ impl Parser<'_> {
         self.refuse_after("VACUUM", &["full", "freeze", "verbose"])?;
         self.refuse_as("(", "VACUUM with options")?;
         let tables = if self.at_statement_end() { Vec::new() } else { self.list(Self::name)? };
-        self.refuse_after("VACUUM with", &["retain", "dry run", "full", "lite"])?;
-        Ok(Statement::Vacuum { tables })
+        self.refuse_after("VACUUM with", &["retain", "full", "lite"])?;
+        Ok(Statement::Vacuum { tables, dry_run: self.eat("dry run") })
+    }
+
+    fn restore(&mut self) -> Result<Statement> {
+        self.eat("table");
+        let table = self.name()?;
+        self.eat("to");
+        Ok(Statement::Restore { table, as_of: self.as_of()?.ok_or_else(|| self.unexpected())? })
     }
 
     fn optimize(&mut self) -> Result<Statement> {

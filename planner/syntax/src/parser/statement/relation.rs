@@ -4,7 +4,7 @@ use lakewire_values::datetime::{MICROS_PER_SECOND, parse_interval};
 use lakewire_values::{Result, error};
 
 use crate::ast::{
-    Arrangement, CreateMode, CreateRelation, Name, ObjectKind, Refresh, RefreshPolicy, Schedule, Statement,
+    Arrangement, CloneTable, CreateMode, CreateRelation, Name, ObjectKind, Refresh, RefreshPolicy, Schedule, Statement,
 };
 use crate::lexer::Token;
 use crate::parser::Parser;
@@ -46,6 +46,15 @@ impl<'a> Parser<'a> {
         let mode = self.create_mode(replace)?;
         let mut relation = empty_relation(kind, self.name()?, mode, temporary);
         self.refuse_after("CREATE TABLE", &["like", "of"])?;
+        if kind == ObjectKind::Table
+            && !temporary
+            && let Some(shallow) = self.choose(&[("shallow clone", true), ("deep clone", false), ("clone", false)])
+        {
+            let (name, source, as_of) = (relation.name, self.name()?, self.as_of()?);
+            let properties = self.after("tblproperties", Self::properties)?.unwrap_or_default();
+            self.refuse(&["location"])?;
+            return Ok(Statement::CloneTable(Box::new(CloneTable { name, mode, shallow, source, as_of, properties })));
+        }
         let listed = self.eat("(");
         let missing_type = if listed { self.relation_elements(&mut relation)? } else { None };
         self.relation_clauses(&mut relation)?;

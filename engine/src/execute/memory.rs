@@ -1,0 +1,75 @@
+//! The memory that all queries share.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use datafusion::error::{DataFusionError, Result as DataFusionResult};
+use datafusion::execution::memory_pool::{FairSpillPool, MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation};
+use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
+use lakewire_planner::IntoSql;
+use lakewire_values::Result;
+
+/// Sorts and aggregates that outgrow their share go on in `spill_folder`.
+pub(crate) fn memory(limit: usize, spill_folder: &Path) -> Result<Arc<RuntimeEnv>> {
+    _ = std::fs::remove_dir_all(spill_folder);
+    let pool = Pool { fair: FairSpillPool::new(limit), share: limit / 2 / super::cores() };
+    RuntimeEnvBuilder::new().with_memory_pool(Arc::new(pool)).with_temp_file_path(spill_folder).build_arc().sql()
+}
+
+/// Keeps half from the operators that take all they can get, for those that cannot spill.
+#[derive(Debug)]
+struct Pool {
+    fair: FairSpillPool,
+    /// The most that one of them gets. A query has one for each core.
+    share: usize,
+}
+
+impl fmt::Display for Pool {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.fair.fmt(out)
+    }
+}
+
+impl MemoryPool for Pool {
+    fn name(&self) -> &str {
+        self.fair.name()
+    }
+
+    fn register(&self, consumer: &MemoryConsumer) {
+        self.fair.register(consumer);
+    }
+
+    fn unregister(&self, consumer: &MemoryConsumer) {
+        self.fair.unregister(consumer);
+    }
+
+    fn grow(&self, reservation: &MemoryReservation, additional: usize) {
+        self.fair.grow(reservation, additional);
+    }
+
+    fn shrink(&self, reservation: &MemoryReservation, shrink: usize) {
+        self.fair.shrink(reservation, shrink);
+    }
+
+    fn try_grow(&self, reservation: &MemoryReservation, additional: usize) -> DataFusionResult<()> {
+        let consumer = reservation.consumer();
+        // The merge of a sort's spills opens as many as fit.
+        let is_greedy = consumer.can_spill() || consumer.name().starts_with("ExternalSorterMerge");
+        if is_greedy && reservation.size() + additional > self.share {
+            return Err(DataFusionError::ResourcesExhausted(format!(
+                "{} has no room for {additional} bytes in {self}",
+                consumer.name()
+            )));
+        }
+        self.fair.try_grow(reservation, additional)
+    }
+
+    fn reserved(&self) -> usize {
+        self.fair.reserved()
+    }
+
+    fn memory_limit(&self) -> MemoryLimit {
+        self.fair.memory_limit()
+    }
+}

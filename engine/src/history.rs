@@ -1,0 +1,117 @@
+//! Finding a table's past versions.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use lakewire_catalog::{DataFile, Effect, Id, VersionChanges};
+use lakewire_planner::{Moment, PastTable};
+use lakewire_values::{Error, Result, bail, error};
+
+use crate::storage::ChangeKind;
+use crate::transaction::Snapshot;
+
+/// A file of a table's stream, with the version that it is taken from.
+#[derive(Clone)]
+pub(crate) struct TableFile {
+    pub file: Arc<DataFile>,
+    /// A change file has a kind for each row.
+    pub kind: Option<ChangeKind>,
+    pub version: i64,
+    pub time: i64,
+}
+
+pub(crate) fn changed_rows(VersionChanges { summary, added, removed, change_files }: VersionChanges) -> Vec<TableFile> {
+    let of_kind = |files: Vec<_>, kind| {
+        files.into_iter().map(move |file| TableFile { file, kind, version: summary.version, time: summary.time })
+    };
+    match change_files.is_empty() {
+        _ if summary.effect == Effect::None => Vec::new(),
+        true => of_kind(removed, Some(ChangeKind::Delete)).chain(of_kind(added, Some(ChangeKind::Insert))).collect(),
+        false => of_kind(change_files, None).collect(),
+    }
+}
+
+impl Snapshot {
+    /// The committed version that was the latest at a moment.
+    fn version_at(&self, table: Id, moment: Moment) -> Result<i64> {
+        let (name, latest) = (self.root.full_name(table), self.root.version(table).unwrap_or(-1));
+        match moment {
+            _ if latest < 0 => bail!(InvalidParameterValue, "{name} has no committed version yet"),
+            Moment::Version(version) if (0..=latest).contains(&version) => Ok(version),
+            Moment::Version(version) => {
+                bail!(InvalidParameterValue, "{name} has no version {version}: its latest is {latest}")
+            }
+            Moment::Time(time) if time > self.core.clock.now().timestamp_micros() => {
+                bail!(InvalidParameterValue, "that time is still to come")
+            }
+            Moment::Time(time) => match self.core.reader.version_at(table, time)? {
+                Some(version) => Ok(version.min(latest)),
+                None => bail!(InvalidParameterValue, "{name} did not exist at that time"),
+            },
+        }
+    }
+
+    fn expect_present<'f>(
+        &self,
+        table: Id,
+        version: i64,
+        mut files: impl Iterator<Item = &'f Arc<DataFile>>,
+    ) -> Result<()> {
+        let folder = self.folder(table)?;
+        if files.all(|file| folder.join(&file.path).exists()) {
+            return Ok(());
+        }
+        Err(error!(UndefinedFile, "the files of version {version} of {} have been removed", self.root.full_name(table))
+            .with_hint("The server keeps old versions for as long as --file-retention says."))
+    }
+
+    pub fn past_table(&self, table: Id, moment: Moment) -> Result<PastTable> {
+        let version = self.version_at(table, moment)?;
+        let (files, shape) = (self.core.reader.files_at(table, version)?, self.core.reader.shape_at(table, version)?);
+        self.expect_present(table, version, files.iter())?;
+        Ok(PastTable { relation: shape.ok_or_else(|| Error::internal("a version has no definition"))?, files })
+    }
+
+    pub fn changed_versions(&self, table: Id, from: Moment, to: Option<Moment>) -> Result<RangeInclusive<i64>> {
+        let first = match from {
+            Moment::Time(time) => {
+                self.core.reader.version_at(table, time.saturating_sub(1))?.map_or(0, |before| before + 1)
+            }
+            version => self.version_at(table, version)?,
+        };
+        let is_past = |moment: &Moment| !matches!(moment, Moment::Time(time) if *time >= self.core.clock.now().timestamp_micros());
+        let last = to
+            .filter(is_past)
+            .map_or(Ok(self.root.version(table).unwrap_or(-1)), |moment| self.version_at(table, moment))?;
+        if first > last && matches!((from, to), (Moment::Version(_), Some(Moment::Version(_)))) {
+            bail!(InvalidParameterValue, "the changes would start at version {first}, after their end at {last}");
+        }
+        let oldest = self.oldest_followable(table)?;
+        if first < oldest {
+            return Err(Error::unsupported(format!(
+                "reading the changes of {} from before it was replaced or rewritten",
+                self.root.full_name(table)
+            ))
+            .with_hint(format!("Start at version {oldest} or later.")));
+        }
+        Ok(first..=last)
+    }
+
+    /// The files of an earlier generation may have other columns, and the version that replaced them removes them.
+    pub fn oldest_followable(&self, table: Id) -> Result<i64> {
+        let (generation, history) = (self.root.relation(table)?.generation, self.core.reader.summaries(table, -1)?);
+        Ok(match history.iter().rposition(|version| version.generation != generation) {
+            None => 0,
+            Some(last) => history
+                .get(last + 1)
+                .map_or(history[last].version + 1, |next| next.version + i64::from(next.effect == Effect::Changes)),
+        })
+    }
+
+    pub fn changes_in(&self, table: Id, versions: &RangeInclusive<i64>) -> Result<Vec<TableFile>> {
+        let changes = self.core.reader.changes(table, versions.start() - 1, *versions.end())?;
+        let files: Vec<_> = changes.into_iter().flat_map(changed_rows).collect();
+        files.iter().try_for_each(|each| self.expect_present(table, each.version, [&each.file].into_iter()))?;
+        Ok(files)
+    }
+}

@@ -1,0 +1,80 @@
+//! The limits that keep one client or one query from harming the others.
+
+use std::fs;
+use std::time::Duration;
+
+use clap::Parser;
+use lakewire_values::datetime::MICROS_PER_DAY;
+use lakewire_values::{Env, Interval, Type, Value, text};
+
+/// Where the machine does not tell.
+const ASSUMED_MEMORY: usize = 8 << 30;
+
+#[derive(Clone, Copy, Parser)]
+#[command(about = None, long_about = None, next_help_heading = "Limits")]
+pub struct Limits {
+    /// The memory for all sorts, aggregates and joins, as in 4GB; by default 60% of the machine's or the container's
+    #[arg(long, env = "LAKEWIRE_MEMORY_LIMIT", value_name = "SIZE", value_parser = size)]
+    memory_limit: Option<usize>,
+
+    /// How many clients may be logged in, and how many more may be logging in
+    #[arg(long, env = "LAKEWIRE_MAX_CONNECTIONS", value_name = "COUNT", default_value_t = 1000, value_parser = clap::value_parser!(u16).range(1..))]
+    pub max_connections: u16,
+
+    /// The longest statement, set of parameters or piece of COPY data
+    #[arg(long, env = "LAKEWIRE_MAX_MESSAGE_SIZE", value_name = "SIZE", default_value = "1GB", value_parser = size)]
+    pub max_message_size: usize,
+
+    /// How long a client may take to log in
+    #[arg(long, env = "LAKEWIRE_LOGIN_TIMEOUT", value_name = "INTERVAL", default_value = "1 minute", value_parser = interval)]
+    pub login_timeout: Duration,
+
+    /// How long a transaction waits for a client that neither sends nor reads
+    #[arg(long, env = "LAKEWIRE_IDLE_IN_TRANSACTION_TIMEOUT", value_name = "INTERVAL", default_value = "1 hour", value_parser = interval)]
+    pub idle_in_transaction_timeout: Duration,
+}
+
+impl Limits {
+    /// The defaults, and what the environment says.
+    pub fn unstated() -> Self {
+        Self::parse_from(["lakewire"])
+    }
+
+    pub fn memory(&self) -> usize {
+        self.memory_limit.unwrap_or_else(|| machine_memory() / 10 * 6)
+    }
+}
+
+fn machine_memory() -> usize {
+    let number =
+        |path: &str| fs::read_to_string(path).ok()?.split_whitespace().find_map(|word| word.parse::<usize>().ok());
+    let containers = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"].map(number);
+    containers
+        .into_iter()
+        .flatten()
+        .chain(number("/proc/meminfo").map(|kilobytes| kilobytes << 10))
+        .min()
+        .unwrap_or(ASSUMED_MEMORY)
+}
+
+/// As PostgreSQL writes one, with 1024 bytes to a kB.
+fn size(text: &str) -> Result<usize, String> {
+    let (count, unit) = text.split_at(text.find(|letter: char| !letter.is_ascii_digit()).unwrap_or(text.len()));
+    let power = ["", "k", "m", "g", "t"]
+        .iter()
+        .position(|known| *known == unit.trim().to_lowercase().trim_end_matches(['b', 'i']));
+    let bytes = count.parse::<usize>().ok().zip(power).and_then(|(count, power)| count.checked_mul(1 << (10 * power)));
+    bytes.filter(|bytes| *bytes > 0).ok_or_else(|| "write it as 512MB or 4GB".into())
+}
+
+/// As SQL writes one, with 30 days to a month.
+pub fn interval(text: &str) -> Result<Duration, String> {
+    let parsed = text::parse(text, &Type::Interval, &Env::default()).map_err(|error| error.to_string())?;
+    let Value::Interval(Interval { months, days, micros }) = parsed else { return Err("it is no interval".into()) };
+    let micros = (i128::from(months) * 30 + i128::from(days)) * i128::from(MICROS_PER_DAY) + i128::from(micros);
+    u64::try_from(micros)
+        .ok()
+        .filter(|micros| *micros > 0)
+        .map(Duration::from_micros)
+        .ok_or_else(|| "it must be above zero".into())
+}

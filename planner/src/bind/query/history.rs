@@ -1,0 +1,108 @@
+//! Reading what a table held, and what changed in it.
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::TreeNode;
+use datafusion::logical_expr::Expr;
+use lakewire_catalog::{DataFile, Kind, Object, Privilege, Relation, Right};
+use lakewire_syntax::ast::{self, AsOf, ExprKind, Ident, Name};
+use lakewire_values::cast::Context;
+use lakewire_values::{Error, Result, Type, Value, bail, error};
+
+use crate::bind::Binder;
+use crate::bind::dml::relation_of;
+use crate::bind::scope::{Clause, Frame, Rel, Scope, Typed};
+use crate::{Moment, PastTable, SourceKind, columns};
+
+impl Binder<'_> {
+    fn history_of(&mut self, table: &Object) -> Result<()> {
+        self.need_now(Right::Privilege(table.id, Privilege::Select))?;
+        if !matches!(table.kind(), Kind::Table | Kind::StreamingTable) {
+            return Err(Error::unsupported(format!("reading the history of a {}", table.kind())));
+        }
+        Ok(())
+    }
+
+    fn moment_expr(&mut self, expr: &ast::Expr) -> Result<Typed> {
+        self.in_frame(Frame::new(Scope::default(), Clause::Stored("a version or its time")), |binder| binder.expr(expr))
+    }
+
+    /// `None` while a parameter has no value.
+    fn moment(&mut self, value: Typed, is_time: bool) -> Result<Option<Moment>> {
+        let context = if value.ty.is_string() { Context::Explicit } else { Context::Implicit };
+        let value = self.cast(value, if is_time { &Type::TIMESTAMPTZ } else { &Type::Int8 }, context)?;
+        let has_parameter = |expr: &Expr| Ok(matches!(expr, Expr::Placeholder(_)));
+        if value.expr.exists(has_parameter).unwrap_or(true) {
+            return Ok(None);
+        }
+        match columns::scalar_value(&self.context.host.evaluate(&value.expr)?)? {
+            Value::Int(version) => Ok(Some(Moment::Version(version))),
+            Value::Timestamp(time) => Ok(Some(Moment::Time(time))),
+            _ => bail!(NullValueNotAllowed, "a version or its time cannot be NULL"),
+        }
+    }
+
+    /// The table with the columns that it had then and the policies that it has now, and its files.
+    pub(in crate::bind) fn past_table(&mut self, table: &Object, as_of: &AsOf) -> Result<(Object, Vec<Arc<DataFile>>)> {
+        self.history_of(table)?;
+        let (AsOf::Version(expr) | AsOf::Timestamp(expr)) = as_of;
+        let value = self.moment_expr(expr)?;
+        let Some(moment) = self.moment(value, matches!(as_of, AsOf::Timestamp(_)))? else {
+            return Ok((table.clone(), Vec::new()));
+        };
+        let (PastTable { relation, files }, now) =
+            (self.context.host.past_table(table.id, moment)?, relation_of(table)?);
+        // A column may have been dropped or renamed to hide it, and no mask can be set on it any more.
+        if let Some(gone) = relation
+            .columns
+            .iter()
+            .find(|old| now.position(&old.name).is_none_or(|index| now.columns[index].id != old.id))
+        {
+            self.need_now(Right::Manage(table.id))?;
+            if now.policies != Default::default() {
+                return Err(Error::unsupported(
+                    "reading a version with other columns than the policies of its table were set on",
+                )
+                .with_detail(format!("It has the column \"{}\".", gone.name)));
+            }
+        }
+        Ok((table.with_relation(Relation { policies: now.policies.clone(), ..relation }), files))
+    }
+
+    /// Before its policies.
+    pub(in crate::bind) fn past_rows(&mut self, table: &Object, files: Vec<Arc<DataFile>>) -> Result<Rel> {
+        let mut rel = self.scan_stored(table, SourceKind::TableFiles { table: table.id, files }, Vec::new())?.0;
+        rel.columns.iter_mut().for_each(|column| column.origin = None);
+        Ok(rel)
+    }
+
+    /// `table_changes('name', start [, end])`, by versions or by times.
+    pub(super) fn table_changes(&mut self, call: &ast::Call) -> Result<Rel> {
+        let args: Vec<&ast::Expr> = call.args.iter().map(|arg| &arg.value).collect();
+        let ([ast::Expr { kind: ExprKind::String(name), position }, bounds @ ..], 2..=3) = (&args[..], args.len())
+        else {
+            return Err(error!(
+                UndefinedFunction,
+                "table_changes takes the name of a table in quotes, a start, and perhaps an end"
+            ));
+        };
+        let written = lakewire_syntax::parse_name(name).map_err(Error::without_position)?;
+        let name =
+            Name(written.iter().map(|part| Ident { name: part.clone(), quoted: false, position: *position }).collect());
+        let (table, _) = self.reference_to(&name, written)?;
+        self.history_of(table)?;
+        let mut moments = Vec::new();
+        for bound in bounds {
+            let value = self.moment_expr(bound)?;
+            let is_time =
+                !(value.ty.is_integer() || value.ty == Type::Unknown && matches!(bound.kind, ExprKind::Parameter(_)));
+            moments.push(self.moment(value, is_time)?);
+        }
+        let versions = match moments.into_iter().collect::<Option<Vec<_>>>() {
+            Some(moments) => self.context.host.changed_versions(table.id, moments[0], moments.get(1).copied())?,
+            None => 0..=0,
+        };
+        let rel = self.change_feed(table, SourceKind::TableChanges { table: table.id, versions })?;
+        self.protected(table, rel)
+    }
+}

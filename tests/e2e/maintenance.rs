@@ -1,0 +1,100 @@
+//! What the server does to its tables by itself.
+
+use std::fs::File;
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use lakewire_tests::tools::Python;
+use lakewire_tests::{Connection, Server, eventually};
+
+use crate::support::{DeltaLog, read_with_deltalake, refreshes, start};
+
+fn live_files(db: &Connection, table: &str) -> usize {
+    db.row(&format!("DESCRIBE DETAIL {table}")).split('|').nth(9).unwrap().parse().unwrap()
+}
+
+fn files_on_disk(folder: &str) -> usize {
+    std::fs::read_dir(folder).unwrap().flatten().filter(|entry| entry.path().is_file()).count()
+}
+
+fn forgetful() -> (Server, Connection) {
+    let server = Server::start_with(&["--file-retention", "1 second"]);
+    let db = server.connect();
+    (server, db)
+}
+
+/// Returns once a sweep has begun and ended since the call.
+fn sweep(db: &Connection) {
+    db.run("CREATE TABLE canary AS SELECT 1 AS a");
+    let folder = db.detail("canary", "Location");
+    db.run("DROP TABLE canary");
+    eventually("a dropped table is removed", || !Path::new(&folder).exists());
+}
+
+#[test]
+fn small_files_are_merged_and_no_reader_of_changes_notices() {
+    let (_server, db) = start();
+    db.run(
+        "CREATE TABLE t (a int); CREATE TABLE spared (a int) TBLPROPERTIES (delta.autoOptimize.autoCompact = false)",
+    );
+    db.run("CREATE STREAMING TABLE s AS SELECT a FROM STREAM t; CREATE MATERIALIZED VIEW m REFRESH POLICY INCREMENTAL STRICT AS SELECT sum(a) FROM t");
+    (1..=40).for_each(|a| db.run(&format!("INSERT INTO t VALUES ({a}); INSERT INTO spared VALUES ({a})")));
+    eventually("they are merged", || live_files(&db, "t") < 10);
+    db.run("REFRESH TABLE s; REFRESH MATERIALIZED VIEW m");
+    assert_eq!(db.row("SELECT (SELECT sum(a) FROM t), (SELECT sum(a) FROM s), (TABLE m)"), "820|820|820");
+    assert_eq!((refreshes(&db, "m", "technique")[1].as_str(), live_files(&db, "spared")), ("INCREMENTAL", 40));
+}
+
+#[test]
+fn old_files_go_once_no_stream_and_no_clone_needs_them() {
+    let (_server, db) = forgetful();
+    db.run("CREATE TABLE t AS SELECT 1 AS a");
+    db.run("CREATE STREAMING TABLE s AS SELECT a FROM STREAM t");
+    db.run("INSERT INTO t VALUES (2)");
+    db.run("CREATE TABLE twin SHALLOW CLONE t");
+    db.run("OPTIMIZE t");
+    let folder = db.detail("t", "Location");
+    let orphan = Path::new(&folder).join("part-left-by-a-crash.snappy.parquet");
+    File::create(&orphan).unwrap();
+    eventually("the orphan is removed", || !orphan.exists());
+    sweep(&db);
+    assert_eq!(db.sorted("REFRESH TABLE s; TABLE s"), ["1", "2"]);
+    eventually("the merged files are removed", || files_on_disk(&folder) == 1);
+    db.fails("SELECT * FROM t VERSION AS OF 1", "58P01");
+    db.run("DROP TABLE t CASCADE");
+    sweep(&db);
+    assert!(!Path::new(&folder).exists());
+    assert_eq!(db.sorted("TABLE twin"), ["1", "2"]);
+}
+
+#[test]
+fn nothing_is_removed_from_under_an_open_transaction() {
+    let (server, db) = forgetful();
+    db.run("CREATE TABLE t AS SELECT 1 AS a; CREATE TABLE gone AS SELECT 2 AS b");
+    let (reader, writer, folder) = (server.connect(), server.connect(), db.detail("gone", "Location"));
+    reader.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1 FROM t");
+    writer.run("BEGIN; CREATE TABLE fresh AS SELECT 3 AS c; UPDATE fresh SET c = 4");
+    db.run("UPDATE t SET a = 5; DROP TABLE gone");
+    db.run("SELECT pg_sleep(3.5)");
+    assert_eq!(reader.row("SELECT * FROM t, gone"), "1|2");
+    assert_eq!(writer.rows("COMMIT; TABLE fresh"), ["4"]);
+    reader.run("COMMIT");
+    eventually("the dropped table is removed", || !Path::new(&folder).exists());
+}
+
+#[test]
+fn a_log_is_trimmed_up_to_an_old_checkpoint() {
+    let (_server, db) = forgetful();
+    db.run("CREATE TABLE t (a int)");
+    (1..=101).for_each(|a| db.run(&format!("INSERT INTO t VALUES ({a})")));
+    let log = DeltaLog::of(&db, "t");
+    let checkpoint = log.commit_path(100).with_extension("checkpoint.parquet");
+    eventually("there is a checkpoint", || Path::new(&log.location).join("_delta_log/_last_checkpoint").exists());
+    File::open(checkpoint).unwrap().set_modified(SystemTime::now() - Duration::from_secs(40 * 86_400)).unwrap();
+    eventually("the log is trimmed", || !log.commit_path(99).exists());
+    db.run("INSERT INTO t VALUES (0)");
+    if let Some(python) = Python::find() {
+        db.run("OPTIMIZE t");
+        assert_eq!(read_with_deltalake(&python, &db, "t").len(), 102);
+    }
+}
