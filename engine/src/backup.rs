@@ -1,6 +1,7 @@
 //! Copying a data directory that a server may be using.
 //!
-//! The catalog is copied first, as of one moment. Data files never change, so those that it names can be copied at leisure.
+//! The catalog is copied first, as of one moment. Data files never change, so those that it names can be copied at leisure,
+//! and the server removes none meanwhile.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
@@ -20,6 +21,9 @@ pub fn back_up(data_dir: &Path, destination: &Path) -> Result<usize> {
     if destination.symlink_metadata().is_ok() {
         bail!(DuplicateObject, "\"{}\" already exists", destination.display());
     }
+    let _keeps_old_files = File::open(data_dir)
+        .and_then(|directory| directory.lock_shared().map(|()| directory))
+        .map_err(|cause| Error::io(format_args!("lock \"{}\"", data_dir.display()), &cause))?;
     let failure = |cause| Error::io(format_args!("write \"{}\"", destination.display()), &cause);
     let destination = std::path::absolute(destination).map_err(failure)?;
     let draft = destination.with_file_name(format!(".lakewire-backup-{}", uuid::Uuid::new_v4()));

@@ -51,7 +51,7 @@ impl Snapshot {
         }
     }
 
-    fn expect_present<'f>(
+    pub fn expect_present<'f>(
         &self,
         table: Id,
         version: i64,

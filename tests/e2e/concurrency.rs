@@ -45,7 +45,7 @@ fn concurrent_updates_all_succeed_and_none_is_lost() {
 #[test]
 fn concurrent_inserts_get_their_own_identities_and_versions() {
     let (server, db) = start();
-    db.run("CREATE TABLE t (id serial, session int)");
+    db.run("CREATE TABLE t (id serial, session int) TBLPROPERTIES (delta.autoOptimize.autoCompact = false)");
     in_parallel(&server.url(), 8, |db, session| {
         (0..15).for_each(|_| db.run(&format!("INSERT INTO t (session) VALUES ({session})")));
     });

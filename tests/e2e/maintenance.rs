@@ -98,3 +98,22 @@ fn a_log_is_trimmed_up_to_an_old_checkpoint() {
         assert_eq!(read_with_deltalake(&python, &db, "t").len(), 102);
     }
 }
+
+#[test]
+fn nothing_is_removed_under_the_lock_that_a_backup_holds() {
+    let (server, db) = forgetful();
+    let backup = File::open(server.data().path()).unwrap();
+    backup.lock_shared().unwrap();
+    db.run("CREATE TABLE t AS SELECT 1 AS a");
+    db.run("TRUNCATE t");
+    let folder = db.detail("t", "Location");
+    eventually("its file expires", || !db.rows("VACUUM t DRY RUN").is_empty());
+    db.run("VACUUM t");
+    assert_eq!(files_on_disk(&folder), 1);
+    drop(backup);
+    eventually("it is removed", || files_on_disk(&folder) == 0);
+    db.fails(
+        "CREATE STREAMING TABLE late AS SELECT * FROM STREAM t WITH (startingVersion = 0, skipChangeCommits)",
+        "58P01",
+    );
+}

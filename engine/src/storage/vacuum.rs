@@ -1,7 +1,7 @@
 //! Deleting the files that no recent version has, that no running statement reads, and that no dataset has yet to read.
 
 use std::collections::HashSet;
-use std::fs;
+use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -10,6 +10,7 @@ use chrono::{DateTime, Utc};
 use lakewire_catalog::{Body, Id, Object, Volume};
 use lakewire_values::datetime::{MICROS_PER_DAY, MICROS_PER_SECOND};
 use lakewire_values::{Error, Result};
+use parking_lot::Mutex;
 use uuid::Uuid;
 
 use crate::core::Core;
@@ -85,7 +86,20 @@ impl Core {
     }
 
     pub fn vacuum(&self, table: Id, storage: Uuid) -> Result<()> {
-        self.expired_files(table, storage)?.iter().try_for_each(|path| removed(path, fs::remove_file(path)))
+        let expired = self.expired_files(table, storage)?;
+        self.unless_copied(|| expired.iter().try_for_each(|path| removed(path, fs::remove_file(path))))
+    }
+
+    /// A backup holds a shared lock on the data directory, and may need what has expired since it began.
+    fn unless_copied(&self, remove: impl FnOnce() -> Result<()>) -> Result<()> {
+        static REMOVING: Mutex<()> = Mutex::new(());
+        let (_alone, failure) = (REMOVING.lock(), |cause| Error::io("lock the data directory", &cause));
+        let directory = File::open(&self.layout.root).map_err(failure)?;
+        match directory.try_lock() {
+            Ok(()) => remove(),
+            Err(TryLockError::WouldBlock) => Ok(()),
+            Err(TryLockError::Error(cause)) => Err(failure(cause)),
+        }
     }
 
     /// Removes what precedes the latest checkpoint that is itself past its time, oldest first, and forgotten drafts.
@@ -101,7 +115,7 @@ impl Core {
         let goes = |(name, path): &&(String, PathBuf)| {
             log_version(name).is_some_and(|version| Some(version) < kept) || name.ends_with(".tmp") && is_old(path)
         };
-        log.iter().filter(goes).try_for_each(|(_, path)| removed(path, fs::remove_file(path)))
+        self.unless_copied(|| log.iter().filter(goes).try_for_each(|(_, path)| removed(path, fs::remove_file(path))))
     }
 
     /// Removes the folders of what was dropped, and of tables whose creation never committed. Gives the former.
@@ -114,8 +128,7 @@ impl Core {
                 .and_then(|relation| relation.storage)
                 .is_none_or(|storage| !self.outbox.has_backlog(storage));
             if let Some(folder) = self.folder_of(object).filter(|_| is_published) {
-                removed(&folder, fs::remove_dir_all(&folder))?;
-                purged.push(object.id);
+                self.unless_copied(|| removed(&folder, fs::remove_dir_all(&folder)).map(|()| purged.push(object.id)))?;
             }
         }
         let known: HashSet<PathBuf> = root

@@ -35,8 +35,9 @@ const QUERIES: &[&str] = &[
 #[test]
 fn a_change_to_one_key_of_a_thousand_reads_under_a_twentieth_of_the_input() {
     let (_server, db) = start();
-    db.run("CREATE TABLE a (k int, v int, at timestamp); CREATE TABLE b (k int, v int)");
-    // Files are the unit that is skipped at this size. In a large file, pages are.
+    // Files are the unit that is skipped at this size, so they must stay apart. In a large file, pages are.
+    let apart = "TBLPROPERTIES (delta.autoOptimize.autoCompact = false)";
+    db.run(&format!("CREATE TABLE a (k int, v int, at timestamp) {apart}; CREATE TABLE b (k int, v int) {apart}"));
     for first in (0..1000).step_by(5) {
         let keys = format!("generate_series({first}, {first} + 4) k");
         db.run(&format!(

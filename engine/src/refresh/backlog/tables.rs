@@ -60,6 +60,10 @@ impl TableBacklog {
                 Effect::Appends | Effect::Changes => backlog.push(changed_rows(changes), false, skipped),
             }
         }
+        // Files are kept only for a stream that has begun.
+        for (unread, _) in backlog.unread.iter().filter(|_| cursor.source(table).is_none()) {
+            snapshot.expect_present(table, unread.version, [&unread.file].into_iter())?;
+        }
         Ok(backlog)
     }
 

@@ -1,8 +1,12 @@
 //! RESTORE and CLONE, which give a table the rows of a version.
 
-use lakewire_catalog::{Body, Change, ColumnDefault, ConstraintKind, Kind, Object, Privilege, Relation, Right};
+use std::sync::Arc;
+
+use lakewire_catalog::{
+    Body, Change, Column, ColumnDefault, ConstraintKind, DataFile, Kind, Object, Privilege, Relation, Right,
+};
 use lakewire_syntax::ast::{AsOf, CloneTable, Name};
-use lakewire_values::{Error, Result, bail};
+use lakewire_values::{Error, Notice, Result, bail, error};
 
 use super::relation::set_properties;
 use super::{Slot, put, skip, steps};
@@ -11,6 +15,17 @@ use crate::bind::dml::relation_of;
 use crate::bind::names::wrong_kind;
 use crate::bind::scope::Rel;
 use crate::{Command, LockMode, Operation, Step};
+
+/// How far an identity must have counted to give the values in these files. It may have been restarted since.
+fn identity_values_in(files: &[Arc<DataFile>], column: &Column) -> u64 {
+    let Some(ColumnDefault::Identity { start, step, .. }) = column.default else { return 0 };
+    let count = |file: &Arc<DataFile>| {
+        let statistics: serde_json::Value = serde_json::from_str(&file.statistics).ok()?;
+        let furthest = statistics[if step > 0 { "maxValues" } else { "minValues" }][&column.name].as_i64()?;
+        u64::try_from((i128::from(furthest) - i128::from(start)).checked_div(step.into())? + 1).ok()
+    };
+    files.iter().filter_map(count).max().unwrap_or(0)
+}
 
 impl Binder<'_> {
     fn overwrite(&mut self, table: &Object, rows: Rel) -> Result<Step> {
@@ -40,6 +55,14 @@ impl Binder<'_> {
             restored = table.with_relation(relation);
             self.expect_dependents_intact(&restored)?;
             list.extend(self.stale_indexes(&restored).into_iter().chain([put(restored.clone())]));
+        }
+        for column in past.columns.iter().filter(|column| now.column(column.id).is_none()) {
+            let warning = error!(Warning, "column \"{}\" is back, without any mask that it had", column.name);
+            list.push(Step::Notice(Notice::warning(warning)));
+        }
+        for column in past.columns.iter().filter(|column| column.sequence().is_some()) {
+            let used = identity_values_in(&files, column).max(self.root.identity_values_used(table.id, column.id));
+            list.push(Step::Change(Change::Identity { table: table.id, column: column.id, used }));
         }
         let rows = self.past_rows(&then, files)?;
         list.push(self.overwrite(&restored, rows)?);
@@ -83,7 +106,8 @@ impl Binder<'_> {
         for (column, original) in
             relation.columns.iter().zip(&relation_of(&then)?.columns).filter(|(column, _)| column.sequence().is_some())
         {
-            let used = [0, self.root.identity_values_used(source.id, original.id)];
+            let held = past.as_ref().map_or(0, |(_, files)| identity_values_in(files, original));
+            let used = [0, held.max(self.root.identity_values_used(source.id, original.id))];
             list.extend(used.map(|used| Step::Change(Change::Identity { table: table.id, column: column.id, used })));
         }
         // Of a protected table, a clone has what its maker sees.
