@@ -18,6 +18,7 @@ import duckdb
 import psycopg
 
 RUNS = 5
+PASSWORD = secrets.token_hex()
 
 
 @dataclass
@@ -43,17 +44,21 @@ class Lakewire:
 @contextmanager
 def lakewire(binary: str, work: Path) -> Iterator[Lakewire]:
     """A new server, whose data directory is on the same disk as the inputs."""
-    password = secrets.token_hex()
-    with tempfile.TemporaryDirectory(dir=work) as data:
-        command = [binary, "serve", "--listen", "127.0.0.1:0", "--data-dir", data]
-        environment = os.environ | {"LAKEWIRE_ADMIN_PASSWORD": password, "LAKEWIRE_LOG": "warn"}
-        with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as process:
-            try:
-                address = next(found[1] for line in process.stdout or () if (found := re.search(r"on (\S+)$", line)))
-                with psycopg.connect(f"postgresql://admin:{password}@{address}/main", autocommit=True) as connection:
-                    yield Lakewire(process, connection)
-            finally:
-                process.terminate()
+    with tempfile.TemporaryDirectory(dir=work) as data, lakewire_on(binary, data) as server:
+        yield server
+
+
+@contextmanager
+def lakewire_on(binary: str, data: str) -> Iterator[Lakewire]:
+    command = [binary, "serve", "--listen", "127.0.0.1:0", "--data-dir", data]
+    environment = os.environ | {"LAKEWIRE_ADMIN_PASSWORD": PASSWORD, "LAKEWIRE_LOG": "warn"}
+    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            address = next(found[1] for line in process.stdout or () if (found := re.search(r"on (\S+)$", line)))
+            with psycopg.connect(f"postgresql://admin:{PASSWORD}@{address}/main", autocommit=True) as connection:
+                yield Lakewire(process, connection)
+        finally:
+            process.terminate()
 
 
 def duck() -> duckdb.DuckDBPyConnection:

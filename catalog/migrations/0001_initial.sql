@@ -41,10 +41,12 @@ CREATE TABLE data_files (
     rows INTEGER NOT NULL,
     statistics TEXT NOT NULL,
     partition TEXT NOT NULL,
+    listing TEXT,
     added INTEGER NOT NULL,
-    removed INTEGER,
-    UNIQUE (object, path)
+    removed INTEGER
 ) STRICT;
+-- An attached table may take a file back after removing it.
+CREATE UNIQUE INDEX live_files ON data_files (object, path) WHERE removed IS NULL;
 CREATE INDEX data_files_by_added ON data_files (object, added);
 CREATE INDEX data_files_by_removed ON data_files (object, removed);
 
@@ -82,7 +84,8 @@ CREATE TABLE change_files (
     bytes INTEGER NOT NULL,
     rows INTEGER NOT NULL,
     statistics TEXT NOT NULL,
-    partition TEXT NOT NULL
+    partition TEXT NOT NULL,
+    listing TEXT
 ) STRICT;
 CREATE INDEX change_files_by_version ON change_files (object, version);
 
@@ -91,6 +94,7 @@ CREATE TABLE outbox (
     storage TEXT NOT NULL,
     version INTEGER NOT NULL,
     actions TEXT NOT NULL,
+    storage_root TEXT,
     PRIMARY KEY (storage, version)
 ) STRICT;
 

@@ -5,6 +5,7 @@
 //! and the audit log.
 
 mod access;
+mod attachment;
 mod dataset;
 mod function;
 mod object;
@@ -18,6 +19,7 @@ pub mod schedule;
 mod store;
 
 pub use access::{Need, Right};
+pub use attachment::*;
 pub use dataset::*;
 pub use function::*;
 pub use object::*;

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
 use lakewire_values::text::same_name;
@@ -11,8 +12,8 @@ use uuid::Uuid;
 
 use crate::schedule::Schedule;
 use crate::{
-    Expectation, ExternalLocation, Flow, Function, Membership, Pipeline, Policies, Provenance, RefreshPolicy, Secrets,
-    Sink, Verifier, Volume,
+    Attachment, Expectation, ExternalLocation, Flow, Function, Membership, Pipeline, Policies, Provenance,
+    RefreshPolicy, Secrets, Sink, Verifier, Volume,
 };
 
 /// An object's identity for life, and its OID.
@@ -42,10 +43,14 @@ pub struct Object {
 #[serde(rename_all = "snake_case")]
 pub enum Body {
     User(User),
-    Catalog,
+    /// The storage root of a catalog or a schema is its MANAGED LOCATION, where new tables go.
+    Catalog {
+        storage_root: Option<String>,
+    },
     /// A temporary schema holds one session's temporary objects, and goes with it.
     Schema {
         temporary: bool,
+        storage_root: Option<String>,
     },
     Volume(Volume),
     Relation(Box<Relation>),
@@ -57,6 +62,12 @@ pub enum Body {
     /// To Kafka, with its client's settings under their names after `kafka.`.
     Connection(Secrets),
     Pipeline(Box<Pipeline>),
+}
+
+impl Body {
+    pub const CATALOG: Self = Self::Catalog { storage_root: None };
+    pub const SCHEMA: Self = Self::Schema { temporary: false, storage_root: None };
+    pub const TEMPORARY_SCHEMA: Self = Self::Schema { temporary: true, storage_root: None };
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -127,6 +138,8 @@ pub struct Relation {
     pub storage: Option<Uuid>,
     /// What holds that folder, if the data directory does not.
     pub storage_root: Option<String>,
+    /// Set if the table is another engine's. It then has no folder under its storage id.
+    pub attachment: Option<Arc<Attachment>>,
     /// The query of a view or a materialized view.
     pub definition: Option<Definition>,
     pub schedule: Option<Scheduled>,
@@ -136,6 +149,13 @@ pub struct Relation {
     pub sink: Option<Sink>,
     pub policies: Policies,
     pub membership: Option<Membership>,
+}
+
+/// Where a managed table is.
+#[derive(Clone, Debug)]
+pub struct Home {
+    pub storage: Uuid,
+    pub root: Option<String>,
 }
 
 /// How rows are laid out in files, by the names of columns.
@@ -263,7 +283,7 @@ impl Object {
     pub fn kind(&self) -> Kind {
         match &self.body {
             Body::User(_) => Kind::User,
-            Body::Catalog => Kind::Catalog,
+            Body::Catalog { .. } => Kind::Catalog,
             Body::Schema { .. } => Kind::Schema,
             Body::Volume(_) => Kind::Volume,
             Body::Relation(relation) => relation.kind,
@@ -280,6 +300,20 @@ impl Object {
     pub fn relation(&self) -> Option<&Relation> {
         match &self.body {
             Body::Relation(relation) => Some(relation),
+            _ => None,
+        }
+    }
+
+    pub fn attachment(&self) -> Option<&Arc<Attachment>> {
+        self.relation()?.attachment.as_ref()
+    }
+
+    /// What holds its managed tables, or its own folder, if the data directory does not.
+    pub fn storage_root(&self) -> Option<&str> {
+        match &self.body {
+            Body::Catalog { storage_root } | Body::Schema { storage_root, .. } => storage_root.as_deref(),
+            Body::Relation(relation) => relation.storage_root.as_deref(),
+            Body::Pipeline(pipeline) => pipeline.storage.as_deref(),
             _ => None,
         }
     }
@@ -435,8 +469,14 @@ impl Relation {
             sink: None,
             policies: Policies::default(),
             storage_root: None,
+            attachment: None,
             membership: None,
         }
+    }
+
+    /// The folder that the server keeps for it.
+    pub fn home(&self) -> Option<Home> {
+        Some(Home { storage: self.storage.filter(|_| self.attachment.is_none())?, root: self.storage_root.clone() })
     }
 
     pub fn column(&self, id: ColumnId) -> Option<&Column> {

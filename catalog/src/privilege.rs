@@ -44,6 +44,8 @@ privileges! {
     CreateStorageCredential = "CREATE STORAGE CREDENTIAL",
     CreateExternalLocation = "CREATE EXTERNAL LOCATION",
     CreateExternalVolume = "CREATE EXTERNAL VOLUME",
+    CreateExternalTable = "CREATE EXTERNAL TABLE",
+    CreateManagedStorage = "CREATE MANAGED STORAGE",
     Select = "SELECT",
     Modify = "MODIFY",
     Refresh = "REFRESH",
@@ -89,6 +91,7 @@ impl Privilege {
             }
             Self::CreateExternalLocation => matches!(kind, Metastore | StorageCredential),
             Self::ReadFiles | Self::WriteFiles | Self::CreateExternalVolume => kind == ExternalLocation,
+            Self::CreateExternalTable | Self::CreateManagedStorage => kind == ExternalLocation,
             Self::UseConnection => kind == Connection,
             Self::Browse => matches!(kind, Catalog | ExternalLocation),
             Self::UseCatalog | Self::CreateSchema => kind == Catalog,

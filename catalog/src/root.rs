@@ -109,7 +109,7 @@ impl Root {
     }
 
     pub fn is_temporary(&self, id: Id) -> bool {
-        self.lineage(id).any(|object| object.body == Body::Schema { temporary: true })
+        self.lineage(id).any(|object| object.body == Body::TEMPORARY_SCHEMA)
     }
 
     /// The parts of its full name, outermost first.

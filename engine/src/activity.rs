@@ -41,6 +41,10 @@ impl Sessions {
         self.0.lock().get_mut(&id).map(change);
     }
 
+    pub fn count(&self) -> usize {
+        self.0.lock().len()
+    }
+
     pub fn remove(&self, id: i32) {
         self.0.lock().remove(&id);
     }

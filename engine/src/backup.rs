@@ -6,14 +6,17 @@
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::path::Path;
+use std::time::{Duration, UNIX_EPOCH};
 
-use lakewire_catalog::{Body, Change, Commit, CommitError, Object, Reader, Relation, Store, Volume};
+use lakewire_catalog::{Body, Change, Commit, CommitError, Home, Object, Reader, Relation, Store, Volume};
 use lakewire_values::{Error, Result, bail};
 
-use crate::storage::{Layout, create_folder, log_version, sync};
+use crate::cloud::Cloud;
+use crate::storage::{Folder, LOG_FOLDER, Layout, create_folder, log_version, sync};
 
 /// The copy is itself a data directory, which appears under its name only once it is whole. Gives its count of tables.
-pub fn back_up(data_dir: &Path, destination: &Path) -> Result<usize> {
+/// It blocks, on a thread of a runtime.
+pub fn back_up(data_dir: &Path, destination: &Path, instance_credentials: bool) -> Result<usize> {
     let source = Layout::at(data_dir.to_owned());
     if !source.catalog().is_file() {
         bail!(UndefinedFile, "\"{}\" is no data directory", data_dir.display());
@@ -21,20 +24,22 @@ pub fn back_up(data_dir: &Path, destination: &Path) -> Result<usize> {
     if destination.symlink_metadata().is_ok() {
         bail!(DuplicateObject, "\"{}\" already exists", destination.display());
     }
+    Store::expect_known_format(&source.catalog())?;
     let _keeps_old_files = File::open(data_dir)
         .and_then(|directory| directory.lock_shared().map(|()| directory))
         .map_err(|cause| Error::io(format_args!("lock \"{}\"", data_dir.display()), &cause))?;
     let failure = |cause| Error::io(format_args!("write \"{}\"", destination.display()), &cause);
     let destination = std::path::absolute(destination).map_err(failure)?;
     let draft = destination.with_file_name(format!(".lakewire-backup-{}", uuid::Uuid::new_v4()));
-    let tables = copy_all(&source, &draft).inspect_err(|_| _ = fs::remove_dir_all(&draft))?;
+    let tables =
+        copy_all(&source, &draft, &Cloud::new(instance_credentials)).inspect_err(|_| _ = fs::remove_dir_all(&draft))?;
     fs::rename(&draft, &destination)
         .and_then(|()| sync(destination.parent().unwrap_or(&destination)))
         .map_err(failure)?;
     Ok(tables)
 }
 
-fn copy_all(source: &Layout, draft: &Path) -> Result<usize> {
+fn copy_all(source: &Layout, draft: &Path, cloud: &Cloud) -> Result<usize> {
     let (target, _ownership) = Layout::open(draft)?;
     Store::copy(&source.catalog(), &target.catalog())?;
     let mut store = Store::open(&target.catalog())?;
@@ -44,25 +49,19 @@ fn copy_all(source: &Layout, draft: &Path) -> Result<usize> {
         Commit { purged: reader.dropped()?.iter().map(|(object, _)| object.id).collect(), ..Commit::default() };
     for object in root.objects().filter(|object| !root.is_temporary(object.id)) {
         if let Body::Volume(volume @ Volume::Managed(_)) = &object.body {
-            copy_folder(&source.volume(volume), &target.volume(volume), &|_| true)
-                .map_err(|cause| copy_failure(object, cause))?;
+            copy_folder(&source.volume(volume), &target.volume(volume)).map_err(|cause| copy_failure(object, cause))?;
         }
-        let Some((relation, storage)) = object.relation().and_then(|relation| Some((relation, relation.storage?)))
-        else {
+        let Some((relation, home)) = object.relation().and_then(|relation| Some((relation, relation.home()?))) else {
             continue;
         };
-        source.place(object);
-        copy_table(
-            &reader,
-            object,
-            root.version(object.id).unwrap_or(-1),
-            &source.table(storage),
-            &target.table(storage),
-        )?;
+        let (from, to) =
+            (source.table(&home, cloud, &root)?, target.table(&Home { root: None, ..home }, cloud, &root)?);
+        copy_table(&reader, object, root.version(object.id).unwrap_or(-1), &from, &to)?;
         let moved = || Change::put(object.with_relation(Relation { storage_root: None, ..relation.clone() }));
         changes.changes.extend(relation.storage_root.is_some().then(moved));
         tables += 1;
     }
+    store.rehome_outbox()?;
     store
         .commit(&[], &[changes], &[])
         .map_err(|(CommitError::RolledBack(error) | CommitError::Unknown(error))| error)?;
@@ -77,24 +76,30 @@ fn copy_failure(object: &Object, cause: io::Error) -> Error {
     Error::io(format_args!("copy the files of {} \"{}\"", object.kind(), object.name), &cause)
 }
 
-fn copy_table(reader: &Reader, table: &Object, version: i64, from: &Path, to: &Path) -> Result<()> {
-    let (known, failure) = (reader.paths(table.id)?, |cause| copy_failure(table, cause));
-    // Of the log, a later version would be one that the copy's catalog never made.
-    let is_wanted = |path: &Path| {
-        let name = path.strip_prefix(from).unwrap_or(path).to_string_lossy();
-        known.contains(&*name)
-            || name.strip_prefix("_delta_log/").and_then(log_version).is_some_and(|own| own <= version)
-    };
-    copy_folder(from, to, &is_wanted).map_err(failure)?;
-    reader
-        .files_at(table.id, version)?
-        .iter()
-        .try_for_each(|file| fs::metadata(to.join(&file.path)).map(drop))
-        .map_err(failure)
+fn copy_table(reader: &Reader, table: &Object, version: i64, from: &Folder, to: &Folder) -> Result<()> {
+    let known = reader.paths(table.id)?;
+    for part in ["", "_change_data/", LOG_FOLDER] {
+        let mut files = from.list(part)?;
+        // Of the log, a later version would be one that the copy's catalog never made.
+        files.retain(|file| known.contains(&file.name) || log_version(&file.name).is_some_and(|own| own <= version));
+        for file in &files {
+            let (mut old, mut new) = (from.open(&file.name)?, to.create(&file.name)?);
+            let modified = UNIX_EPOCH + Duration::from_micros(file.modified.max(0) as u64);
+            io::copy(&mut old, &mut new)
+                .and_then(|_| new.set_modified(modified))
+                .map_err(|cause| copy_failure(table, cause))?;
+            to.finish(&file.name, new)?;
+        }
+        files.first().map(|file| to.settle(&file.name)).transpose()?;
+    }
+    match to.has_all(reader.files_at(table.id, version)?.iter().map(|file| file.path.as_str()))? {
+        true => Ok(()),
+        false => Err(copy_failure(table, ErrorKind::NotFound.into())),
+    }
 }
 
 /// What is removed meanwhile is passed over. Files keep their times, by which streams and maintenance know them.
-fn copy_folder(from: &Path, to: &Path, is_wanted: &dyn Fn(&Path) -> bool) -> io::Result<()> {
+fn copy_folder(from: &Path, to: &Path) -> io::Result<()> {
     let unless_gone = |outcome: io::Result<()>| {
         outcome.or_else(|cause| if cause.kind() == ErrorKind::NotFound { Ok(()) } else { Err(cause) })
     };
@@ -107,8 +112,8 @@ fn copy_folder(from: &Path, to: &Path, is_wanted: &dyn Fn(&Path) -> bool) -> io:
         let entry = entry?;
         let (old, new) = (entry.path(), to.join(entry.file_name()));
         if entry.file_type()?.is_dir() {
-            copy_folder(&old, &new, is_wanted)?;
-        } else if entry.file_type()?.is_file() && is_wanted(&old) {
+            copy_folder(&old, &new)?;
+        } else if entry.file_type()?.is_file() {
             unless_gone(File::open(&old).and_then(|mut old| {
                 let mut new = File::create_new(new)?;
                 io::copy(&mut old, &mut new)?;

@@ -51,6 +51,10 @@ impl Cancel {
         Self { token: parent.child_token(), deadline: timeout.map(|timeout| Instant::now() + timeout) }
     }
 
+    pub fn never() -> Self {
+        Self { token: CancellationToken::new(), deadline: None }
+    }
+
     pub fn check(&self) -> Result<()> {
         match self.deadline {
             _ if self.token.is_cancelled() => Err(cancelled()),

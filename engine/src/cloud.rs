@@ -9,13 +9,16 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use lakewire_catalog::Secrets;
+use lakewire_catalog::{Body, Root, Secrets, split_url};
 use lakewire_values::{Error, Result, SqlState, error};
 use object_store::aws::AmazonS3Builder;
 use object_store::azure::MicrosoftAzureBuilder;
 use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::{ObjectStore, RetryConfig};
 use parking_lot::Mutex;
+use tokio::io::AsyncWriteExt;
+
+use crate::cancel::Cancel;
 
 pub(crate) struct Cloud {
     instance_credentials: bool,
@@ -30,7 +33,19 @@ impl Cloud {
         Self { instance_credentials, buckets: Mutex::default() }
     }
 
-    pub fn store(&self, bucket: &str, credential: Option<&Secrets>) -> Result<Arc<dyn ObjectStore>> {
+    /// That of a URL's bucket, with the credential of the external location that covers it. `None` is the local disk.
+    pub fn store_at(&self, root: &Root, url: &str) -> Result<Option<Arc<dyn ObjectStore>>> {
+        let credential = root.location_of(url).and_then(|(location, _)| match &location.body {
+            Body::ExternalLocation(location) => root.get(location.credential?),
+            _ => None,
+        });
+        let secrets = credential.and_then(|credential| {
+            if let Body::StorageCredential(secrets) = &credential.body { Some(secrets) } else { None }
+        });
+        split_url(url).map(|(bucket, _)| self.store(bucket, secrets)).transpose()
+    }
+
+    fn store(&self, bucket: &str, credential: Option<&Secrets>) -> Result<Arc<dyn ObjectStore>> {
         let access = (bucket.to_owned(), credential.cloned());
         if let Some(store) = self.buckets.lock().get(&access) {
             return Ok(store.clone());
@@ -139,7 +154,32 @@ fn connect_with(bucket: &str, Secrets(settings): &Secrets) -> object_store::Resu
     })
 }
 
+pub(crate) fn upload(
+    file: std::fs::File,
+    store: Arc<dyn ObjectStore>,
+    key: object_store::path::Path,
+    shown: &str,
+    cancel: &Cancel,
+) -> Result<()> {
+    let mut output = object_store::buffered::BufWriter::new(store, key);
+    let copy = async {
+        tokio::io::copy(&mut tokio::fs::File::from_std(file), &mut output).await?;
+        output.shutdown().await
+    };
+    cancel.wait(copy)?.map_err(|cause: std::io::Error| {
+        store_failure(
+            format_args!("write to \"{shown}\""),
+            &object_store::Error::Generic { store: "upload", source: cause.into() },
+        )
+    })
+}
+
 pub(crate) fn store_failure(action: impl std::fmt::Display, cause: &object_store::Error) -> Error {
+    if let object_store::Error::Generic { source, .. } = cause
+        && let Some(own) = source.downcast_ref::<Error>()
+    {
+        return own.clone();
+    }
     let state =
         if matches!(cause, object_store::Error::NotFound { .. }) { SqlState::UndefinedFile } else { SqlState::IoError };
     let cause = without_queries(&cause.to_string());

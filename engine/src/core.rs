@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use datafusion::execution::runtime_env::RuntimeEnv;
-use lakewire_catalog::{ColumnId, Id, Reader};
+use lakewire_catalog::{ColumnId, Home, Id, Reader};
 use lakewire_values::{Error, Result, error};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
@@ -17,10 +17,12 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::activity::Sessions;
+use crate::attached::Followed;
 use crate::audit::Audit;
 use crate::cloud::Cloud;
+use crate::metrics::Metrics;
 use crate::progress::Pipelines;
-use crate::storage::{FileLists, Layout, Outbox};
+use crate::storage::{FileLists, Folder, Layout, Outbox};
 use crate::transaction::{Committer, Locks};
 
 /// The wall clock, which tests replace.
@@ -52,12 +54,16 @@ pub(crate) struct Core {
     /// How long files are kept after their table has let go of them, in microseconds.
     pub file_retention: i64,
     pub memory: Arc<RuntimeEnv>,
-    /// Each transaction under REPEATABLE READ has a share in it.
-    pub pinned: Arc<()>,
+    /// Where managed tables go that nothing else places, if not in the data directory.
+    pub warehouse: Option<String>,
+    pub followed: Followed,
+    pub metrics: Metrics,
     /// What `idle_in_transaction_session_timeout` is, unless a session sets it.
     pub idle_in_transaction_timeout: Duration,
     pub clock: Arc<dyn Clock>,
     pub runtime: Handle,
+    /// Runs the tasks of large queries, so that timers and small queries never queue behind them.
+    pub heavy_runtime: Handle,
     pub last_id: AtomicU32,
     /// How many values of each identity column are given out. As in PostgreSQL, a rollback returns none.
     pub identities: Mutex<HashMap<(Id, ColumnId), u64>>,
@@ -68,8 +74,8 @@ pub(crate) struct Core {
 }
 
 impl Core {
-    pub fn has_pinned_transaction(&self) -> bool {
-        Arc::strong_count(&self.pinned) > 1
+    pub fn folder(&self, home: &Home) -> Result<Folder> {
+        self.layout.table(home, &self.cloud, &self.committer.root())
     }
 
     pub fn new_id(&self) -> Result<Id> {

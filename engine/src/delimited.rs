@@ -6,10 +6,13 @@
 use std::io::BufRead;
 use std::ops::Range;
 
-use lakewire_values::{Error, Result, bail, text};
+use lakewire_values::limits::LINE_BYTES;
+use lakewire_values::{Error, Result, bail, error, text};
 
-/// PostgreSQL's limit for a line.
-const MAX_RECORD_BYTES: usize = 1 << 30;
+pub(crate) fn too_long(what: &str) -> Error {
+    error!(ProgramLimitExceeded, "{what} is longer than {} bytes", LINE_BYTES.get())
+        .with_hint("The server's --max-line-length says how long one may be.")
+}
 
 #[derive(Clone, Copy)]
 pub(crate) struct Dialect {
@@ -111,12 +114,12 @@ impl<R: BufRead> Records<R> {
     fn read_line(&mut self) -> Result<bool> {
         self.line.clear();
         self.lines_read += 1;
-        let room = MAX_RECORD_BYTES.saturating_sub(self.bytes.len());
+        let room = LINE_BYTES.get().saturating_sub(self.bytes.len());
         let read = std::io::Read::take(&mut self.input, room as u64)
             .read_until(b'\n', &mut self.line)
             .map_err(input_failure)?;
         if read == room {
-            bail!(ProgramLimitExceeded, "a record is longer than 1 GB");
+            return Err(too_long("a record"));
         }
         Ok(read > 0)
     }

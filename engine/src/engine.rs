@@ -29,8 +29,13 @@ const STACK_BYTES: usize = 256 << 20;
 /// A statement that waits for a lock holds a thread, and the one that it waits for must still get its own.
 const MAX_THREADS: usize = 16_384;
 
+/// A task may compute for seconds without yielding. With spare threads, timers and other queries still get their turn.
+const WORKERS_PER_CORE: usize = 4;
+
 pub struct Config {
     pub data_dir: PathBuf,
+    /// A URL or an absolute path, under which new managed tables go in place of the data directory.
+    pub warehouse: Option<String>,
     /// Used by the first start alone.
     pub admin_password: Option<String>,
     /// Whether object stores may get credentials from the machine's metadata service.
@@ -51,6 +56,7 @@ impl Config {
     pub fn new(data_dir: impl Into<PathBuf>) -> Self {
         Self {
             data_dir: data_dir.into(),
+            warehouse: None,
             admin_password: None,
             instance_credentials: false,
             audit_retention: Duration::from_secs(365 * 86_400),
@@ -76,34 +82,51 @@ struct Opened {
     _ownership: File,
 }
 
-/// A runtime that may be dropped from within another.
-struct Threads(Option<Runtime>);
+/// Runtimes that may be dropped from within another.
+struct Threads(Vec<Runtime>);
 
-impl Drop for Threads {
-    fn drop(&mut self) {
-        self.0.take().into_iter().for_each(Runtime::shutdown_background);
-    }
-}
-
-impl Engine {
-    pub async fn open(config: Config) -> Result<Self> {
+impl Threads {
+    fn start(&mut self, name: &str) -> Result<Handle> {
         let runtime = Builder::new_multi_thread()
-            .thread_name("engine")
+            .thread_name(name)
+            .worker_threads(WORKERS_PER_CORE * execute::cores())
             .thread_stack_size(STACK_BYTES)
             .max_blocking_threads(MAX_THREADS)
             .enable_all()
             .build()
             .map_err(|cause| Error::io("start the engine's threads", &cause))?;
-        let runs_unasked = config.runs_unasked;
-        let opening = runtime.spawn_blocking(|| recover(config));
-        let threads = Threads(Some(runtime));
-        let mut opened = opening.await.map_err(task_failure)??;
+        Ok(self.0.push_mut(runtime).handle().clone())
+    }
+}
+
+impl Drop for Threads {
+    fn drop(&mut self) {
+        self.0.drain(..).for_each(Runtime::shutdown_background);
+    }
+}
+
+impl Engine {
+    pub async fn open(config: Config) -> Result<Self> {
+        let (mut threads, runs_unasked) = (Threads(Vec::new()), config.runs_unasked);
+        let (runtime, heavy_runtime) = (threads.start("engine")?, threads.start("heavy")?);
+        let mut opened = runtime.spawn_blocking(|| recover(config, heavy_runtime)).await.map_err(task_failure)??;
         opened.threads = threads;
         if runs_unasked {
-            maintenance::start(opened.core.clone());
+            maintenance::start(&opened.core);
         }
+        maintenance::retry_publishing(&opened.core);
         scheduler::start(opened.core.clone(), runs_unasked);
         Ok(Self(Arc::new(opened)))
+    }
+
+    /// Fails while the server cannot commit.
+    pub fn health(&self) -> Result<(), &'static str> {
+        self.0.core.committer.is_sound().then_some(()).ok_or("a commit's outcome is unknown: restart the server")
+    }
+
+    /// In the text format of Prometheus and OpenMetrics.
+    pub fn metrics(&self) -> String {
+        self.0.core.metrics.encode(&self.0.core)
     }
 
     /// The password of `admin`, if this start created that user and had to make one up.
@@ -159,8 +182,10 @@ impl Engine {
     }
 }
 
-fn recover(config: Config) -> Result<Opened> {
+fn recover(config: Config, heavy_runtime: Handle) -> Result<Opened> {
     let (clock, micros) = (config.clock, |span: Duration| span.as_micros().try_into().unwrap_or(i64::MAX));
+    let warehouse = config.warehouse.as_deref().map(lakewire_planner::absolute_location).transpose()?;
+    Store::expect_known_format(&Layout::at(config.data_dir.clone()).catalog())?;
     let (layout, ownership) = Layout::open(&config.data_dir)?;
     let store = Store::open(&layout.catalog())?;
     let (last_id, secret) = store.server()?;
@@ -170,7 +195,9 @@ fn recover(config: Config) -> Result<Opened> {
         committer: Committer::new(store, clock.now().timestamp_micros())?,
         memory: execute::memory(config.memory_limit, &layout.root.join("spill"))?,
         file_retention: micros(config.file_retention),
-        pinned: Arc::default(),
+        warehouse,
+        metrics: Default::default(),
+        followed: Default::default(),
         idle_in_transaction_timeout: config.idle_in_transaction_timeout,
         layout,
         locks: Default::default(),
@@ -182,14 +209,14 @@ fn recover(config: Config) -> Result<Opened> {
         event_retention: micros(config.event_retention),
         clock,
         runtime: Handle::current(),
+        heavy_runtime,
         last_id: AtomicU32::new(last_id.0),
         identities: Default::default(),
         refresh_slots: Semaphore::new(execute::cores().max(2)),
         background: Default::default(),
         stopping: Default::default(),
     });
-    core.committer.root().objects().for_each(|object| core.layout.place(object));
-    core.outbox.publish_all(&core);
+    core.outbox.publish_all(&core, false);
     drop_temporary_schemas(&core, |_| true)?;
     let mut generated_password = None;
     if last_id < Id::FIRST {
@@ -201,7 +228,7 @@ fn recover(config: Config) -> Result<Opened> {
         secret,
         generated_password,
         last_session: AtomicI32::new(0),
-        threads: Threads(None),
+        threads: Threads(Vec::new()),
         _ownership: ownership,
     })
 }
@@ -219,8 +246,8 @@ fn create_first_objects(core: &Arc<Core>, password: &str) -> Result<()> {
             "admin",
             Body::User(User { superuser: true, can_login: true, verifier: Some(Verifier::new(password)) }),
         ),
-        object(catalog, Id::SERVER, FIRST_CATALOG, Body::Catalog),
-        object(schema, catalog, "public", Body::Schema { temporary: false }),
+        object(catalog, Id::SERVER, FIRST_CATALOG, Body::CATALOG),
+        object(schema, catalog, "public", Body::SCHEMA),
     ]);
     transaction.commit()
 }

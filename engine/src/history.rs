@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use lakewire_catalog::{DataFile, Effect, Id, VersionChanges};
+use lakewire_catalog::{DataFile, Effect, Id, VersionChanges, VersionSummary};
 use lakewire_planner::{Moment, PastTable};
 use lakewire_values::{Error, Result, bail, error};
 
@@ -46,7 +46,7 @@ impl Snapshot {
             }
             Moment::Time(time) => match self.core.reader.version_at(table, time)? {
                 Some(version) => Ok(version.min(latest)),
-                None => bail!(InvalidParameterValue, "{name} did not exist at that time"),
+                None => bail!(InvalidParameterValue, "{name} has no version from that time"),
             },
         }
     }
@@ -55,10 +55,9 @@ impl Snapshot {
         &self,
         table: Id,
         version: i64,
-        mut files: impl Iterator<Item = &'f Arc<DataFile>>,
+        files: impl Iterator<Item = &'f Arc<DataFile>>,
     ) -> Result<()> {
-        let folder = self.folder(table)?;
-        if files.all(|file| folder.join(&file.path).exists()) {
+        if self.folder(table)?.has_all(files.map(|file| file.path.as_str()))? {
             return Ok(());
         }
         Err(error!(UndefinedFile, "the files of version {version} of {} have been removed", self.root.full_name(table))
@@ -67,6 +66,16 @@ impl Snapshot {
 
     pub fn past_table(&self, table: Id, moment: Moment) -> Result<PastTable> {
         let version = self.version_at(table, moment)?;
+        // Of an attached table, the versions before a checkpoint may never have been seen.
+        let latest = self.root.version(table).unwrap_or(-1);
+        let needed = if matches!(moment, Moment::Time(_)) { latest.min(version + 1) } else { version };
+        if self.core.reader.changes(table, needed - 1, needed)?.is_empty() {
+            bail!(
+                InvalidParameterValue,
+                "the history of {} does not reach version {needed}",
+                self.root.full_name(table)
+            );
+        }
         let (files, shape) = (self.core.reader.files_at(table, version)?, self.core.reader.shape_at(table, version)?);
         self.expect_present(table, version, files.iter())?;
         Ok(PastTable { relation: shape.ok_or_else(|| Error::internal("a version has no definition"))?, files })
@@ -101,15 +110,34 @@ impl Snapshot {
     pub fn oldest_followable(&self, table: Id) -> Result<i64> {
         let (generation, history) = (self.root.relation(table)?.generation, self.core.reader.summaries(table, -1)?);
         Ok(match history.iter().rposition(|version| version.generation != generation) {
-            None => 0,
+            // An attached table's history may begin with all that it held at a checkpoint.
+            None => history.first().filter(|first| first.version > 0).map_or(0, |first| first.version + 1),
             Some(last) => history
                 .get(last + 1)
                 .map_or(history[last].version + 1, |next| next.version + i64::from(next.effect == Effect::Changes)),
         })
     }
 
+    /// Without a change feed, another writer's version does not tell the rows that it changed from those that it copied.
+    pub fn expect_change_feed(&self, table: Id, version: &VersionSummary) -> Result<()> {
+        if version.effect == Effect::Changes
+            && !version.features.change_feed
+            && self.root.relation(table)?.attachment.is_some()
+        {
+            return Err(error!(
+                ObjectNotInPrerequisiteState,
+                "version {} of {} has no change feed",
+                version.version,
+                self.root.full_name(table)
+            )
+            .with_hint("Have the table's writer set delta.enableChangeDataFeed."));
+        }
+        Ok(())
+    }
+
     pub fn changes_in(&self, table: Id, versions: &RangeInclusive<i64>) -> Result<Vec<TableFile>> {
         let changes = self.core.reader.changes(table, versions.start() - 1, *versions.end())?;
+        changes.iter().try_for_each(|version| self.expect_change_feed(table, &version.summary))?;
         let files: Vec<_> = changes.into_iter().flat_map(changed_rows).collect();
         files.iter().try_for_each(|each| self.expect_present(table, each.version, [&each.file].into_iter()))?;
         Ok(files)

@@ -13,6 +13,7 @@
 //! sockets. A statement's logic is plain blocking code on that runtime's blocking threads.
 
 mod activity;
+mod attached;
 mod audit;
 mod backup;
 mod cancel;
@@ -23,10 +24,12 @@ mod delimited;
 mod engine;
 mod events;
 mod execute;
+mod faults;
 mod files;
 mod history;
 mod kafka;
 mod maintenance;
+mod metrics;
 mod notices;
 mod pipelines;
 mod progress;

@@ -1,13 +1,15 @@
 //! What the server does to its tables unasked: merging small files, and removing what nothing needs.
 
 use std::collections::BTreeSet;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use lakewire_catalog::{Id, Relation};
 use lakewire_planner::LockMode;
 use lakewire_values::{Env, Result, SqlState};
 
+use crate::attached::follow;
 use crate::cancel::Cancel;
 use crate::core::Core;
 use crate::execute::{Execution, compact, mergeable};
@@ -17,46 +19,78 @@ const BETWEEN_COMPACTIONS: Duration = Duration::from_millis(250);
 /// Or the retention, if that is shorter.
 const BETWEEN_SWEEPS: Duration = Duration::from_secs(3600);
 const BEFORE_FIRST_SWEEP: Duration = Duration::from_secs(60);
+const BETWEEN_POLLS: Duration = Duration::from_secs(1);
+const BETWEEN_RETRIES: Duration = Duration::from_secs(2);
 /// A table that is busy for longer is left for the next round.
 const LOCK_PATIENCE: Duration = Duration::from_millis(50);
 
 const AUTO_COMPACT: &str = "delta.autoOptimize.autoCompact";
 
-pub(crate) fn start(core: Arc<Core>) {
-    let shared = core.clone();
-    let work = move || {
-        let (cancel, retention) =
-            (Cancel::new(&core.stopping, None), Duration::from_micros(core.file_retention as u64));
-        let (mut written, mut next_sweep) = (BTreeSet::new(), Instant::now() + BEFORE_FIRST_SWEEP.min(retention));
-        while cancel.wait(tokio::time::sleep(BETWEEN_COMPACTIONS)).is_ok() {
-            written.append(&mut core.committer.take_written());
-            // To a transaction under REPEATABLE READ, a newer version is a conflict.
-            if !core.has_pinned_transaction() {
-                for table in std::mem::take(&mut written) {
-                    match compact_crowds(&core, table, &cancel) {
-                        Err(error) if error.state() == SqlState::QueryCanceled => _ = written.insert(table),
-                        Err(error) => tracing::warn!("could not compact a table: {error}"),
-                        Ok(()) => {}
-                    }
-                }
+/// Each job has a thread of its own, so that a slow bucket holds up only what waits for it.
+pub(crate) fn start(core: &Arc<Core>) {
+    let retention = Duration::from_micros(core.file_retention as u64);
+    let mut written = BTreeSet::new();
+    repeat(core, BETWEEN_COMPACTIONS, BETWEEN_COMPACTIONS, move |core, cancel| {
+        written.append(&mut core.committer.take_written());
+        written.retain(|table| match compact_crowds(core, *table, cancel) {
+            Err(error) if error.state() == SqlState::QueryCanceled => true,
+            Err(error) => {
+                tracing::warn!(table = core.committer.root().full_name(*table), "could not compact a table: {error}");
+                false
             }
-            if Instant::now() >= next_sweep {
-                sweep(&core, &cancel);
-                next_sweep = Instant::now() + BETWEEN_SWEEPS.min(retention);
-            }
-        }
-    };
-    shared.background.spawn_blocking_on(work, &shared.runtime);
+            Ok(is_put_off) => is_put_off,
+        });
+    });
+    repeat(core, BEFORE_FIRST_SWEEP.min(retention), BETWEEN_SWEEPS.min(retention), sweep);
+    repeat(core, BETWEEN_POLLS, BETWEEN_POLLS, follow_watched);
 }
 
-fn compact_crowds(core: &Arc<Core>, table: Id, cancel: &Cancel) -> Result<()> {
+/// Publishing is part of a commit, so it goes on even where nothing runs unasked.
+pub(crate) fn retry_publishing(core: &Arc<Core>) {
+    repeat(core, Duration::ZERO, BETWEEN_RETRIES, |core, _| core.outbox.publish_all(core, true));
+}
+
+fn repeat(
+    core: &Arc<Core>,
+    first: Duration,
+    between: Duration,
+    mut job: impl FnMut(&Arc<Core>, &Cancel) + Send + 'static,
+) {
+    let own = core.clone();
+    let work = move || {
+        let (cancel, mut pause) = (Cancel::new(&own.stopping, None), first);
+        while cancel.wait(tokio::time::sleep(std::mem::replace(&mut pause, between))).is_ok() {
+            // The panic has been logged, and the next round may well pass.
+            _ = catch_unwind(AssertUnwindSafe(|| job(&own, &cancel)));
+        }
+    };
+    core.background.spawn_blocking_on(work, &core.runtime);
+}
+
+/// Nothing tells of another writer's commit, so the attached tables that a trigger reads are polled.
+fn follow_watched(core: &Arc<Core>, cancel: &Cancel) {
+    for table in core.followed.watched() {
+        if let Err(error) = follow(core, table, cancel) {
+            tracing::debug!("could not follow an attached table: {error}");
+        }
+    }
+}
+
+/// Says whether it must be put off.
+fn compact_crowds(core: &Arc<Core>, table: Id, cancel: &Cancel) -> Result<bool> {
     let mut transaction = Transaction::begin(core.clone());
     let snapshot = transaction.snapshot()?;
-    let is_wanted =
-        |relation: &&Relation| !relation.property_is(AUTO_COMPACT, "false") && !snapshot.root.is_temporary(table);
-    let Some(relation) = snapshot.root.relation(table).ok().filter(is_wanted) else { return Ok(()) };
+    let is_wanted = |relation: &&Relation| {
+        !relation.property_is(AUTO_COMPACT, "false")
+            && relation.attachment.is_none()
+            && !snapshot.root.is_temporary(table)
+    };
+    let Some(relation) = snapshot.root.relation(table).ok().filter(is_wanted) else { return Ok(false) };
     if mergeable(relation, &*snapshot.files(table)?, false).is_empty() {
-        return Ok(());
+        return Ok(false);
+    }
+    if core.committer.is_pinned(table) {
+        return Ok(true);
     }
     // A state is written under the lock of its dataset.
     let dataset =
@@ -66,21 +100,24 @@ fn compact_crowds(core: &Arc<Core>, table: Id, cancel: &Cancel) -> Result<()> {
     if execution.snapshot.root.get(table).is_some() {
         compact(&mut transaction, &execution, table, false)?;
     }
-    transaction.commit()
+    transaction.commit()?;
+    core.metrics.compactions.inc();
+    Ok(false)
 }
 
 fn sweep(core: &Arc<Core>, cancel: &Cancel) {
     let report =
         |outcome: Result<()>| outcome.unwrap_or_else(|error| tracing::warn!("could not remove old files: {error}"));
-    // A commit makes a new root, so that an idle server's last one does not count as an old reader.
-    report(core.committer.commit(core, Staged::default()).map(drop));
+    core.committer.renew(core.clock.now().timestamp_micros());
     let tables: Vec<_> =
-        core.committer.root().objects().filter_map(|object| Some((object.id, object.relation()?.storage?))).collect();
-    for (table, storage) in tables.into_iter().take_while(|_| cancel.check().is_ok()) {
-        report(core.vacuum(table, storage).and_then(|()| core.trim_log(storage)));
+        core.committer.root().objects().filter_map(|object| Some((object.id, object.relation()?.home()?))).collect();
+    for (table, home) in tables.into_iter().take_while(|_| cancel.check().is_ok()) {
+        // It takes in those that were last written before the server started.
+        core.committer.note_written(table);
+        report(core.vacuum(table, &home).and_then(|()| core.trim_log(&home)));
     }
-    report(
-        core.remove_unused_folders()
-            .and_then(|purged| core.committer.commit(core, Staged { purged, ..Staged::default() }).map(drop)),
-    );
+    report(core.remove_unused_folders().and_then(|purged| match purged.is_empty() {
+        true => Ok(()),
+        false => core.committer.commit(core, Staged { purged, ..Staged::default() }).map(drop),
+    }));
 }

@@ -87,22 +87,9 @@ pub struct RowStream<T> {
 impl<T: Send + 'static> RowStream<T> {
     pub(crate) fn spawn(delivery: Delivery, items: impl Stream<Item = Result<T>> + Send + 'static) -> Self {
         let Delivery { cancel, canceller, runtime, .. } = delivery;
-        let (sender, receiver) = mpsc::channel(2);
+        let (sender, receiver) = mpsc::channel(3);
         let stop = cancel.token.clone().drop_guard();
-        runtime.spawn(async move {
-            let mut items = AssertUnwindSafe(items).catch_unwind().boxed();
-            loop {
-                let item = cancel.guard(items.next()).await.and_then(|item| match item {
-                    Some(Err(_)) => Err(Error::internal("the query panicked")),
-                    Some(Ok(item)) => item.map(Some),
-                    None => Ok(None),
-                });
-                let is_last = !matches!(item, Ok(Some(_)));
-                if sender.send(item).await.is_err() || is_last {
-                    break;
-                }
-            }
-        });
+        Producer { items: AssertUnwindSafe(items).catch_unwind().boxed(), cancel, sender, runtime }.resume();
         Self { receiver, canceller, _stop: stop }
     }
 
@@ -113,6 +100,41 @@ impl<T: Send + 'static> RowStream<T> {
             Some(None) => Err(Error::internal("a result ended without its last message")),
             None => Err(cancelled()),
         }
+    }
+}
+
+/// Pulls a query's rows on a thread of its own, so that a small query never queues behind the tasks of large ones.
+struct Producer<T> {
+    items: BoxStream<'static, std::thread::Result<Result<T>>>,
+    cancel: Cancel,
+    sender: mpsc::Sender<Result<Option<T>>>,
+    runtime: Handle,
+}
+
+impl<T: Send + 'static> Producer<T> {
+    fn resume(self) {
+        self.runtime.clone().spawn_blocking(move || self.produce());
+    }
+
+    fn produce(mut self) {
+        while let Ok(place) = self.sender.try_reserve() {
+            let item = self.cancel.wait(self.items.next()).and_then(|item| match item {
+                Some(Err(_)) => Err(Error::internal("the query panicked")),
+                Some(Ok(item)) => item.map(Some),
+                None => Ok(None),
+            });
+            let is_last = !matches!(item, Ok(Some(_)));
+            place.send(item);
+            if is_last {
+                return;
+            }
+        }
+        // A client that is slow to read holds no thread.
+        self.runtime.clone().spawn(async move {
+            if self.sender.reserve().await.is_ok() {
+                self.resume();
+            }
+        });
     }
 }
 

@@ -20,7 +20,7 @@ use crate::refresh::refresh_in_background;
 
 /// The wall clock may jump, so it is looked at often and never slept on.
 const TICK: Duration = Duration::from_millis(100);
-const TICKS_BETWEEN_PUBLISHING: u64 = 50;
+const TICKS_BETWEEN_WARNINGS: u64 = 50;
 const TICKS_BETWEEN_EXPIRY: u64 = 6000;
 
 /// Of a dataset or of a pipeline.
@@ -95,18 +95,15 @@ pub(crate) fn start(core: Arc<Core>, runs_unasked: bool) {
 }
 
 async fn do_chores(core: &Arc<Core>, tick: u64) {
-    let (publishes, expires) = (tick.is_multiple_of(TICKS_BETWEEN_PUBLISHING), tick % TICKS_BETWEEN_EXPIRY == 1);
-    if !publishes && !expires && !core.audit.has_waiting() {
+    let (warns, expires) = (tick.is_multiple_of(TICKS_BETWEEN_WARNINGS), tick % TICKS_BETWEEN_EXPIRY == 1);
+    if !expires && !core.audit.has_waiting() {
         return;
     }
     let core = core.clone();
     let chores = move || {
-        if publishes {
-            core.outbox.publish_all(&core);
-        }
         if (core.audit.has_waiting() || expires && core.has_expired_audit())
             && let Err(error) = core.settle_audit()
-            && publishes
+            && warns
         {
             tracing::warn!("could not write the audit log: {error}");
         }
@@ -140,6 +137,10 @@ impl Scheduler {
             }
             self.timers.insert(object.id, timer);
         }
+        let sources =
+            self.timers.values().flat_map(|timer| &timer.watched).flat_map(|dataset| root.sources_of(*dataset));
+        core.followed
+            .watch(sources.filter(|id| root.get(*id).is_some_and(|source| source.attachment().is_some())).collect());
         self.definitions_seen = changes;
         Ok(())
     }

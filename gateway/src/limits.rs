@@ -4,7 +4,9 @@ use std::fs;
 use std::time::Duration;
 
 use clap::Parser;
+use clap::builder::RangedU64ValueParser;
 use lakewire_values::datetime::MICROS_PER_DAY;
+use lakewire_values::limits::{DECOMPRESSED_BYTES, JSON_DEPTH, LINE_BYTES, Limit, SQL_DEPTH};
 use lakewire_values::{Env, Interval, Type, Value, text};
 
 /// Where the machine does not tell.
@@ -25,6 +27,22 @@ pub struct Limits {
     #[arg(long, env = "LAKEWIRE_MAX_MESSAGE_SIZE", value_name = "SIZE", default_value = "1GB", value_parser = size)]
     pub max_message_size: usize,
 
+    /// How deeply a statement's expressions and queries may nest
+    #[arg(long, env = "LAKEWIRE_MAX_SQL_DEPTH", value_name = "LEVELS", default_value_t = SQL_DEPTH.get(), value_parser = depth(&SQL_DEPTH))]
+    max_sql_depth: usize,
+
+    /// How deeply JSON may nest
+    #[arg(long, env = "LAKEWIRE_MAX_JSON_DEPTH", value_name = "LEVELS", default_value_t = JSON_DEPTH.get(), value_parser = depth(&JSON_DEPTH))]
+    max_json_depth: usize,
+
+    /// The longest line, record or object in a file or in COPY
+    #[arg(long, env = "LAKEWIRE_MAX_LINE_LENGTH", value_name = "SIZE", default_value = "1GB", value_parser = line_length)]
+    max_line_length: usize,
+
+    /// What one gzip or zstd file may expand to
+    #[arg(long, env = "LAKEWIRE_MAX_DECOMPRESSED_SIZE", value_name = "SIZE", default_value = "100GB", value_parser = size)]
+    max_decompressed_size: usize,
+
     /// How long a client may take to log in
     #[arg(long, env = "LAKEWIRE_LOGIN_TIMEOUT", value_name = "INTERVAL", default_value = "1 minute", value_parser = interval)]
     pub login_timeout: Duration,
@@ -38,6 +56,14 @@ impl Limits {
     /// The defaults, and what the environment says.
     pub fn unstated() -> Self {
         Self::parse_from(["lakewire"])
+    }
+
+    /// Sets those that hold for the whole process.
+    pub fn impose(&self) {
+        SQL_DEPTH.set(self.max_sql_depth);
+        JSON_DEPTH.set(self.max_json_depth);
+        LINE_BYTES.set(self.max_line_length);
+        DECOMPRESSED_BYTES.set(self.max_decompressed_size);
     }
 
     pub fn memory(&self) -> usize {
@@ -55,6 +81,14 @@ fn machine_memory() -> usize {
         .chain(number("/proc/meminfo").map(|kilobytes| kilobytes << 10))
         .min()
         .unwrap_or(ASSUMED_MEMORY)
+}
+
+fn depth(limit: &Limit) -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(10..=limit.most as u64)
+}
+
+fn line_length(text: &str) -> Result<usize, String> {
+    Some(size(text)?).filter(|bytes| *bytes <= LINE_BYTES.most).ok_or_else(|| "it can be 1GB at most".into())
 }
 
 /// As PostgreSQL writes one, with 1024 bytes to a kB.

@@ -3,7 +3,9 @@
 mod client;
 mod copy;
 mod demo;
+mod http;
 mod limits;
+mod logging;
 mod pipeline;
 mod serve;
 mod server;
@@ -11,13 +13,11 @@ mod table;
 mod tls;
 mod wire;
 
-use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use lakewire_values::{Error, Result, error};
-use tracing_subscriber::EnvFilter;
+use lakewire_values::{Error, Result};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -43,6 +43,9 @@ enum Command {
     Backup {
         #[arg(long, env = "LAKEWIRE_DATA_DIR", value_name = "DIR", default_value = "./lakewire-data")]
         data_dir: PathBuf,
+        /// Let the client of a bucket get credentials from the machine's metadata service
+        #[arg(long, env = "LAKEWIRE_INSTANCE_CREDENTIALS", value_parser = clap::builder::BoolishValueParser::new())]
+        instance_credentials: bool,
         /// A folder that does not exist yet
         destination: PathBuf,
     },
@@ -65,11 +68,11 @@ fn main() -> ExitCode {
 }
 
 fn run(command: Command) -> Result<()> {
-    start_logging(match command {
-        // A target matches by prefix, so this covers every Lakewire crate.
-        Command::Serve(_) => "warn,lakewire=info",
-        Command::Backup { .. } | Command::Pipeline(_) | Command::Cp(_) | Command::Demo => "warn",
-    })?;
+    match &command {
+        // A target matches by prefix, so this covers every Lakewire crate. What the kernel logs, it also returns.
+        Command::Serve(options) => logging::start("warn,lakewire=info,buoyant_kernel=off", options.log_format),
+        _ => logging::start("warn,buoyant_kernel=off", logging::Format::Text),
+    }?;
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .thread_name("lakewire-io")
         .thread_stack_size(THREAD_STACK_BYTES)
@@ -80,8 +83,9 @@ fn run(command: Command) -> Result<()> {
         Command::Serve(options) => runtime.block_on(serve::run(*options)),
         Command::Cp(options) => runtime.block_on(copy::run(options)),
         Command::Pipeline(command) => runtime.block_on(pipeline::run(command)),
-        Command::Backup { data_dir, destination } => {
-            lakewire_engine::back_up(&data_dir, &destination).and_then(|tables| {
+        Command::Backup { data_dir, destination, instance_credentials } => {
+            let _within = runtime.enter();
+            lakewire_engine::back_up(&data_dir, &destination, instance_credentials).and_then(|tables| {
                 table::print(&format!("Copied the catalog and {tables} tables to {}", destination.display()))
             })
         }
@@ -90,16 +94,4 @@ fn run(command: Command) -> Result<()> {
     // Whatever had to finish has finished, and a task that is stuck must not hold up the exit.
     runtime.shutdown_background();
     result
-}
-
-fn start_logging(default_filter: &str) -> Result<()> {
-    let filter = std::env::var("LAKEWIRE_LOG").ok().filter(|filter| !filter.is_empty());
-    let filter = EnvFilter::try_new(filter.as_deref().unwrap_or(default_filter))
-        .map_err(|cause| error!(InvalidParameterValue, "LAKEWIRE_LOG is not a valid filter: {cause}"))?;
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_writer(io::stderr)
-        .with_ansi(io::stderr().is_terminal())
-        .init();
-    Ok(())
 }

@@ -12,6 +12,7 @@ use lakewire_engine::Config;
 use lakewire_values::{Result, bail, error};
 
 use crate::limits::{Limits, interval};
+use crate::logging;
 use crate::server::{self, Server};
 use crate::tls::{Required, Tls};
 
@@ -26,9 +27,17 @@ pub struct Options {
     #[arg(long, env = "LAKEWIRE_DATA_DIR", value_name = "DIR", default_value = "./lakewire-data")]
     data_dir: PathBuf,
 
+    /// Where new managed tables go in place of the data directory, as in s3://bucket/lakewire
+    #[arg(long, env = "LAKEWIRE_WAREHOUSE", value_name = "URL")]
+    warehouse: Option<String>,
+
     /// The address to listen on; port 0 picks a free one
     #[arg(long, env = "LAKEWIRE_LISTEN", value_name = "HOST:PORT", default_value = "127.0.0.1:5433")]
     listen: String,
+
+    /// The address for /healthz and /metrics; none unless given
+    #[arg(long, env = "LAKEWIRE_HTTP_LISTEN", value_name = "HOST:PORT")]
+    http_listen: Option<String>,
 
     /// The server's certificate chain, in PEM
     #[arg(long, env = "LAKEWIRE_TLS_CERT", value_name = "FILE")]
@@ -58,6 +67,10 @@ pub struct Options {
     #[arg(long, env = "LAKEWIRE_FILE_RETENTION", value_name = "INTERVAL", default_value = "7 days", value_parser = interval)]
     file_retention: Duration,
 
+    /// The form of the log on stderr
+    #[arg(long, env = "LAKEWIRE_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    pub log_format: logging::Format,
+
     /// Let S3, GCS and Azure clients get credentials from the machine's metadata service
     #[arg(long, env = "LAKEWIRE_INSTANCE_CREDENTIALS", value_parser = BoolishValueParser::new())]
     instance_credentials: bool,
@@ -80,11 +93,17 @@ impl Options {
             (None, None) if self.require_tls => {
                 bail!(InvalidParameterValue, "--require-tls needs --tls-cert and --tls-key")
             }
-            (None, None) if !self.allow_plaintext && is_beyond_loopback(&self.listen) => Err(error!(
-                InvalidParameterValue,
-                "{} is beyond loopback, where queries and their rows would travel in the clear", self.listen
-            )
-            .with_hint("Give --tls-cert and --tls-key, or --allow-plaintext.")),
+            (None, None)
+                if !self.allow_plaintext
+                    && let Some(exposed) =
+                        self.http_listen.iter().chain([&self.listen]).find(|listen| is_beyond_loopback(listen)) =>
+            {
+                Err(error!(
+                    InvalidParameterValue,
+                    "{exposed} is beyond loopback, where queries and their rows would travel in the clear"
+                )
+                .with_hint("Give --tls-cert and --tls-key, or --allow-plaintext."))
+            }
             (None, None) => Ok(None),
         }
     }
@@ -100,14 +119,15 @@ pub async fn run(options: Options) -> Result<()> {
     let mut config = Config::new(options.data_dir);
     config.instance_credentials = options.instance_credentials;
     (config.audit_retention, config.event_retention) = (options.audit_retention, options.event_retention);
-    config.file_retention = options.file_retention;
+    (config.file_retention, config.warehouse) = (options.file_retention, options.warehouse);
     config.admin_password = admin_password()?;
     // Caught from here on, so that a signal cannot come between generating a password and showing it.
     let stop = server::stop_signal()?;
-    let server = Server::open(&options.listen, tls, options.limits, config).await?;
+    let server = Server::open(&options.listen, options.http_listen.as_deref(), tls, options.limits, config).await?;
     if let Err(cause) = announce(&server) {
         tracing::warn!("could not write to stdout: {cause}");
     }
+    tracing::info!(address = %server.address(), version = env!("CARGO_PKG_VERSION"), "ready");
     server.serve_until(stop).await;
     Ok(())
 }
@@ -127,6 +147,9 @@ fn announce(server: &Server) -> io::Result<()> {
     let mut out = io::stdout().lock();
     if let Some(password) = server.generated_password() {
         writeln!(out, "Password for the user admin: {password}")?;
+    }
+    if let Some(url) = server.http_url() {
+        writeln!(out, "HTTP is served at {url}")?;
     }
     writeln!(out, "Lakewire is listening on {}", server.address())
 }

@@ -1,19 +1,23 @@
-//! The listening socket, and the order in which the server starts and stops.
+//! The listening sockets, and the order in which the server starts and stops.
 
+use std::convert::Infallible;
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
+use futures::future::OptionFuture;
 use lakewire_engine::{Config, Engine};
 use lakewire_values::{Error, Result};
-use tokio::net::{TcpListener, TcpSocket, lookup_host};
+use tokio::net::{TcpListener, TcpSocket, TcpStream, lookup_host};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::{Instrument, info, info_span, warn};
 
+use crate::http::Http;
 use crate::limits::Limits;
 use crate::tls::Tls;
 use crate::wire::Gateway;
@@ -27,26 +31,70 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 const STOP_GRACE: Duration = Duration::from_secs(5);
 
 pub struct Server {
-    listener: TcpListener,
-    address: SocketAddr,
-    tls: Option<Tls>,
+    wire: Listener,
+    http: Option<Listener>,
+    tls: Option<Arc<Tls>>,
     limits: Limits,
     engine: Engine,
 }
 
+struct Listener {
+    socket: TcpListener,
+    address: SocketAddr,
+}
+
+impl Listener {
+    async fn open(listen: &str) -> Result<Self> {
+        let failed = |cause| Error::io(format_args!("listen on {listen}"), &cause);
+        let socket = bind_first(listen).await.map_err(failed)?;
+        Ok(Self { address: socket.local_addr().map_err(failed)?, socket })
+    }
+
+    async fn accept<F: Future<Output = ()> + Send + 'static>(
+        self,
+        connections: &TaskTracker,
+        serve: impl Fn(TcpStream, IpAddr) -> F,
+    ) -> Infallible {
+        loop {
+            match self.socket.accept().await {
+                Ok((stream, peer)) => {
+                    _ = connections
+                        .spawn(serve(stream, peer.ip().to_canonical()).instrument(info_span!("client", %peer)))
+                }
+                Err(cause) => {
+                    warn!("could not accept a connection: {cause}");
+                    sleep(ACCEPT_RETRY).await;
+                }
+            }
+        }
+    }
+}
+
 impl Server {
     /// The engine opens last: its first start may generate a password, which a later failure would lose.
-    pub async fn open(listen: &str, tls: Option<Tls>, limits: Limits, mut config: Config) -> Result<Self> {
-        let failed = |cause| Error::io(format_args!("listen on {listen}"), &cause);
-        let listener = bind_first(listen).await.map_err(failed)?;
-        let address = listener.local_addr().map_err(failed)?;
+    pub async fn open(
+        listen: &str,
+        http_listen: Option<&str>,
+        tls: Option<Tls>,
+        limits: Limits,
+        mut config: Config,
+    ) -> Result<Self> {
+        let (wire, http) =
+            (Listener::open(listen).await?, OptionFuture::from(http_listen.map(Listener::open)).await.transpose()?);
+        limits.impose();
         (config.memory_limit, config.idle_in_transaction_timeout) =
             (limits.memory(), limits.idle_in_transaction_timeout);
-        Ok(Self { listener, address, tls, limits, engine: Engine::open(config).await? })
+        Ok(Self { wire, http, tls: tls.map(Arc::new), limits, engine: Engine::open(config).await? })
     }
 
     pub fn address(&self) -> SocketAddr {
-        self.address
+        self.wire.address
+    }
+
+    pub fn http_url(&self) -> Option<String> {
+        self.http
+            .as_ref()
+            .map(|http| format!("{}://{}", if self.tls.is_some() { "https" } else { "http" }, http.address))
     }
 
     pub fn generated_password(&self) -> Option<&str> {
@@ -55,35 +103,19 @@ impl Server {
 
     /// Serves clients until `stop` completes, then ends their sessions and stops the engine.
     pub async fn serve_until<T>(self, stop: impl Future<Output = T>) -> T {
-        let Self { listener, address: _, tls, limits, engine } = self;
-        let stopping = CancellationToken::new();
-        let gateway = Arc::new(Gateway::new(engine.clone(), tls, limits, stopping.clone()));
-        let connections = TaskTracker::new();
-        let accept = async {
-            loop {
-                match listener.accept().await {
-                    Ok((stream, peer)) => {
-                        connections.spawn(
-                            gateway
-                                .clone()
-                                .serve(stream, peer.ip().to_canonical())
-                                .instrument(info_span!("client", %peer)),
-                        );
-                    }
-                    Err(cause) => {
-                        warn!("could not accept a connection: {cause}");
-                        sleep(ACCEPT_RETRY).await;
-                    }
-                }
-            }
-        };
+        let Self { wire, http, tls, limits, engine } = self;
+        let (stopping, connections) = (CancellationToken::new(), TaskTracker::new());
+        let gateway = Arc::new(Gateway::new(engine.clone(), tls.clone(), limits, stopping.clone()));
+        let web = Arc::new(Http::new(engine.clone(), tls));
+        let serve_web =
+            |stream, peer| stopping.clone().run_until_cancelled_owned(web.clone().serve(stream, peer)).map(drop);
         let outcome = tokio::select! {
             outcome = stop => outcome,
-            never = accept => never,
+            never = wire.accept(&connections, |stream, peer| gateway.clone().serve(stream, peer)) => match never {},
+            Some(never) = OptionFuture::from(http.map(|http| http.accept(&connections, serve_web))) => match never {},
         };
 
         info!("stopping");
-        drop(listener);
         stopping.cancel();
         connections.close();
         if timeout(STOP_GRACE, connections.wait()).await.is_err() {

@@ -208,7 +208,13 @@ pub enum Step {
         links: bool,
     },
     Vacuum(Vec<Id>),
-    Optimize(Id),
+    /// By the places of the columns to order by, if any.
+    Optimize {
+        table: Id,
+        z_order: Vec<usize>,
+    },
+    /// Creates a table from its location's log, and commits.
+    Attach(Box<Object>),
     Notice(Notice),
 }
 

@@ -83,6 +83,12 @@ pub trait Host {
     /// files will do where a refresh is about to read them all, and can start again.
     fn infer_columns(&self, files: &FileRead, sample: bool) -> Result<Option<Vec<Field>>>;
 
+    /// Where managed tables go that nothing else places, if not in the data directory.
+    fn warehouse(&self) -> Option<&str>;
+
+    /// The engine looks for the table's new commits once the binder returns, and binds again.
+    fn uses_attached(&self, table: Id);
+
     fn setting(&self, name: &str) -> Result<String>;
 
     /// The value of an expression that reads no table.

@@ -12,6 +12,11 @@ pub fn sql_error(failure: &DataFusionError) -> Error {
     if let Some(ours) = causes().find_map(|cause| cause.downcast_ref::<Error>()) {
         return ours.clone();
     }
+    if let Some(cause) =
+        causes().find(|cause| cause.is::<datafusion::object_store::Error>() && cause.to_string().contains("://"))
+    {
+        return error!(IoError, "could not use storage: {cause}");
+    }
     if let Some(cause) = causes().find_map(|cause| cause.downcast_ref::<std::io::Error>()) {
         return Error::io(format_args!("use storage ({})", failure.find_root().message()), cause);
     }
@@ -20,6 +25,10 @@ pub fn sql_error(failure: &DataFusionError) -> Error {
         DataFusionError::ResourcesExhausted(detail) => error!(OutOfMemory, "out of memory")
             .with_detail(detail)
             .with_hint("Try it when less else runs, or raise the server's --memory-limit."),
+        // The reader passes a store's failure on only as text.
+        DataFusionError::ParquetError(cause) if cause.to_string().contains("Object Store error") => {
+            error!(IoError, "could not read a data file: {cause}")
+        }
         DataFusionError::ParquetError(cause) => error!(DataCorrupted, "could not read a data file: {cause}"),
         DataFusionError::ObjectStore(cause) => error!(IoError, "could not use storage: {cause}"),
         DataFusionError::Execution(message) => error!(DataException, "{message}"),

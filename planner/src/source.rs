@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::arrow::record_batch::RecordBatch;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableSource};
-use lakewire_catalog::{DataFile, Id};
+use lakewire_catalog::{Attachment, DataFile, Id};
 use lakewire_values::functions::Set;
 use lakewire_values::{Env, Field, Result, Type, bail};
 
@@ -43,6 +43,8 @@ pub enum SourceKind {
     TableFiles {
         table: Id,
         files: Vec<Arc<DataFile>>,
+        /// An attached table as it was, if its columns are those of an earlier version.
+        then: Option<Arc<Attachment>>,
     },
     Kafka {
         read: Arc<KafkaRead>,

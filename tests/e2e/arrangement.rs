@@ -68,3 +68,26 @@ fn clustered_rows_are_stored_in_order() {
         db.fails(&format!("CREATE TABLE x (a int, b int) {clauses}"), sqlstate);
     }
 }
+
+#[test]
+fn after_zorder_a_filter_on_either_column_skips_row_groups() {
+    let (_server, db) = start();
+    db.run("CREATE TABLE t AS SELECT i * 7919 % 1024 AS x, i / 1024 AS y FROM generate_series(0::bigint, 524287) i");
+    let rows_scanned = |filter: &str| {
+        let plan = db.rows(&format!("EXPLAIN ANALYZE SELECT x + y FROM t WHERE {filter}")).join("\n");
+        let (_, scan) = plan.split_once("DataSourceExec").unwrap();
+        let count = scan.split_once("output_rows=").unwrap().1.split(',').next().unwrap();
+        count.trim_end_matches(" K").parse::<f64>().unwrap() * 1000.0
+    };
+    let summary = "SELECT count(DISTINCT x * 1024 + y), sum(x * y) FROM t";
+    let before = db.row(summary);
+    assert!(rows_scanned("x < 100") > 500_000.0);
+    db.run(
+        "CREATE STREAMING TABLE s AS SELECT x FROM STREAM t WHERE y = 0; OPTIMIZE t ZORDER BY (x, y); REFRESH TABLE s",
+    );
+    assert!(rows_scanned("x < 100") < 300_000.0 && rows_scanned("y < 50") < 300_000.0);
+    assert_eq!((db.row(summary), db.number("SELECT count(*) FROM s")), (before, 1024));
+    db.run("CREATE TABLE parted (a int, b int) PARTITIONED BY (a)");
+    db.fails("OPTIMIZE parted ZORDER BY a", "22023");
+    db.fails("OPTIMIZE parted ZORDER BY c", "42703");
+}

@@ -43,7 +43,7 @@ fn what_is_not_built_is_refused_and_never_ignored() {
         "CREATE TABLE x (a int, CONSTRAINT c EXPECT (a > 0))",
         "CREATE STREAMING TABLE x AS SELECT a FROM STREAM(t) WITH (withEventTimeOrder)",
         "CREATE STREAMING TABLE x FLOW REPLACE WHERE a > 0 BY NAME SELECT a FROM t",
-        "OPTIMIZE t ZORDER BY (a)",
+        "OPTIMIZE t WHERE a > 0",
         &format!("SELECT * FROM read_files('{folder}', format => 'orc')"),
         &format!("SELECT * FROM read_files('{folder}', format => 'json', allowComments => true)"),
     ] {

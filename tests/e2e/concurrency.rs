@@ -72,6 +72,24 @@ fn a_reader_never_sees_half_a_transfer() {
 }
 
 #[test]
+fn two_hundred_connections_transfer_and_always_find_the_same_total() {
+    let (server, db) = start();
+    db.run("CREATE TABLE a AS SELECT i, 100 AS n FROM generate_series(0, 199) i; CREATE TABLE b AS SELECT i, 0 AS n FROM a");
+    in_parallel(&server.url(), 200, |db, session| {
+        if session % 2 == 0 {
+            db.run(&format!("BEGIN; UPDATE a SET n = n - 7 WHERE i = {session}"));
+            db.run(&format!("UPDATE b SET n = n + 7 WHERE i = {session}; COMMIT"));
+        }
+        db.run("BEGIN ISOLATION LEVEL REPEATABLE READ");
+        let first = db.number("SELECT sum(n) FROM a");
+        thread::sleep(Duration::from_millis(session as u64 * 10));
+        assert_eq!(first + db.number("SELECT sum(n) FROM b; COMMIT"), 20_000);
+        assert_eq!(db.number("SELECT sum(n) FROM (TABLE a UNION ALL TABLE b) both_sides"), 20_000);
+    });
+    assert_eq!(db.number("SELECT sum(n) FROM b"), 700);
+}
+
+#[test]
 fn an_insert_does_not_wait_for_an_update() {
     like_postgres(|url| {
         let (db, other) = (Connection::open(url), Connection::open(url));

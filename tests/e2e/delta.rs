@@ -242,3 +242,39 @@ fn a_foreign_commit_is_never_overwritten() {
     assert_eq!(db.number("SELECT count(*) FROM t"), 1 + i64::from(committed));
     db.run("INSERT INTO other VALUES (1)");
 }
+
+#[test]
+fn deltalake_reads_the_same_rows_and_changes_after_every_kind_of_write() {
+    let Some(python) = Python::find() else { return };
+    let (_server, db) = start();
+    db.run(
+        "CREATE TABLE t (id int, part text) PARTITIONED BY (part) TBLPROPERTIES (delta.enableChangeDataFeed = true)",
+    );
+    let odd = "'a/b=c %20+:?#\"\\' || chr(10) || chr(127) || '😀'";
+    db.copy_in("COPY t FROM STDIN", ["0\t..\n"]).unwrap();
+    for write in [
+        &format!(
+            "INSERT INTO t VALUES (1, {odd}), (2, {odd}), (3, ' '), (4, NULL), (5, '__HIVE_DEFAULT_PARTITION__x')"
+        ),
+        "UPDATE t SET part = ' ' WHERE id = 1",
+        "DELETE FROM t WHERE id = 3",
+        "MERGE INTO t USING (VALUES (2), (6)) s (id) ON t.id = s.id WHEN MATCHED THEN UPDATE SET id = 20 WHEN NOT MATCHED THEN INSERT VALUES (s.id, ' ')",
+        "BEGIN; INSERT INTO t VALUES (7, ' '); DELETE FROM t WHERE id = 1; COMMIT",
+        "OPTIMIZE t ZORDER BY (id)",
+        "INSERT OVERWRITE t SELECT id + 100, part FROM t WHERE id < 7",
+        "TRUNCATE t",
+        "RESTORE t TO VERSION AS OF 4",
+    ] {
+        db.run(write);
+        let rows = db.sorted("SELECT json_build_object('id', id, 'part', part) FROM t");
+        let parsed = |rows: Vec<String>| {
+            let mut rows: Vec<_> =
+                rows.iter().map(|row| serde_json::from_str::<serde_json::Value>(row).unwrap()).collect();
+            rows.sort_by_key(|row| row["id"].as_i64());
+            rows
+        };
+        assert_eq!(parsed(read_with_deltalake(&python, &db, "t")), parsed(rows), "{write}");
+    }
+    let ours = db.sorted("SELECT id, part, _change_type, _commit_version FROM table_changes('t', 0)").join("\n");
+    assert_eq!(python.run("delta_table.py", &["changes", &db.detail("t", "Location"), "0"]).join("\n"), ours);
+}

@@ -2,13 +2,15 @@
 
 use std::io::Read;
 use std::net::TcpStream;
+use std::thread;
 
-use lakewire_tests::{Connection, Server, eventually};
+use lakewire_tests::wire::Wire;
+use lakewire_tests::{Connection, Folder, Server, eventually};
 
-use crate::support::sqlstate;
+use crate::support::{CREATE_BIG, ENDLESS, assert_mentions, sqlstate};
 
 #[test]
-fn sorts_and_aggregates_spill_and_what_cannot_fails_alone() {
+fn sorts_aggregates_and_joins_spill_and_what_cannot_fails_alone() {
     // Each core holds a few batches whatever the limit is. The rows take half as much again as the limit.
     let cores = std::thread::available_parallelism().unwrap().get();
     let (server, rows) = (Server::start_with(&["--memory-limit", &format!("{}MB", 32 * cores)]), 160_000 * cores);
@@ -19,7 +21,28 @@ fn sorts_and_aggregates_spill_and_what_cannot_fails_alone() {
         format!("{rows}|{rows}")
     );
     assert_eq!(db.rows(&format!("SELECT i FROM wide ORDER BY pad DESC OFFSET {}", rows - 1)), ["1"]);
-    db.fails("SELECT count(*) FROM wide a JOIN wide b USING (pad)", "53200");
+    let (half, quarter) = (rows / 2, rows / 4);
+    let later =
+        format!("(SELECT nullif(i + {half}, {rows}) AS i, lpad((i + {half})::text, 300, '0') AS pad FROM wide)");
+    for (query, count) in [
+        ("wide a JOIN wide b USING (pad)".to_owned(), rows),
+        (format!("wide a FULL JOIN {later} b ON a.pad = b.pad AND a.i = b.i"), rows + half + 1),
+        (
+            format!("wide a LEFT JOIN {later} b ON a.pad = b.pad AND a.i + b.i > {} WHERE b.pad IS NULL", 6 * quarter),
+            3 * quarter + 1,
+        ),
+        (format!("wide a WHERE NOT EXISTS (SELECT FROM {later} b WHERE a.pad = b.pad)"), half),
+        (format!("(SELECT a.pad FROM wide a JOIN {later} b USING (pad) GROUP BY 1) g"), half),
+    ] {
+        assert_eq!(db.row(&format!("SELECT count(*) FROM {query}")), count.to_string(), "{query}");
+    }
+    assert!(
+        db.rows("EXPLAIN ANALYZE SELECT count(*) FROM wide a JOIN wide b USING (pad)")
+            .iter()
+            .any(|line| line.contains("Join") && line.contains("spill"))
+    );
+    // Rows that all have one key cannot be dealt out.
+    db.fails("SELECT count(*) FROM wide a JOIN wide b ON a.i - a.i = b.i - b.i AND a.pad < b.pad", "53200");
     assert_eq!(db.row("SELECT count(*) FROM wide"), rows.to_string());
 }
 
@@ -52,4 +75,89 @@ fn a_stranger_has_only_so_long_and_a_message_only_so_many_bytes() {
     assert!(String::from_utf8_lossy(&said).contains("57014"));
     db.run(&format!("SELECT '{}'", "x".repeat(900)));
     assert!(db.try_rows(&format!("SELECT '{}'", "x".repeat(1100))).is_err());
+}
+
+#[test]
+fn nesting_lines_and_decompression_are_bounded() {
+    let flags = [
+        "--max-sql-depth",
+        "30",
+        "--max-json-depth",
+        "10",
+        "--max-line-length",
+        "1MB",
+        "--max-decompressed-size",
+        "8MB",
+    ];
+    let (server, files) = (Server::start_with(&flags), Folder::new());
+    let db = server.connect();
+    let nested = |open: &str, close: &str, depth| format!("{}1{}", open.repeat(depth), close.repeat(depth));
+    db.run(&format!("SELECT {}, '{}'::jsonb; CREATE TABLE t (a text)", nested("abs(", ")", 10), nested("[", "]", 10)));
+    db.fails(&format!("SELECT {}", nested("abs(", ")", 31)), "54001");
+    db.fails(&format!("SELECT '{}'::jsonb", nested("[", "]", 11)), "54001");
+
+    for (length, fits) in [(1_000_000, true), (1_100_000, false)] {
+        let long = "x".repeat(length);
+        assert_eq!(db.copy_in("COPY t FROM STDIN", [&long]).is_ok(), fits);
+        for (format, contents) in
+            [("csv", format!("a,b\n{long},1\n")), ("json", format!("{{\"a\": \"{long}\"}}\n")), ("text", long.clone())]
+        {
+            let query = format!(
+                "SELECT count(*) FROM read_files('{}', format => '{format}')",
+                files.write(format, contents).display()
+            );
+            if fits { db.run(&query) } else { assert_mentions(&db.fails(&query, "54000"), &["--max-line-length"]) }
+        }
+    }
+    let bomb =
+        files.write("bomb.zst", zstd::encode_all(format!("{}\n", "x".repeat(999)).repeat(9000).as_bytes(), 0).unwrap());
+    let query = format!("SELECT count(*) FROM read_files('{}', format => 'text')", bomb.display());
+    assert_mentions(&db.fails(&query, "54000"), &["bomb.zst", "--max-decompressed-size"]);
+}
+
+#[test]
+fn the_deepest_json_that_can_be_allowed_fits_the_stack() {
+    let server = Server::start_with(&["--max-json-depth", "1000"]);
+    let (db, json) = (server.connect(), format!("{}{}", "[".repeat(1000), "]".repeat(1000)));
+    assert_eq!(db.row(&format!("SELECT '{json}'::jsonb || '[]'")), json);
+}
+
+#[test]
+fn heavy_work_starves_no_login_no_cancel_and_no_small_query() {
+    let server = Server::start();
+    let db = server.connect();
+    db.run(&format!("{CREATE_BIG}; CREATE TABLE small AS SELECT 1 AS a"));
+    let heavy: Vec<_> = (0..8 * thread::available_parallelism().unwrap().get()).map(|_| server.connect()).collect();
+    thread::scope(|scope| {
+        for (number, busy) in heavy.iter().enumerate() {
+            let sql = if number % 2 == 0 {
+                ENDLESS.into()
+            } else {
+                format!("CREATE MATERIALIZED VIEW m{number} AS {ENDLESS}")
+            };
+            scope.spawn(move || busy.fails(&sql, "57014"));
+        }
+        let active = || db.number("SELECT count(*) FROM pg_stat_activity WHERE state = 'active'") as usize - 1;
+        eventually("all are at work", || active() == heavy.len());
+        assert_eq!(server.connect().row("INSERT INTO small VALUES (2); SELECT sum(a) FROM small"), "3");
+        db.fails("SET statement_timeout = 10; SELECT pg_sleep(1000)", "57014");
+        heavy.iter().for_each(Connection::cancel);
+    });
+}
+
+#[test]
+fn a_client_that_stops_reading_or_vanishes_holds_no_lock() {
+    let server = Server::start_with(&["--idle-in-transaction-timeout", "1 second"]);
+    let db = server.connect();
+    db.run("CREATE TABLE t AS SELECT 1 AS a");
+    for (sql, vanishes) in
+        [("SELECT repeat('x', 100) FROM generate_series(1, 1000000000)", false), ("SELECT pg_sleep(1000)", true)]
+    {
+        let mut client = Wire::log_in(&server.url());
+        client.query("BEGIN; UPDATE t SET a = -1").answers();
+        client.query(sql);
+        let _kept = (!vanishes).then_some(client);
+        db.run("UPDATE t SET a = a + 1");
+    }
+    assert_eq!(db.row("TABLE t"), "3");
 }

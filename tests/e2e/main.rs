@@ -2,12 +2,15 @@
 //!
 //! They are one binary, since linking is most of the cost of a build. Plain SQL is tested in `conformance/`.
 
+mod arbitrary_bytes;
 mod arrangement;
+mod attached;
 mod backup;
 mod bad_input;
 mod change_capture;
 mod concurrency;
 mod copy;
+mod crashes;
 mod delta;
 mod dml;
 mod expectations;
@@ -15,6 +18,7 @@ mod file_forms;
 mod file_options;
 mod flights;
 mod flows;
+mod formats;
 mod governance;
 mod histories;
 mod history;
@@ -27,6 +31,7 @@ mod misfits;
 mod newcomer;
 mod object_stores;
 mod objects;
+mod operating;
 mod pipelines;
 mod protocol;
 mod read_files;
@@ -36,6 +41,7 @@ mod replace;
 mod rescue;
 mod schedules;
 mod server;
+mod show_create;
 mod sinks;
 mod spellings;
 mod stream_aggregates;
@@ -45,3 +51,4 @@ mod table_streams;
 mod tls;
 mod tpch;
 mod transactions;
+mod warehouse;

@@ -15,8 +15,10 @@
 //! A test that lacks one of its tools says so and passes, unless `CI` is set.
 
 mod connection;
+pub mod disk;
 mod folder;
 pub mod kafka;
+pub mod relay;
 pub mod s3;
 mod server;
 pub mod tools;

@@ -4,9 +4,10 @@ use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::process::Command;
 
-use object_store::ObjectStoreExt;
+use futures::TryStreamExt;
 use object_store::aws::{AmazonS3, AmazonS3Builder};
 use object_store::path::Path;
+use object_store::{ObjectStore, ObjectStoreExt};
 
 use crate::{Folder, Process, block_on, eventually, tools};
 
@@ -65,6 +66,11 @@ impl S3 {
     pub fn put(&self, key: &str, contents: impl AsRef<[u8]>) {
         block_on(self.client.put(&Path::parse(key).expect("a valid key"), contents.as_ref().to_vec().into()))
             .expect("put an object");
+    }
+
+    pub fn keys(&self) -> Vec<String> {
+        block_on(self.client.list(None).map_ok(|object| object.location.to_string()).try_collect())
+            .expect("list the bucket")
     }
 
     pub fn delete(&self, key: &str) {

@@ -91,6 +91,20 @@ impl Server {
         Connection::open(&self.url())
     }
 
+    /// That of `--http-listen`.
+    pub fn http_url(&self) -> String {
+        self.process
+            .stdout()
+            .lines()
+            .find_map(|line| line.strip_prefix("HTTP is served at "))
+            .expect("HTTP is served")
+            .to_owned()
+    }
+
+    pub fn log(&self) -> String {
+        self.process.read("stderr")
+    }
+
     pub fn data(&self) -> &Folder {
         &self.data
     }
@@ -145,14 +159,17 @@ impl Process {
     }
 
     pub fn wait_until_listening(&mut self) -> SocketAddr {
+        self.listening_address().unwrap_or_else(|| panic!("the server did not start: {:?}", self.wait()))
+    }
+
+    /// `None` if it ends first.
+    pub fn listening_address(&mut self) -> Option<SocketAddr> {
         let mut address = None;
         eventually("the server listens", || {
-            assert!(self.is_running(), "the server did not start: {:?}", self.wait());
-            let stdout = self.stdout();
-            address = stdout.split_once(READY).and_then(|(_, rest)| rest.split_once('\n')?.0.parse().ok());
-            address.is_some()
+            address = self.stdout().split_once(READY).and_then(|(_, rest)| rest.split_once('\n')?.0.parse().ok());
+            address.is_some() || !self.is_running()
         });
-        address.expect("the wait ended")
+        address
     }
 
     pub fn stdout(&self) -> String {

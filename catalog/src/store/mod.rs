@@ -30,11 +30,17 @@ fn connect(path: &Path) -> Result<Connection> {
     Ok(connection)
 }
 
-fn migrate(connection: &mut Connection) -> Result<()> {
+/// The format is the count of migrations applied.
+fn known_format(connection: &Connection) -> Result<u32> {
     let applied: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0)).map_err(failure)?;
     if applied as usize > MIGRATIONS.len() {
         bail!(FeatureNotSupported, "the data directory has format {applied}, which needs a newer Lakewire");
     }
+    Ok(applied)
+}
+
+fn migrate(connection: &mut Connection) -> Result<()> {
+    let applied = known_format(connection)?;
     connection
         .execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON")
         .map_err(failure)?;

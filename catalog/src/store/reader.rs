@@ -27,10 +27,10 @@ impl Reader {
 
     /// The files of one version of a table, oldest first.
     pub fn files_at(&self, table: Id, version: i64) -> Result<Vec<Arc<DataFile>>> {
-        let sql = "SELECT path, bytes, rows, statistics, partition, id FROM data_files INDEXED BY data_files_by_removed
+        let sql = "SELECT path, bytes, rows, statistics, partition, listing, id FROM data_files INDEXED BY data_files_by_removed
                    WHERE object = ?1 AND removed IS NULL AND added <= ?2
                    UNION ALL
-                   SELECT path, bytes, rows, statistics, partition, id FROM data_files INDEXED BY data_files_by_removed
+                   SELECT path, bytes, rows, statistics, partition, listing, id FROM data_files INDEXED BY data_files_by_removed
                    WHERE object = ?1 AND removed > ?2 AND added <= ?2
                    ORDER BY id";
         self.query(sql, params![table.0, version], data_file)
@@ -46,11 +46,11 @@ impl Reader {
         let mut versions: Vec<VersionChanges> = self.query(sql, params![table.0, after, until], unfilled)?;
         let mut fill = |source: &str, column: &str, list: fn(&mut VersionChanges) -> &mut Vec<Arc<DataFile>>| {
             let sql = format!(
-                "SELECT path, bytes, rows, statistics, partition, {column} FROM {source}
+                "SELECT path, bytes, rows, statistics, partition, listing, {column} FROM {source}
                  WHERE object = ? AND {column} > ? AND {column} <= ? ORDER BY {column}, id"
             );
             self.query::<_, ()>(&sql, params![table.0, after, until], |row| {
-                let number: i64 = row.get(5)?;
+                let number: i64 = row.get(6)?;
                 if let Ok(index) = versions.binary_search_by_key(&number, |version| version.summary.version) {
                     list(&mut versions[index]).push(data_file(row)?);
                 }
@@ -220,5 +220,6 @@ impl Reader {
 fn data_file(row: &Row) -> rusqlite::Result<Arc<DataFile>> {
     let (path, bytes, rows, statistics, Json(partition)) =
         (row.get(0)?, row.get(1)?, row.get(2)?, row.get(3)?, row.get(4)?);
-    Ok(Arc::new(DataFile { path, bytes, rows, statistics, partition }))
+    let listing = row.get::<_, Option<Json<_>>>(5)?.map(|listing| listing.0);
+    Ok(Arc::new(DataFile { path, bytes, rows, statistics, partition, listing }))
 }

@@ -5,10 +5,9 @@ use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
-use uuid::Uuid;
 
 use super::{AuditEvent, Event, Feed, UpdateTag};
-use crate::{Change, Id, Object, OnViolation, Relation};
+use crate::{Change, DeletionVector, Home, Id, Listing, Object, OnViolation, Relation};
 
 /// Everything that one transaction makes durable.
 #[derive(Clone, Debug, Default)]
@@ -34,8 +33,9 @@ pub struct Commit {
 pub struct TableVersion {
     pub table: Id,
     pub changes: VersionChanges,
-    pub log: LogEntry,
-    pub operation: &'static str,
+    /// An attached table's version is in its log already.
+    pub log: Option<LogEntry>,
+    pub operation: String,
     pub author: Option<String>,
     /// The table's definition, if this version changes its Delta metadata.
     pub shape: Option<Relation>,
@@ -101,7 +101,7 @@ pub enum Effect {
 /// One file of a table's `_delta_log`.
 #[derive(Clone, Debug)]
 pub struct LogEntry {
-    pub storage: Uuid,
+    pub home: Home,
     pub version: i64,
     pub actions: String,
 }
@@ -116,6 +116,14 @@ pub struct DataFile {
     pub statistics: String,
     /// Delta's `partitionValues`.
     pub partition: BTreeMap<String, Option<String>>,
+    pub listing: Option<Listing>,
+}
+
+impl DataFile {
+    /// Delta takes one file under two deletion vectors for two.
+    pub fn identity(&self) -> (&str, Option<&DeletionVector>) {
+        (&self.path, self.listing.as_ref().and_then(|listing| listing.deleted.as_ref()))
+    }
 }
 
 #[derive(Clone, Debug)]

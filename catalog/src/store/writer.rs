@@ -9,9 +9,9 @@ use uuid::Uuid;
 
 use super::{
     AuditEvent, Commit, DataFile, EXPIRED_REFRESHES, Feed, FilesRead, Json, LogEntry, Reader, TableVersion,
-    VersionChanges, connect, failure, migrate,
+    VersionChanges, connect, failure, known_format, migrate,
 };
-use crate::{Change, Cursor, Grant, Id, Object, Root};
+use crate::{Change, Cursor, Grant, Home, Id, Object, Root};
 
 pub struct Store {
     connection: Connection,
@@ -31,10 +31,26 @@ impl Store {
         Ok(Self { connection, path: path.to_owned() })
     }
 
+    /// Only reads, so that a newer version's catalog and its write-ahead log stay as they are.
+    pub fn expect_known_format(path: &Path) -> Result<()> {
+        if !path.exists() {
+            return Ok(());
+        }
+        // Without a log to read, SQLite would create one and leave it.
+        let has_log = path.with_extension("sqlite-wal").exists();
+        let flags = if has_log { OpenFlags::SQLITE_OPEN_READ_ONLY } else { OpenFlags::SQLITE_OPEN_READ_WRITE };
+        known_format(&Connection::open_with_flags(path, flags).map_err(failure)?).map(drop)
+    }
+
     /// Copies a catalog that another process may be writing, as it is at one moment.
     pub fn copy(from: &Path, to: &Path) -> Result<()> {
         let source = Connection::open_with_flags(from, OpenFlags::SQLITE_OPEN_READ_ONLY).map_err(failure)?;
         source.execute("VACUUM INTO ?", [&*to.to_string_lossy()]).map(drop).map_err(failure)
+    }
+
+    /// For a copy that has taken every table into its own directory.
+    pub fn rehome_outbox(&self) -> Result<()> {
+        self.connection.execute("UPDATE outbox SET storage_root = NULL", []).map(drop).map_err(failure)
     }
 
     pub fn reader(&self) -> Reader {
@@ -80,9 +96,13 @@ impl Store {
     /// In the order that they must be published.
     pub fn load_outbox(&self) -> Result<Vec<LogEntry>> {
         let mut entries = Vec::new();
-        self.each_row("SELECT storage, version, actions FROM outbox ORDER BY storage, version", |row| {
+        self.each_row("SELECT storage, version, actions, storage_root FROM outbox ORDER BY storage, version", |row| {
             let Json(storage) = row.get(0)?;
-            entries.push(LogEntry { storage, version: row.get(1)?, actions: row.get(2)? });
+            entries.push(LogEntry {
+                home: Home { storage, root: row.get(3)? },
+                version: row.get(1)?,
+                actions: row.get(2)?,
+            });
             Ok(())
         })?;
         Ok(entries)
@@ -209,26 +229,35 @@ fn write_version(transaction: &Transaction, version: &TableVersion) -> rusqlite:
         author,
         shape,
     } = version;
+    let number = summary.version;
     for file in removed {
-        let sql = "UPDATE data_files SET removed = ? WHERE object = ? AND path = ?";
-        run(transaction, sql, params![log.version, table.0, file.path])?;
+        let sql =
+            "UPDATE data_files INDEXED BY live_files SET removed = ? WHERE object = ? AND path = ? AND removed IS NULL";
+        run(transaction, sql, params![number, table.0, file.path])?;
     }
-    let add = "INSERT INTO data_files (object, added, path, bytes, rows, statistics, partition)
-               VALUES (?, ?, ?, ?, ?, ?, ?)";
-    let add_changes = "INSERT INTO change_files (object, version, path, bytes, rows, statistics, partition)
-                       VALUES (?, ?, ?, ?, ?, ?, ?)";
+    let add = "INSERT INTO data_files (object, added, path, bytes, rows, statistics, partition, listing)
+               VALUES (?, ?, ?, ?, ?, ?, ?, ?)";
+    let add_changes = "INSERT INTO change_files (object, version, path, bytes, rows, statistics, partition, listing)
+                       VALUES (?, ?, ?, ?, ?, ?, ?, ?)";
     for (sql, files) in [(add, added), (add_changes, change_files)] {
-        for DataFile { path, bytes, rows, statistics, partition } in files.iter().map(Arc::as_ref) {
-            run(transaction, sql, params![table.0, log.version, path, bytes, rows, statistics, Json(partition)])?;
+        for DataFile { path, bytes, rows, statistics, partition, listing } in files.iter().map(Arc::as_ref) {
+            let listing = listing.as_ref().map(Json);
+            run(transaction, sql, params![table.0, number, path, bytes, rows, statistics, Json(partition), listing])?;
         }
     }
     let sql = "INSERT INTO versions VALUES (?, ?, ?, ?, ?, ?)";
-    run(transaction, sql, params![table.0, log.version, summary.time, Json(summary), operation, author])?;
+    run(transaction, sql, params![table.0, number, summary.time, Json(summary), operation, author])?;
     if let Some(shape) = shape {
-        run(transaction, "INSERT INTO shapes VALUES (?, ?, ?)", params![table.0, log.version, Json(shape)])?;
+        run(transaction, "INSERT INTO shapes VALUES (?, ?, ?)", params![table.0, number, Json(shape)])?;
     }
-    run(transaction, "UPDATE objects SET version = ? WHERE id = ?", params![log.version, table.0])?;
-    run(transaction, "INSERT INTO outbox VALUES (?, ?, ?)", params![Json(log.storage), log.version, log.actions])
+    if let Some(LogEntry { home, version, actions }) = log {
+        run(
+            transaction,
+            "INSERT INTO outbox VALUES (?, ?, ?, ?)",
+            params![Json(home.storage), version, actions, home.root],
+        )?;
+    }
+    run(transaction, "UPDATE objects SET version = ? WHERE id = ?", params![number, table.0])
 }
 
 fn write_files_read(transaction: &Transaction, read: &FilesRead) -> rusqlite::Result<()> {

@@ -70,8 +70,9 @@ fn find_rows(execution: &Execution, rows: &RecordBatch, target: &mut Target) -> 
     let filters = &skips.take(SKIPPING_COLUMNS).collect::<Result<Vec<_>>>()?;
     let ids = Source::ROW_IDS.map(|name| Arc::new(Field::new(name, DataType::Int64, false)));
     let schema = Arc::new(Schema::new([&fields[..], &ids].concat()));
-    let (folder, files) = (&execution.snapshot.folder(target.table)?, &execution.snapshot.files(target.table)?);
-    let scan = Scan { folder, files, schema, added: Added::RowIds, projection: None, filters };
+    let files = execution.snapshot.files(target.table)?;
+    let scan =
+        Scan { added: Added::RowIds, filters, ..Scan::whole(&execution.snapshot, target.table, &files, schema)? };
 
     let (mut sought, mut batches) = (Multiset::new(rows)?, execution.run(scan.plan()?)?);
     while !sought.is_empty()

@@ -1,14 +1,18 @@
 //! Writing a table's small files anew as fewer, larger ones.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use datafusion::physical_plan::ExecutionPlan;
 use futures::StreamExt;
 use lakewire_catalog::{Id, Relation};
-use lakewire_planner::columns;
+use lakewire_planner::{IntoSql, columns};
 use lakewire_values::Result;
 
 use super::Execution;
 use super::scan::Scan;
+use crate::attached;
+use crate::faults::fault_point;
 use crate::storage::{FILE_BYTES, Files, TableWriter};
 use crate::transaction::Transaction;
 
@@ -32,15 +36,31 @@ pub(crate) fn mergeable(relation: &Relation, files: &Files, thorough: bool) -> V
 /// The transaction holds the table's lock for writing, and has no unsealed write to it.
 pub(crate) fn compact(transaction: &mut Transaction, execution: &Execution, table: Id, thorough: bool) -> Result<()> {
     let snapshot = transaction.snapshot()?;
-    let (relation, folder) = (snapshot.root.relation(table)?, snapshot.folder(table)?);
+    let relation = snapshot.root.relation(table)?;
     for small in mergeable(relation, &*snapshot.files(table)?, thorough) {
-        let mut writer = TableWriter::of(folder.clone(), relation);
-        let mut batches =
-            execution.run(Scan::whole(&folder, &small, columns::stored_schema(&relation.fields())).plan()?)?;
-        while let Some(batch) = execution.cancel.wait(batches.next())?.transpose()? {
-            writer.write(&batch)?;
-        }
-        transaction.rearrange_files(table, &small, writer.finish()?)?;
+        let rows = Scan::whole(&snapshot, table, &small, columns::stored_schema(&relation.fields()))?.plan()?;
+        rewrite(transaction, execution, table, &small, rows)?;
     }
+    Ok(())
+}
+
+/// The plan gives the rows of those files.
+pub(super) fn rewrite(
+    transaction: &mut Transaction,
+    execution: &Execution,
+    table: Id,
+    old: &Files,
+    rows: Arc<dyn ExecutionPlan>,
+) -> Result<()> {
+    let snapshot = transaction.snapshot()?;
+    let relation = snapshot.root.relation(table)?;
+    attached::expect_writable(relation)?;
+    let mut writer = TableWriter::of(snapshot.folder(table)?.cancelled_by(&execution.cancel), relation);
+    let (mut batches, stored) = (execution.run(rows)?, Vec::from_iter(0..relation.columns.len()));
+    while let Some(batch) = execution.cancel.wait(batches.next())?.transpose()? {
+        writer.write(&batch.project(&stored).sql()?)?;
+    }
+    transaction.rearrange_files(table, old, writer.finish()?)?;
+    fault_point("compaction.written");
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! Answering the binder's questions.
 
+use std::cell::RefCell;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
@@ -18,11 +19,27 @@ pub(crate) struct BindingHost<'a> {
     pub snapshot: &'a Snapshot,
     pub settings: &'a Settings,
     pub cancel: &'a Cancel,
+    /// The attached tables that the binder has met.
+    pub attached: RefCell<Vec<Id>>,
+}
+
+impl<'a> BindingHost<'a> {
+    pub fn new(snapshot: &'a Snapshot, settings: &'a Settings, cancel: &'a Cancel) -> Self {
+        Self { snapshot, settings, cancel, attached: RefCell::default() }
+    }
 }
 
 impl Host for BindingHost<'_> {
     fn new_id(&self) -> Result<Id> {
         self.snapshot.core.new_id()
+    }
+
+    fn warehouse(&self) -> Option<&str> {
+        self.snapshot.core.warehouse.as_deref()
+    }
+
+    fn uses_attached(&self, table: Id) {
+        self.attached.borrow_mut().push(table);
     }
 
     fn infer_columns(&self, read: &FileRead, sample: bool) -> Result<Option<Vec<Field>>> {

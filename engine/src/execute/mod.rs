@@ -6,13 +6,18 @@ mod compact;
 mod expectations;
 mod fence;
 mod host;
+mod join;
 mod live;
 mod memory;
 mod scan;
+mod scan_attached;
 mod sources;
+mod streams;
 mod write;
+mod zorder;
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock, OnceLock, Weak};
 use std::time::Duration;
 
@@ -24,12 +29,11 @@ use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion::prelude::SessionConfig;
-use futures::{StreamExt, TryStreamExt};
+use futures::{StreamExt, TryStreamExt, stream};
 use lakewire_catalog::{ColumnId, DataFile, Id};
 use lakewire_planner::incremental::Strategy;
 use lakewire_planner::{IntoSql, KafkaRead, Runtime, Source, SourceKind};
 use lakewire_values::{Env, Error, Result};
-pub(crate) use memory::memory;
 use parking_lot::Mutex;
 
 pub(crate) use change::{apply_change, stored_rows};
@@ -37,7 +41,9 @@ pub(crate) use compact::{compact, mergeable};
 pub(crate) use fence::FenceExec;
 pub(crate) use host::BindingHost;
 pub(crate) use live::{LiveServer, SettingChanges};
+pub(crate) use memory::memory;
 pub(crate) use write::{Target, write, write_batches};
+pub(crate) use zorder::order_by_z;
 
 use crate::cancel::Cancel;
 use crate::files::{Growth, InputFile, Reading};
@@ -90,13 +96,23 @@ pub(crate) struct Execution {
     pub copy_input: Mutex<Option<Reading>>,
     /// Its scans of tables, which count their rows.
     scans: Mutex<Vec<Arc<dyn ExecutionPlan>>>,
+    is_heavy: AtomicBool,
     this: Weak<Execution>,
 }
 
 impl Execution {
     pub fn new(snapshot: Snapshot, cancel: Cancel, env: Env) -> Arc<Self> {
-        let (stream_input, copy_input, scans) = Default::default();
-        Arc::new_cyclic(|this| Self { snapshot, cancel, env, stream_input, copy_input, scans, this: this.clone() })
+        let (stream_input, copy_input, scans, is_heavy) = Default::default();
+        Arc::new_cyclic(|this| Self {
+            snapshot,
+            cancel,
+            env,
+            stream_input,
+            copy_input,
+            scans,
+            is_heavy,
+            this: this.clone(),
+        })
     }
 
     pub fn plan(&self, plan: LogicalPlan) -> Result<(LogicalPlan, Arc<dyn ExecutionPlan>)> {
@@ -120,10 +136,12 @@ impl Execution {
     }
 
     fn physical(&self, plan: &LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
-        let state = if plan.exists(|node| Ok(self.is_large(node))).sql()? { &PARALLEL } else { &SERIAL };
+        let is_large = plan.exists(|node| Ok(self.is_large(node))).sql()?;
+        self.is_heavy.fetch_or(is_large, Ordering::Relaxed);
+        let state = if is_large { &PARALLEL } else { &SERIAL };
         let this = self.this.upgrade().ok_or_else(|| Error::internal("a plan outlived its statement"))?;
         let planner = DefaultPhysicalPlanner::with_extension_planners(vec![this]);
-        self.cancel.wait(planner.create_physical_plan(plan, &**state))?.sql()
+        join::let_joins_spill(self.cancel.wait(planner.create_physical_plan(plan, &**state))?.sql()?)
     }
 
     fn is_large(&self, node: &LogicalPlan) -> bool {
@@ -137,14 +155,21 @@ impl Execution {
     }
 
     pub fn run(&self, plan: Arc<dyn ExecutionPlan>) -> Result<Batches> {
-        let context = TaskContext::from(&*SERIAL).with_runtime(self.snapshot.core.memory.clone());
-        // No file is removed while a root that has it is held.
-        let root = self.snapshot.root.clone();
-        let holding = move |batch: datafusion::common::Result<RecordBatch>| {
-            let _held = &root;
-            batch.sql()
+        let Snapshot { core, root, .. } = self.snapshot.clone();
+        let context = TaskContext::from(&*SERIAL).with_runtime(core.memory.clone());
+        // Operators spawn their tasks on whichever runtime is current as they are opened and polled.
+        let runtime =
+            if self.is_heavy.load(Ordering::Relaxed) { core.heavy_runtime.clone() } else { core.runtime.clone() };
+        let mut batches = {
+            let _current = runtime.enter();
+            execute_stream(plan, context.into()).sql()?
         };
-        Ok(execute_stream(plan, context.into()).sql()?.map(holding).boxed())
+        let poll = move |waker: &mut std::task::Context<'_>| {
+            // No file is removed while a root that has it is held.
+            let (_current, _held) = (runtime.enter(), &root);
+            batches.poll_next_unpin(waker)
+        };
+        Ok(stream::poll_fn(poll).map(IntoSql::sql).boxed())
     }
 
     pub fn stream(&self, plan: LogicalPlan) -> Result<Batches> {

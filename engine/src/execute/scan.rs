@@ -1,13 +1,13 @@
 //! Scanning a list of a table's files with DataFusion's own Parquet reader.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::TreeNode;
-use datafusion::common::{DFSchema, ScalarValue, Statistics};
+use datafusion::common::{DFSchema, ScalarValue, Statistics, project_schema};
 use datafusion::datasource::listing::PartitionedFile;
+use datafusion::datasource::physical_plan::parquet::DefaultParquetFileReaderFactory;
 use datafusion::datasource::physical_plan::{FileGroup, FileScanConfigBuilder, ParquetSource};
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::datasource::table_schema::TableSchema;
@@ -17,18 +17,20 @@ use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Expr, ExprSchemable};
 use datafusion::parquet::arrow::RowNumber;
-use datafusion::physical_expr::create_physical_expr;
+use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::empty::EmptyExec;
-use lakewire_catalog::DataFile;
+use lakewire_catalog::{Attachment, DataFile, Id};
 use lakewire_planner::{IntoSql, Source};
 use lakewire_values::{Error, Result};
 use object_store::ObjectMeta;
 
-use crate::storage::file_statistics;
+use crate::storage::{Folder, file_statistics, key};
+use crate::transaction::Snapshot;
 
 pub(super) struct Scan<'a> {
-    pub folder: &'a Path,
+    pub folder: Folder,
+    pub attachment: Option<Arc<Attachment>>,
     pub files: &'a [Arc<DataFile>],
     /// The stored columns, followed by the added ones.
     pub schema: SchemaRef,
@@ -46,25 +48,50 @@ pub(super) enum Added {
     Constants(Vec<Vec<ScalarValue>>),
 }
 
+impl Added {
+    pub(super) fn constants(&self, file: usize) -> Vec<ScalarValue> {
+        match self {
+            Self::Nothing => Vec::new(),
+            Self::RowIds => vec![ScalarValue::Int64(Some(file as i64))],
+            Self::Constants(values) => values[file].clone(),
+        }
+    }
+}
+
 impl<'a> Scan<'a> {
-    pub fn whole(folder: &'a Path, files: &'a [Arc<DataFile>], schema: SchemaRef) -> Self {
-        Self { folder, files, schema, added: Added::Nothing, projection: None, filters: &[] }
+    pub fn whole(snapshot: &Snapshot, table: Id, files: &'a [Arc<DataFile>], schema: SchemaRef) -> Result<Self> {
+        let (folder, attachment) = (snapshot.folder(table)?, snapshot.root.relation(table)?.attachment.clone());
+        Ok(Self { folder, attachment, files, schema, added: Added::Nothing, projection: None, filters: &[] })
+    }
+
+    /// Without the added columns.
+    pub(super) fn stored_schema(&self) -> SchemaRef {
+        let added = match &self.added {
+            Added::Nothing => 0,
+            Added::RowIds => Source::ROW_IDS.len(),
+            Added::Constants(values) => values[0].len(),
+        };
+        Arc::new(Schema::new(&self.schema.fields()[..self.schema.fields().len() - added]))
+    }
+
+    pub(super) fn skipping_predicate(&self, stored: &SchemaRef) -> Result<Option<Arc<dyn PhysicalExpr>>> {
+        let logical = DFSchema::try_from(stored.clone()).sql()?;
+        let usable = self.filters.iter().cloned().map(unnormalize_col).filter(|filter| can_skip_by(filter, &logical));
+        let planned =
+            |predicate| create_physical_expr(&predicate, &logical, &ExecutionProps::new(), &Default::default()).sql();
+        conjunction(usable).map(planned).transpose()
     }
 
     pub fn plan(self) -> Result<Arc<dyn ExecutionPlan>> {
-        let Scan { folder, files, schema, added, projection, filters } = self;
-        if files.is_empty() {
-            return Ok(Arc::new(EmptyExec::new(
-                datafusion::common::project_schema(&schema, projection.as_ref()).sql()?,
-            )));
+        if self.files.is_empty() {
+            return Ok(Arc::new(EmptyExec::new(project_schema(&self.schema, self.projection.as_ref()).sql()?)));
         }
-        let stored = schema.fields().len()
-            - match &added {
-                Added::Nothing => 0,
-                Added::RowIds => Source::ROW_IDS.len(),
-                Added::Constants(values) => values[0].len(),
-            };
-        let file_schema = Arc::new(Schema::new(&schema.fields()[..stored]));
+        if let Some(attachment) = &self.attachment {
+            return self.plan_attached(attachment);
+        }
+        let file_schema = self.stored_schema();
+        let (predicate, stored) = (self.skipping_predicate(&file_schema)?, file_schema.fields().len());
+        let Scan { folder, files, schema, added, projection, .. } = self;
         let mut table_schema = TableSchema::builder(file_schema.clone());
         if let Added::Constants(_) = added {
             table_schema = table_schema.with_table_partition_cols(&schema.fields()[stored..]);
@@ -75,19 +102,23 @@ impl<'a> Scan<'a> {
                 .with_virtual_columns(vec![row]);
         }
         let mut source = ParquetSource::new(table_schema.build());
-        let logical = DFSchema::try_from(file_schema.clone()).sql()?;
-        let predicate =
-            conjunction(filters.iter().cloned().map(unnormalize_col).filter(|filter| can_skip_by(filter, &logical)));
         if let Some(predicate) = &predicate {
-            source = source.with_predicate(
-                create_physical_expr(predicate, &logical, &ExecutionProps::new(), &Default::default()).sql()?,
-            );
+            source = source.with_predicate(predicate.clone());
+        }
+        // Two tables in one bucket may be reached with different credentials, so no store is registered by its URL.
+        if folder.local_path().is_none() {
+            source = source
+                .with_parquet_file_reader_factory(Arc::new(DefaultParquetFileReaderFactory::new(folder.store()?)));
         }
 
         let mut group = Vec::new();
-        for (number, file) in (0i64..).zip(files) {
-            let location =
-                object_store::path::Path::from_absolute_path(folder.join(&file.path)).map_err(Error::internal)?;
+        for (number, file) in files.iter().enumerate() {
+            let location = match folder.local_path() {
+                Some(path) => {
+                    object_store::path::Path::from_absolute_path(path.join(&file.path)).map_err(Error::internal)?
+                }
+                None => key(&file.path)?,
+            };
             let meta = ObjectMeta {
                 location,
                 last_modified: Default::default(),
@@ -96,11 +127,7 @@ impl<'a> Scan<'a> {
                 version: None,
             };
             let mut part = PartitionedFile::new_from_meta(meta);
-            part.partition_values = match &added {
-                Added::Nothing => Vec::new(),
-                Added::RowIds => vec![ScalarValue::Int64(Some(number))],
-                Added::Constants(values) => values[number as usize].clone(),
-            };
+            part.partition_values = added.constants(number);
             group.push(if predicate.is_some() {
                 part.with_statistics(Arc::new(file_statistics(file, &file_schema)))
             } else {

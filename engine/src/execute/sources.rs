@@ -57,15 +57,17 @@ impl ExtensionPlanner for Execution {
 impl Execution {
     fn leaf(&self, Source { kind, schema }: &Source, scan: &TableScan) -> Result<Arc<dyn ExecutionPlan>> {
         let projection = scan.projection.clone().unwrap_or_else(|| (0..schema.fields().len()).collect());
-        let projected = Arc::new(schema.project(&projection).sql()?);
+        let (projected, filters) = (Arc::new(schema.project(&projection).sql()?), &scan.filters);
         let in_memory = |batches: Vec<RecordBatch>| -> Result<Arc<dyn ExecutionPlan>> {
             let batches = batches.iter().map(|batch| relabel(batch, schema)).collect::<Result<_>>()?;
             Ok(MemorySourceConfig::try_new_exec(&[batches], schema.clone(), Some(projection.clone())).sql()?)
         };
         let stored = |table, files: &[_], added| -> Result<_> {
-            let (folder, projection) = (&self.snapshot.folder(table)?, Some(projection.clone()));
-            let scan =
-                Scan { folder, files, schema: schema.clone(), added, projection, filters: &scan.filters }.plan()?;
+            let mut scan = Scan::whole(&self.snapshot, table, files, schema.clone())?;
+            if let SourceKind::TableFiles { then: Some(then), .. } = kind {
+                scan.attachment = Some(then.clone());
+            }
+            let scan = Scan { added, projection: Some(projection.clone()), filters: filters, ..scan }.plan()?;
             self.scans.lock().extend((self.snapshot.root.object(table)?.kind() != Kind::State).then(|| scan.clone()));
             Ok(scan)
         };
@@ -100,7 +102,7 @@ impl Execution {
                     buffered => UnionExec::try_new(vec![files, in_memory(buffered)?]).sql(),
                 }
             }
-            SourceKind::TableFiles { table, files } => stored(*table, files, Added::Nothing),
+            SourceKind::TableFiles { table, files, .. } => stored(*table, files, Added::Nothing),
             SourceKind::TableStream { table, changes } => {
                 changed(*table, stream_input()?.tables.get(table).map_or(&[][..], Vec::as_slice), *changes)
             }

@@ -15,8 +15,9 @@ use lakewire_values::{Error, Result, error};
 use super::Execution;
 use super::expectations::Judge;
 use super::scan::Scan;
+use crate::attached;
 use crate::rows::Batches;
-use crate::storage::{ChangeKind, ChangeWriter, TableWriter, has_change_files};
+use crate::storage::{ChangeKind, ChangeWriter, TableWriter, writes_change_files};
 use crate::transaction::{BUFFER_BYTES, Transaction};
 
 pub(crate) struct Written {
@@ -68,13 +69,16 @@ pub(crate) fn write_batches(
 ) -> Result<Written> {
     let Target { table, operation, removes, adds, checks, returning, expectations, mut removals } = target;
     let now = transaction.snapshot()?;
-    let (relation, folder) = (now.root.relation(table)?, now.folder(table)?);
+    let (relation, folder) = (now.root.relation(table)?, now.folder(table)?.cancelled_by(&execution.cancel));
+    attached::expect_writable(relation)?;
     let schema = columns::stored_schema(&relation.fields());
     // A partition's value may be refused, and that must be told to the statement that gave it.
-    let may_wait = operation == Operation::Insert && relation.arrangement.partition_columns().is_empty();
+    let may_wait = operation == Operation::Insert
+        && relation.arrangement.partition_columns().is_empty()
+        && relation.attachment.is_none();
     let mut sink = Sink {
         writer: TableWriter::of(folder.clone(), relation),
-        changes: ((removes || !removals.is_empty()) && has_change_files(relation))
+        changes: ((removes || !removals.is_empty()) && writes_change_files(relation))
             .then(|| ChangeWriter::new(folder, relation)),
         small: may_wait.then(Vec::new),
         bytes: 0,
@@ -199,8 +203,8 @@ fn remove_rows(
     if removals.len() as i64 == file.rows && sink.changes.is_none() {
         return Ok(());
     }
-    let (folder, files) = (&execution.snapshot.folder(table)?, std::slice::from_ref(file));
-    let mut batches = execution.run(Scan::whole(folder, files, schema.clone()).plan()?)?;
+    let mut batches =
+        execution.run(Scan::whole(&execution.snapshot, table, std::slice::from_ref(file), schema.clone())?.plan()?)?;
     let (mut rows, mut numbers) = (removals.iter().map(|(row, _)| *row).peekable(), 0..);
     let mut kinds = removals
         .iter()

@@ -1,10 +1,7 @@
 //! Files that carry their own schema: Parquet and Avro.
 
-use std::io::BufReader;
 use std::sync::Arc;
 
-use arrow_avro::reader::ReaderBuilder;
-use arrow_avro::schema::AvroSchema;
 use datafusion::arrow::array::{ArrayRef, RecordBatch};
 use datafusion::arrow::compute::{CastOptions, cast_with_options};
 use datafusion::arrow::datatypes::{SchemaRef, TimeUnit};
@@ -20,6 +17,7 @@ use lakewire_values::text::same_name;
 use lakewire_values::{Env, Error, Field, Result, Type, Value, bail, error, json, text};
 
 use super::assembler::{Assembler, Route};
+use super::avro::Blocks;
 use super::decoding::{Reader, place};
 use super::scalars::Scalars;
 use super::shape::Shape;
@@ -59,13 +57,9 @@ fn open_parquet(source: &FileSource, file: &InputFile) -> Result<Opened> {
 }
 
 fn open_avro(source: &FileSource, file: &InputFile) -> Result<Opened> {
-    let mut builder = ReaderBuilder::new().with_batch_size(BATCH_ROWS);
-    if let Some(schema) = &source.read.avro_schema {
-        builder = builder.with_reader_schema(AvroSchema::new(schema.clone()));
-    }
-    let input = BufReader::with_capacity(1 << 16, super::avro::WholeBlocks::new(source.open(file)?));
-    let reader = builder.build(input).map_err(|cause| unreadable(FileFormat::Avro, &cause))?;
-    Ok(Opened { schema: reader.schema(), read: Box::new(|_| Ok(Box::new(reader))) })
+    let failure = |cause| unreadable(FileFormat::Avro, &cause);
+    let blocks = Blocks::open(source.open(file)?, source.read.avro_schema.clone()).map_err(failure)?;
+    Ok(Opened { schema: blocks.schema().map_err(failure)?, read: Box::new(|_| Ok(Box::new(blocks))) })
 }
 
 fn open(source: &FileSource, file: &InputFile, format: FileFormat) -> Result<(Opened, Vec<Field>)> {

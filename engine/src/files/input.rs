@@ -8,6 +8,7 @@ use bytes::{Buf, Bytes};
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use lakewire_planner::FileFormat;
+use lakewire_values::limits::DECOMPRESSED_BYTES;
 use lakewire_values::{Error, Result, SqlState, error};
 use object_store::{GetOptions, GetRange};
 
@@ -46,9 +47,9 @@ impl FileSource {
         let (head, input) = peek(self.open_raw(file)?, 10)?;
         let refusal = |what| Err(Error::unsupported(what).with_hint("Use gzip or zstd."));
         match &head[..] {
-            [0x1f, 0x8b, ..] => Ok(Box::new(Inflated(flate2::read::MultiGzDecoder::new(input)))),
+            [0x1f, 0x8b, ..] => Ok(Box::new(Inflated(flate2::read::MultiGzDecoder::new(input), 0))),
             [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
-                Ok(Box::new(Inflated(zstd::Decoder::new(input).map_err(input_failure)?)))
+                Ok(Box::new(Inflated(zstd::Decoder::new(input).map_err(input_failure)?, 0)))
             }
             [b'B', b'Z', b'h', b'1'..=b'9', b'1', b'A', b'Y', ..] => refusal("bzip2"),
             [0xfd, b'7', b'z', b'X', b'Z', ..] => refusal("xz"),
@@ -126,12 +127,18 @@ impl Read for Download {
     }
 }
 
-/// Tells a decompressor's complaint about its input from a failure to read it.
-struct Inflated<R>(R);
+/// Tells a decompressor's complaint about its input from a failure to read it, and counts what it gives.
+struct Inflated<R>(R, usize);
 
 impl<R: Read> Read for Inflated<R> {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        self.0.read(out).map_err(|cause| {
+        if self.1 > DECOMPRESSED_BYTES.get() {
+            let error = error!(ProgramLimitExceeded, "it expands to more than {} bytes", DECOMPRESSED_BYTES.get());
+            return Err(io::Error::other(
+                error.with_hint("The server's --max-decompressed-size says how far one file may."),
+            ));
+        }
+        self.0.read(out).inspect(|length| self.1 += length).map_err(|cause| {
             let is_from_below = cause.kind() == ErrorKind::Interrupted
                 || cause.raw_os_error().is_some()
                 || cause.get_ref().is_some_and(|inner| inner.is::<Error>());

@@ -7,8 +7,9 @@ use std::sync::Arc;
 
 use lakewire_planner::Malformed;
 use lakewire_values::json::{self, Kind, Node};
+use lakewire_values::limits::LINE_BYTES;
 use lakewire_values::text::same_name;
-use lakewire_values::{Error, Result, Type, Value, bail, error};
+use lakewire_values::{Error, Result, Type, Value, error};
 use serde::Deserialize;
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
@@ -19,9 +20,7 @@ use super::input::Input;
 use super::scalars::number_shape;
 use super::shape::Shape;
 use super::{BATCH_BYTES, FileSource, InputFile};
-use crate::delimited::input_failure;
-
-const MAX_OBJECT_BYTES: usize = 1 << 30;
+use crate::delimited::{input_failure, too_long};
 
 #[derive(Deserialize)]
 struct Key<'j>(#[serde(borrow)] Cow<'j, str>);
@@ -154,6 +153,7 @@ impl Objects {
             let (rest, is_cut_short) = (&text[*start - text_start..], text_start + text.len() < buffer.len());
             let mut objects = serde_json::Deserializer::from_str(rest).into_iter::<Members>();
             let cause = match objects.next() {
+                Some(Ok(_)) if objects.byte_offset() > LINE_BYTES.get() => return Err(too_long("an object")),
                 Some(Ok(members)) => {
                     visit(Record::Object(members), &rest.as_bytes()[..objects.byte_offset()])?;
                     *start += objects.byte_offset();
@@ -171,8 +171,8 @@ impl Objects {
                         message.rsplit_once(" at line ").map_or(&*message, |(what, _)| what)
                     ))
                 }
-                _ if buffer.len() - *start > MAX_OBJECT_BYTES => {
-                    bail!(ProgramLimitExceeded, "an object is longer than 1 GB")
+                _ if buffer.len() - *start > LINE_BYTES.get() => {
+                    return Err(too_long("an object"));
                 }
                 // A letter may lie across the end of the chunk.
                 _ if !self.has_ended && text_start + text.len() + 4 > buffer.len() => return Ok(()),

@@ -10,6 +10,7 @@ use lakewire_catalog::split_url;
 use lakewire_values::{Error, Result, bail, error};
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
 
+use super::site::is_managed_key;
 use super::{InputFile, Location};
 use crate::cancel::Cancel;
 use crate::cloud::store_failure;
@@ -46,7 +47,8 @@ impl Location {
             modified: object.last_modified.timestamp_micros(),
         };
         let failure = |cause| store_failure(format_args!("list \"{}\"", self.base), &cause);
-        let files: Vec<_> = cancel.wait(store.list(Some(&prefix)).map_ok(file).try_collect())?.map_err(failure)?;
+        let mut files: Vec<_> = cancel.wait(store.list(Some(&prefix)).map_ok(file).try_collect())?.map_err(failure)?;
+        files.retain(|file| !is_managed_key(&file.path));
         if !files.is_empty() || prefix.as_ref().is_empty() {
             return Ok(files);
         }

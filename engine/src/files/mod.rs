@@ -37,7 +37,7 @@ pub(crate) use decoding::{Decoding, Growth};
 use location::Location;
 use scalars::Scalars;
 pub(crate) use site::Site;
-pub(crate) use transfer::{file_site, list_folder, remove_file, upload, write_file};
+pub(crate) use transfer::{file_site, list_folder, remove_file, write_file};
 
 use crate::cancel::Cancel;
 use crate::notices::Notices;

@@ -3,6 +3,7 @@
 use std::io::{BufRead, BufReader, Read};
 
 use lakewire_planner::FileFormat;
+use lakewire_values::limits::LINE_BYTES;
 use lakewire_values::{Result, Type, Value, bail, error, text};
 
 use super::assembler::{Assembler, Route, json_string};
@@ -10,10 +11,7 @@ use super::decoding::Reader;
 use super::encoding::with_line_feeds;
 use super::shape::Shape;
 use super::{BATCH_BYTES, BATCH_ROWS};
-use crate::delimited::input_failure;
-
-/// PostgreSQL's limit for a value.
-const MAX_VALUE_BYTES: u64 = 1 << 30;
+use crate::delimited::{input_failure, too_long};
 
 pub(super) fn fixed_columns(format: Option<FileFormat>) -> Vec<(String, Shape)> {
     let columns = match format {
@@ -30,8 +28,8 @@ pub(super) fn fixed_columns(format: Option<FileFormat>) -> Vec<(String, Shape)> 
 }
 
 fn expect_moderate(bytes: u64) -> Result<()> {
-    if bytes >= MAX_VALUE_BYTES {
-        bail!(ProgramLimitExceeded, "a value is longer than 1 GB");
+    if bytes >= LINE_BYTES.get() as u64 {
+        return Err(too_long("a value"));
     }
     Ok(())
 }
@@ -39,7 +37,7 @@ fn expect_moderate(bytes: u64) -> Result<()> {
 /// Reads up to the separator, or to the end if there is none. False is the end of the input.
 fn next_line(input: &mut impl BufRead, separator: Option<&[u8]>, line: &mut Vec<u8>) -> Result<bool> {
     line.clear();
-    let mut input = input.take(MAX_VALUE_BYTES);
+    let mut input = input.take(LINE_BYTES.get() as u64);
     match separator {
         Some(separator @ [.., last]) => {
             while !line.ends_with(separator) && input.read_until(*last, line).map_err(input_failure)? > 0 {}

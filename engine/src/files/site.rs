@@ -8,11 +8,11 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-use lakewire_catalog::{Body, Object, Place, Root, Volume, split_url};
+use lakewire_catalog::{Body, Object, Place, Volume, split_url};
 use lakewire_values::{Error, Result, error};
 use object_store::ObjectStore;
 
-use crate::storage::MANAGED_FOLDER;
+use crate::storage::{Folder, MANAGED_FOLDER};
 use crate::transaction::Snapshot;
 
 pub(crate) struct Site<'w> {
@@ -52,20 +52,13 @@ fn real_path(path: &Path) -> std::io::Result<PathBuf> {
     Ok(real)
 }
 
-fn url_of(location: &Object) -> Option<&str> {
-    if let Body::ExternalLocation(location) = &location.body { Some(&location.url) } else { None }
+/// Whether a URL leads among managed tables, as it is or once a store has decoded it.
+pub(super) fn is_managed_key(url: &str) -> bool {
+    percent_encoding::percent_decode_str(url).decode_utf8_lossy().split('/').any(|part| part == MANAGED_FOLDER)
 }
 
-fn store_for(snapshot: &Snapshot, root: &Root, url: &str) -> Result<Option<Arc<dyn ObjectStore>>> {
-    let credential = root.location_of(url).and_then(|(location, _)| match &location.body {
-        Body::ExternalLocation(location) => root.get(location.credential?),
-        _ => None,
-    });
-    let secrets =
-        credential.and_then(
-            |credential| if let Body::StorageCredential(secrets) = &credential.body { Some(secrets) } else { None },
-        );
-    split_url(url).map(|(bucket, _)| snapshot.core.cloud.store(bucket, secrets)).transpose()
+fn url_of(location: &Object) -> Option<&str> {
+    if let Body::ExternalLocation(location) = &location.body { Some(&location.url) } else { None }
 }
 
 impl<'w> Site<'w> {
@@ -86,7 +79,7 @@ impl<'w> Site<'w> {
             }
             _ => if rest.starts_with('/') { "" } else { "." }.to_owned(),
         };
-        let store = store_for(snapshot, root, &base)?;
+        let store = snapshot.core.cloud.store_at(root, &base)?;
         if within.is_some() && store.is_none() {
             // A volume that is itself a link stays within its location.
             let covering = root
@@ -101,8 +94,22 @@ impl<'w> Site<'w> {
         let site = Self { base: base.trim_end_matches('/').to_owned(), rest, store, bounds };
         if site.store.is_none() {
             site.bounds.resolve(Path::new(&site.whole()))?;
+        } else if is_managed_key(&site.whole()) {
+            return Err(site.bounds.denial(Some(Path::new(&site.whole()))));
         }
         Ok(site)
+    }
+
+    /// As the folder of a Delta table that others write too.
+    pub fn into_folder(self) -> Result<Folder> {
+        let location = self.whole();
+        match self.store {
+            Some(bucket) => Folder::in_bucket(bucket, &location),
+            None => {
+                let (path, bounds) = (self.bounds.resolve(Path::new(&location))?, self.bounds);
+                Ok(Folder::on_disk(path, Some(Arc::new(move |path| bounds.resolve(path).map(drop)))))
+            }
+        }
     }
 
     /// Without a slash at its end, unless it is the root of the disk.
@@ -135,7 +142,7 @@ impl Bounds {
             || real.zip(self.forbidden.as_ref()).is_some_and(|(real, data)| real.starts_with(data));
         let detail = match is_managed {
             _ if real.is_some_and(|real| self.is_in_managed_folder(real)) => {
-                "A pipeline's storage is reached only through its tables."
+                "Managed storage is reached only through its tables."
             }
             true => "The data directory is reached only through tables and /Volumes.",
             false => "It leads out of its volume or external location.",

@@ -6,13 +6,12 @@ use std::path::Path;
 
 use lakewire_values::{Error, Result, Value, bail, error};
 use object_store::{ObjectStore, ObjectStoreExt};
-use tokio::io::AsyncWriteExt;
 
 use super::listing::store_path;
 use super::location::file_name;
 use super::{Row, Site};
 use crate::cancel::Cancel;
-use crate::cloud::store_failure;
+use crate::cloud::{store_failure, upload};
 use crate::storage::{create_folder, sync};
 use crate::transaction::Snapshot;
 
@@ -139,26 +138,6 @@ pub(crate) fn write_file<T>(
     let result = fill(&mut draft)?;
     draft.rewind().map_err(failure)?;
     upload(draft, store.clone(), store_path(&site.whole())?, written, cancel).map(|()| result)
-}
-
-pub(crate) fn upload(
-    file: fs::File,
-    store: std::sync::Arc<dyn ObjectStore>,
-    key: object_store::path::Path,
-    shown: &str,
-    cancel: &Cancel,
-) -> Result<()> {
-    let mut output = object_store::buffered::BufWriter::new(store, key);
-    let copy = async {
-        tokio::io::copy(&mut tokio::fs::File::from_std(file), &mut output).await?;
-        output.shutdown().await
-    };
-    cancel.wait(copy)?.map_err(|cause: io::Error| {
-        store_failure(
-            format_args!("write to \"{shown}\""),
-            &object_store::Error::Generic { store: "upload", source: cause.into() },
-        )
-    })
 }
 
 pub(crate) fn remove_file(snapshot: &Snapshot, written: &str, cancel: &Cancel) -> Result<()> {

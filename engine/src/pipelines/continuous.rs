@@ -28,6 +28,10 @@ fn reads_outside(root: &Root, dataset: Id) -> bool {
         root.sources_of(dataset).into_iter().filter_map(|id| root.get(id)).filter(|source| source.kind() == Kind::View);
     let parts = root.get(dataset).into_iter().chain(root.flows(dataset)).chain(views);
     parts.filter_map(Object::definition).any(|definition| !definition.outside.is_empty())
+        || root
+            .sources_of(dataset)
+            .into_iter()
+            .any(|id| root.get(id).is_some_and(|source| source.attachment().is_some()))
 }
 
 impl Run {

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use lakewire_catalog::{AuditEvent, AuditKind, Change, Id, RefreshRecord, Root, Technique, Trigger};
+use lakewire_catalog::{AuditEvent, AuditKind, Id, RefreshRecord, Root, Technique, Trigger};
 use lakewire_planner::{Declaration, Step, bind_declaration};
 use lakewire_values::{Error, Result, Severity, SqlState, bail};
 
@@ -106,12 +106,7 @@ impl Run {
         let (is_redefined, existed) = (!steps.is_empty(), execution.snapshot.root.get(relation).is_some());
         for step in steps {
             match step {
-                Step::Change(change) => {
-                    if let Change::Put(object) = &change {
-                        self.core.layout.place(object);
-                    }
-                    transaction.change([change]);
-                }
+                Step::Change(change) => transaction.change([change]),
                 Step::Write(write) => drop(execute::write(transaction, &execution, *write)?),
                 Step::Notice(notice) => transaction.notices.push(notice),
                 _ => return Err(Error::internal("a declaration does more than define")),

@@ -1,11 +1,13 @@
 //! One walk over the graph.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use lakewire_values::Error;
 use tokio::task::JoinSet;
 
 use super::update::Run;
+use crate::attached::follow;
 use crate::core::task_failure;
 use crate::progress::Status;
 
@@ -13,6 +15,15 @@ impl Run {
     /// Runs each node that is due once those that it reads are done, and gives the failures. All read what is outside the
     /// pipeline as it is now.
     pub fn pass(self: &Arc<Self>, mut is_due: impl FnMut(usize) -> bool) -> Vec<(usize, Error)> {
+        let root = self.core.committer.root();
+        let sources = self.outline.relations(&root).into_iter().flatten().flat_map(|dataset| root.sources_of(dataset));
+        for table in sources
+            .filter(|id| root.get(*id).is_some_and(|source| source.attachment().is_some()))
+            .collect::<BTreeSet<_>>()
+        {
+            // If it fails, so does each refresh that reads it.
+            _ = follow(&self.core, table, &self.cancel);
+        }
         let (horizon, mut running, mut failures) = (self.core.committer.root(), JoinSet::new(), Vec::new());
         let (mut waiting, mut tasks) = (self.order.clone(), Vec::new());
         // Whether each has come through, once that is known.

@@ -192,14 +192,19 @@ fn as_owner<T>(
     transaction: &mut Transaction,
     pipeline: &Object,
     cancel: &Cancel,
-    bind: impl FnOnce(Context<'_>) -> Result<T>,
+    bind: impl Fn(Context<'_>) -> Result<T>,
 ) -> Result<(T, Arc<Execution>)> {
-    let snapshot = transaction.snapshot()?;
-    let root = snapshot.root.clone();
-    let (caller, settings) = acting_as(&snapshot, &root, pipeline.owner, pipeline, "UTC", transaction.started)?;
-    let host = BindingHost { snapshot: &snapshot, settings: &settings, cancel };
-    let bound = bind(Context { root: &root, grants: &root, caller: &caller, host: &host })?;
-    Ok((bound, Execution::new(snapshot, cancel.clone(), caller.env)))
+    let mut followed = Vec::new();
+    loop {
+        let snapshot = transaction.snapshot()?;
+        let root = snapshot.root.clone();
+        let (caller, settings) = acting_as(&snapshot, &root, pipeline.owner, pipeline, "UTC", transaction.started)?;
+        let host = BindingHost::new(&snapshot, &settings, cancel);
+        let bound = bind(Context { root: &root, grants: &root, caller: &caller, host: &host });
+        if !transaction.follow(host.attached.into_inner(), &mut followed, cancel)? {
+            return Ok((bound?, Execution::new(snapshot, cancel.clone(), caller.env)));
+        }
+    }
 }
 
 /// Checks everything, and only then makes the schemas.

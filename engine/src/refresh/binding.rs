@@ -64,13 +64,18 @@ impl Run<'_> {
         defined: Id,
         bind: impl Fn(Context<'_>) -> Result<Bound<Refresh>>,
     ) -> Result<Prepared> {
+        let mut followed = Vec::new();
         loop {
             let base = self.transaction.base();
             let snapshot = self.transaction.snapshot_on(base.clone())?;
             let grants = self.transaction.grants()?;
             let (caller, settings) = self.owner(&snapshot, &grants, defined)?;
-            let host = BindingHost { snapshot: &snapshot, settings: &settings, cancel: self.cancel };
-            let bound = bind(Context { root: &snapshot.root, grants: &grants, caller: &caller, host: &host })?;
+            let host = BindingHost::new(&snapshot, &settings, self.cancel);
+            let bound = bind(Context { root: &snapshot.root, grants: &grants, caller: &caller, host: &host });
+            if self.transaction.follow(host.attached.into_inner(), &mut followed, self.cancel)? {
+                continue;
+            }
+            let bound = bound?;
             let locks = bound.locks.clone();
             self.transaction.staged.author = Some(caller.user);
             let current =

@@ -23,6 +23,8 @@ pub(crate) use binding::acting_as;
 pub(crate) use view::explain_refresh;
 
 use crate::cancel::Cancel;
+use crate::core::Core;
+use crate::faults::fault_point;
 use crate::transaction::{Snapshot, Transaction};
 
 #[derive(Clone, Copy)]
@@ -109,6 +111,8 @@ pub(crate) fn refresh(transaction: &mut Transaction, cancel: &Cancel, request: R
     if outcome.is_ok() && request.trigger == Trigger::Continuous && record.technique == Technique::NoOp {
         return Ok(0);
     }
+    report(&core, &record);
+    fault_point("refresh.staged");
     // A run that the server's stop cut short is still due.
     let scheduled_run = (matches!(request.trigger, Trigger::Schedule | Trigger::Update)
         && !core.stopping.is_cancelled())
@@ -140,6 +144,15 @@ pub(crate) fn discreet(error: Error, refreshed: &str) -> Error {
         _ => Error::new(error.state(), format!("the refresh of {refreshed} failed"))
             .with_hint("Its owner can see why in system.pipelines.refreshes."),
     }
+}
+
+fn report(core: &Core, record: &RefreshRecord) {
+    let (technique, rows, seconds) =
+        (record.technique.name(), record.counts.written, record.duration_micros as f64 / 1e6);
+    core.metrics.refreshes.get_or_create(&[("technique", technique), ("status", record.status())]).inc();
+    core.metrics.refreshed_rows.inc_by(rows);
+    core.metrics.refresh_seconds.observe(seconds);
+    tracing::info!(dataset = record.name.join("."), technique, status = record.status(), rows, seconds, "refreshed");
 }
 
 fn summary(RefreshRecord { technique, reason, counts, duration_micros, .. }: &RefreshRecord) -> Notice {
@@ -184,6 +197,7 @@ impl<'a> Run<'a> {
     /// Commits what is staged, and goes on.
     fn commit(&mut self) -> Result<()> {
         self.transaction.commit_and_continue()?;
+        fault_point("refresh.batch_committed");
         self.committed.add(std::mem::take(&mut self.staged));
         Ok(())
     }

@@ -40,10 +40,16 @@ pub(super) fn detail(snapshot: &Snapshot, table: Id) -> Result<Row> {
     let clustering = if let Arrangement::Clustered(columns) = &relation.arrangement { &columns[..] } else { &[] };
     Ok(vec![
         "delta".into(),
-        relation.storage.map(|storage| storage.to_string()).into(),
+        relation
+            .attachment
+            .as_ref()
+            .map_or(relation.storage.map(|id| id.to_string()), |attached| {
+                attached.metadata["id"].as_str().map(String::from)
+            })
+            .into(),
         root.full_name(table).into(),
         root.object(table)?.comment.clone().into(),
-        snapshot.folder(table)?.display().to_string().into(),
+        snapshot.folder(table)?.to_string().into(),
         time_of(0)?,
         time_of(root.version(table).unwrap_or(-1))?,
         names(relation.arrangement.partition_columns()),
@@ -56,8 +62,9 @@ pub(super) fn detail(snapshot: &Snapshot, table: Id) -> Result<Row> {
 
 pub(super) fn expired_files(Snapshot { core, root, .. }: &Snapshot, tables: &[Id]) -> Result<Vec<Row>> {
     let mut rows = Vec::new();
-    for (table, storage) in tables.iter().filter_map(|table| Some((*table, root.relation(*table).ok()?.storage?))) {
-        rows.extend(core.expired_files(table, storage)?.iter().map(|path| vec![path.display().to_string().into()]));
+    for (table, home) in tables.iter().filter_map(|table| Some((*table, root.relation(*table).ok()?.home()?))) {
+        let folder = core.folder(&home)?;
+        rows.extend(core.expired_files(table, &home)?.iter().map(|name| vec![format!("{folder}/{name}").into()]));
     }
     Ok(rows)
 }

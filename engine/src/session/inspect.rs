@@ -275,11 +275,19 @@ fn describe(execution: &Execution, object: &Object, extended: bool, manages: boo
             let facts = pipelines::describe(execution, object, pipeline, extended, manages)?;
             return Ok(facts.iter().map(|(name, value)| row([name, value])).collect());
         }
-        Body::Catalog => return Ok([["Catalog Name", name], ["Comment", comment], ["Owner", owner]].map(row).into()),
         _ => {
-            return Ok([["Catalog Name", parent], ["Namespace Name", name], ["Comment", comment], ["Owner", owner]]
+            let names = if object.kind() == Kind::Catalog {
+                vec![["Catalog Name", name]]
+            } else {
+                vec![["Catalog Name", parent], ["Namespace Name", name]]
+            };
+            let location = object.storage_root().map(|root| ["Managed Location", root]);
+            return Ok(names
+                .into_iter()
+                .chain([["Comment", comment], ["Owner", owner]])
+                .chain(location)
                 .map(row)
-                .into());
+                .collect());
         }
     };
     let mut rows: Vec<Row> =
@@ -288,7 +296,10 @@ fn describe(execution: &Execution, object: &Object, extended: bool, manages: boo
         return Ok(rows);
     }
     let mut add = |name: &str, value: &str| rows.push(row([name, value, ""]));
-    let kind = if relation.kind == Kind::Table { "MANAGED".into() } else { relation.kind.keyword().replace(' ', "_") };
+    let kind = match relation.kind {
+        Kind::Table => if relation.attachment.is_some() { "EXTERNAL" } else { "MANAGED" }.into(),
+        other => other.keyword().replace(' ', "_"),
+    };
     let details = [
         ("", ""),
         ("# Detailed Table Information", ""),
@@ -304,7 +315,13 @@ fn describe(execution: &Execution, object: &Object, extended: bool, manages: boo
         .for_each(|(name, value)| add(name, value));
     snapshot.root.pipeline_of(object.id).iter().for_each(|pipeline| add("Pipeline", &pipeline.name));
     if relation.storage.is_some() {
-        add("Location", &snapshot.folder(object.id)?.to_string_lossy());
+        add(
+            "Location",
+            &relation.attachment.as_ref().map_or_else(
+                || snapshot.folder(object.id).map(|folder| folder.to_string()),
+                |attached| Ok(attached.location.clone()),
+            )?,
+        );
         add("Provider", "delta");
     }
     workings(snapshot, object, relation, manages).iter().for_each(|(name, value)| add(name, value));

@@ -164,6 +164,7 @@ impl Session {
 
     /// To be called after any error. It rolls back, or leaves an open block failed.
     pub async fn fail(&self, error: &Error) {
+        self.core.metrics.errors.get_or_create(&[("sqlstate", error.state().code())]).inc();
         let error = error.clone();
         let failed = self.run(move |state| {
             state.audit_failure(&error);

@@ -171,7 +171,7 @@ impl State {
             ast::Statement::Execute { name, arguments } => {
                 let prepared = self.prepared.get(&name.name)?;
                 let (bound, ..) = self.bind(&self.new_cancel(), |context| {
-                    bind_arguments(context, arguments, &prepared.parameters, declared)
+                    bind_arguments(context, arguments, &prepared.parameters, declared.clone())
                 })?;
                 *parameters = bound.parameters;
                 Ok(prepared.columns.clone())
@@ -193,7 +193,7 @@ impl State {
             .filter(is_plain)
             .ok_or_else(|| Error::unsupported("EXECUTE of an empty statement or of another EXECUTE"))?;
         let (bound, snapshot, env) =
-            self.bind(&cancel, |context| bind_arguments(context, arguments, &prepared.parameters, parameters))?;
+            self.bind(&cancel, |context| bind_arguments(context, arguments, &prepared.parameters, parameters.clone()))?;
         let execution = Execution::new(snapshot, cancel, env);
         let batches = execution.run_subquery(bound.authorize(&*self.transaction().grants()?, execution.clone())?)?;
         let values =

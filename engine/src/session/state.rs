@@ -22,6 +22,7 @@ use crate::cancel::{Cancel, Canceller};
 use crate::copy::Feed;
 use crate::core::Core;
 use crate::execute::{BindingHost, Execution, LiveServer, SettingChanges};
+use crate::faults::fault_point;
 use crate::files::Row;
 use crate::notices::Notices;
 use crate::settings::{Settings, spelling};
@@ -170,6 +171,7 @@ impl State {
         let tree = &statement.parsed.statement;
         self.latest = Some(statement.clone());
         self.expect_usable(tree)?;
+        self.core.metrics.statements.inc();
         self.notices.begin_statement();
         self.block();
         self.apply_setting_changes()?;
@@ -218,7 +220,9 @@ impl State {
             _ => {
                 let (command, execution) = self.authorize(tree, parameters, self.new_cancel())?;
                 self.audit_change(statement, &command, &execution.snapshot.root);
-                return self.run(command, execution, statement.alone);
+                fault_point("statement.panic");
+                let started = self.run(command, execution, statement.alone)?;
+                return self.transaction().attached_target().map(|_| started);
             }
         };
         Ok(Started::Outcome(Outcome::Done(tag.into())))
@@ -227,13 +231,19 @@ impl State {
     pub fn bind<T>(
         &mut self,
         cancel: &Cancel,
-        bind: impl FnOnce(Context<'_>) -> Result<Bound<T>>,
+        bind: impl Fn(Context<'_>) -> Result<Bound<T>>,
     ) -> Result<(Bound<T>, Snapshot, Env)> {
         self.open();
-        let (caller, snapshot, grants) = self.caller()?;
-        let host = BindingHost { snapshot: &snapshot, settings: &self.settings, cancel };
-        let bound = bind(Context { root: &snapshot.root, grants: &grants, caller: &caller, host: &host })?;
-        Ok((bound, snapshot, caller.env))
+        let mut followed = Vec::new();
+        loop {
+            let (caller, snapshot, grants) = self.caller()?;
+            let host = BindingHost::new(&snapshot, &self.settings, cancel);
+            let bound = bind(Context { root: &snapshot.root, grants: &grants, caller: &caller, host: &host });
+            let attached = host.attached.into_inner();
+            if !self.transaction().follow(attached, &mut followed, cancel)? {
+                return Ok((bound?, snapshot, caller.env));
+            }
+        }
     }
 
     /// Binds until it holds every lock that the binding asks for, and nothing has committed since it began to.

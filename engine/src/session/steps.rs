@@ -6,6 +6,7 @@ use lakewire_values::{Error, Notice, Result, bail};
 
 use super::Status;
 use super::state::State;
+use crate::attached::attach;
 use crate::execute::{self, Execution};
 use crate::files::Site;
 use crate::notices::Notices;
@@ -72,6 +73,14 @@ impl State {
                         outcome.map_err(|error| discreet(error, &root.full_name(pipeline)))?;
                     }
                 }
+                Step::Attach(_) if in_block => {
+                    bail!(ActiveSqlTransaction, "CREATE TABLE … LOCATION cannot run inside a transaction block")
+                }
+                // Its versions are known only once they are committed.
+                Step::Attach(table) => {
+                    attach(transaction, *table, &execution.cancel)?;
+                    transaction.commit()?;
+                }
                 Step::CancelPipeline(pipeline) => transaction.core.pipelines.cancel(pipeline),
                 Step::ShareFiles { from, to, files, links } => transaction.share_files(from, to, files, links)?,
                 Step::Vacuum(_) if in_block => {
@@ -80,15 +89,18 @@ impl State {
                 Step::Vacuum(tables) => {
                     let Snapshot { core, root, .. } = &execution.snapshot;
                     let mut stored =
-                        tables.into_iter().filter_map(|table| Some((table, root.relation(table).ok()?.storage?)));
-                    stored.try_for_each(|(table, storage)| {
-                        execution.cancel.check().and_then(|()| core.vacuum(table, storage))
+                        tables.into_iter().filter_map(|table| Some((table, root.relation(table).ok()?.home()?)));
+                    stored.try_for_each(|(table, home)| {
+                        execution.cancel.check().and_then(|()| core.vacuum(table, &home))
                     })?;
                 }
                 // A version that only moves rows must do nothing else, or readers would pass over its changes.
-                Step::Optimize(table) => {
+                Step::Optimize { table, z_order } => {
                     transaction.seal(table, &execution.cancel)?;
-                    execute::compact(transaction, execution, table, true)?;
+                    match &z_order[..] {
+                        [] => execute::compact(transaction, execution, table, true),
+                        keys => execute::order_by_z(transaction, execution, table, keys),
+                    }?;
                     if !alone {
                         transaction.seal(table, &execution.cancel)?;
                     }
@@ -114,6 +126,7 @@ fn prepare_for(change: &Change, execution: &Execution) -> Result<Option<Notice>>
                     Some(path)
                 }
                 Body::Pipeline(pipeline) => pipeline.storage.as_ref(),
+                Body::Catalog { storage_root } | Body::Schema { storage_root, .. } => storage_root.as_ref(),
                 _ if let Some(Some(Sink::Path(path))) = object.relation().map(|relation| &relation.sink) => Some(path),
                 _ => None,
             };

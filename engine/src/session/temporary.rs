@@ -12,7 +12,7 @@ use crate::transaction::Transaction;
 pub(super) fn temporary_objects(root: &Root, is_chosen: impl Fn(&str) -> bool) -> impl Iterator<Item = &Object> {
     let schemas = root
         .children(Id::SERVER)
-        .filter(move |object| object.body == Body::Schema { temporary: true } && is_chosen(&object.name));
+        .filter(move |object| object.body == Body::TEMPORARY_SCHEMA && is_chosen(&object.name));
     schemas.flat_map(|schema| root.children(schema.id).chain([schema]))
 }
 
@@ -23,8 +23,6 @@ pub(crate) fn drop_temporary_schemas(core: &Arc<Core>, is_chosen: impl Fn(&str) 
     transaction.change(objects.iter().map(|object| Change::Remove(object.id)));
     transaction.commit()?;
     // No other session could read them, so their files can go at once.
-    for storage in objects.iter().filter_map(|object| object.relation()?.storage) {
-        _ = std::fs::remove_dir_all(core.layout.table(storage));
-    }
+    objects.iter().for_each(|object| _ = core.remove_folder_of(object));
     Ok(())
 }

@@ -1,7 +1,5 @@
 //! Delta's change data files, which hold the rows that a version changed, each with the kind of its change.
 
-use std::fs::File;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use datafusion::arrow::array::{RecordBatch, StringViewArray};
@@ -11,7 +9,7 @@ use lakewire_catalog::{Arrangement, DataFile, Kind, Relation};
 use lakewire_planner::{IntoSql, Source};
 use lakewire_values::{Error, Result};
 
-use super::{Files, TableWriter};
+use super::{Files, Folder, TableWriter};
 use crate::files::BATCH_ROWS;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,10 +36,16 @@ pub(crate) fn has_change_files(relation: &Relation) -> bool {
     relation.kind != Kind::State && relation.position(Source::CHANGE_COLUMNS[0]).is_none()
 }
 
+/// The catalog knows only those of an attached table that its log names.
+pub(crate) fn writes_change_files(relation: &Relation) -> bool {
+    has_change_files(relation)
+        && (relation.attachment.is_none() || relation.property_is("delta.enableChangeDataFeed", "true"))
+}
+
 pub(crate) struct ChangeWriter(TableWriter);
 
 impl ChangeWriter {
-    pub fn new(folder: PathBuf, relation: &Relation) -> Self {
+    pub fn new(folder: Folder, relation: &Relation) -> Self {
         let is_partitioned = !relation.arrangement.partition_columns().is_empty();
         let arrangement = if is_partitioned { &relation.arrangement } else { &Arrangement::AsWritten };
         Self(TableWriter::with_prefix(folder, arrangement, "_change_data/cdc"))
@@ -64,10 +68,11 @@ impl ChangeWriter {
     }
 
     /// The change files that say that all of a data file's rows came, or went.
-    pub fn of_file(folder: &Path, relation: &Relation, file: &DataFile, kind: ChangeKind) -> Result<Files> {
-        let (path, mut writer) = (folder.join(&file.path), Self::new(folder.to_owned(), relation));
-        let input =
-            File::open(&path).map_err(|cause| Error::io(format_args!("open \"{}\"", path.display()), &cause))?;
+    pub fn of_file(folder: &Folder, relation: &Relation, file: &DataFile, kind: ChangeKind) -> Result<Files> {
+        if file.listing.is_some() {
+            return Err(Error::unsupported("emptying an attached table in a transaction that has changed its rows"));
+        }
+        let (input, mut writer) = (folder.open(&file.path)?, Self::new(folder.clone(), relation));
         for batch in ParquetRecordBatchReader::try_new(input, BATCH_ROWS).sql()? {
             writer.write(&batch.sql()?, std::iter::repeat(kind))?;
         }

@@ -1,29 +1,26 @@
 //! Where things are in the data directory.
 
-use std::collections::HashMap;
 use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
-use std::io;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use lakewire_catalog::{Object, Relation, Volume};
+use lakewire_catalog::{Home, Root, Volume};
 use lakewire_values::{Error, Result, error};
-use parking_lot::RwLock;
-use uuid::Uuid;
+
+use super::{Folder, sync};
+use crate::cloud::Cloud;
 
 /// Holds managed tables outside the data directory. No path that a statement gives may go through it.
 pub(crate) const MANAGED_FOLDER: &str = "__lakewire";
 
 pub(crate) struct Layout {
     pub root: PathBuf,
-    /// The folders of the tables that a pipeline stores elsewhere.
-    placed: RwLock<HashMap<Uuid, PathBuf>>,
 }
 
 impl Layout {
     /// Only to read, since another process may own it.
     pub fn at(root: PathBuf) -> Self {
-        Self { root, placed: RwLock::default() }
+        Self { root }
     }
 
     /// The directory is this process's alone for as long as the file is open.
@@ -37,7 +34,9 @@ impl Layout {
                 Error::io(format_args!("make the data directory \"{}\" private", root.display()), &cause)
             })?;
         }
-        let ownership = File::create(root.join("lock")).map_err(failure)?;
+        // A new directory is lost in a power cut unless its parent is synced, though that may not be ours to open.
+        root.ancestors().skip(1).take_while(|_| !root.join("lock").exists()).for_each(|parent| _ = sync(parent));
+        let ownership = File::options().append(true).create(true).open(root.join("lock")).map_err(failure)?;
         ownership.try_lock().map_err(|cause| match cause {
             TryLockError::WouldBlock => {
                 error!(ObjectInUse, "the data directory \"{}\" is in use by another Lakewire", root.display())
@@ -54,20 +53,18 @@ impl Layout {
         self.root.join("catalog.sqlite")
     }
 
-    pub fn table(&self, storage: Uuid) -> PathBuf {
-        let placed = self.placed.read().get(&storage).cloned();
-        placed.unwrap_or_else(|| self.root.join("tables").join(storage.to_string()))
+    pub fn tables(&self) -> PathBuf {
+        self.root.join("tables")
     }
 
-    /// To be called before a table with a storage root of its own is read or written.
-    pub fn place(&self, object: &Object) {
-        if let Some(Relation { storage: Some(storage), storage_root: Some(root), .. }) = object.relation() {
-            self.placed.write().insert(*storage, Path::new(root).join(MANAGED_FOLDER).join(storage.to_string()));
+    /// The root tells which credential a bucket takes.
+    pub fn table(&self, Home { storage, root: base }: &Home, cloud: &Cloud, root: &Root) -> Result<Folder> {
+        let Some(base) = base else { return Ok(Folder::on_disk(self.tables().join(storage.to_string()), None)) };
+        let location = format!("{}/{MANAGED_FOLDER}/{storage}", base.trim_end_matches('/'));
+        match cloud.store_at(root, &location)? {
+            Some(bucket) => Folder::in_bucket(bucket, &location),
+            None => Ok(Folder::on_disk(location.into(), None)),
         }
-    }
-
-    pub fn log_file(&self, storage: Uuid, version: i64) -> PathBuf {
-        self.table(storage).join("_delta_log").join(format!("{version:020}.json"))
     }
 
     pub fn volume(&self, volume: &Volume) -> PathBuf {
@@ -76,16 +73,4 @@ impl Layout {
             Volume::External(location) => location.into(),
         }
     }
-}
-
-/// Creates a folder and its parents so that they survive a power cut.
-pub(crate) fn create_folder(folder: &Path) -> io::Result<()> {
-    let Some(parent) = folder.parent().filter(|_| !folder.is_dir()) else { return Ok(()) };
-    create_folder(parent)?;
-    fs::create_dir_all(folder)?;
-    sync(parent)
-}
-
-pub(crate) fn sync(path: &Path) -> io::Result<()> {
-    File::open(path)?.sync_all()
 }

@@ -1,10 +1,37 @@
 //! The text of a Delta commit.
 
 use datafusion::arrow::datatypes::DataType;
-use lakewire_catalog::{DataFile, Effect, Features, Object, Relation, VersionChanges};
+use lakewire_catalog::{DataFile, Effect, Features, Object, Relation, VersionChanges, leads_upwards, path_below};
 use lakewire_planner::columns::stored_type;
-use lakewire_values::Type;
+use lakewire_values::{Error, Result, Type};
+use percent_encoding::percent_decode_str;
 use serde_json::{Value as Json, json};
+
+use super::Folder;
+
+pub(crate) const LOG_FOLDER: &str = "_delta_log/";
+
+pub(crate) fn log_name(version: i64) -> String {
+    format!("{LOG_FOLDER}{version:020}.json")
+}
+
+/// The version that a file of the log is about.
+pub(crate) fn log_version(name: &str) -> Option<i64> {
+    name.strip_prefix(LOG_FOLDER)?.split_once('.')?.0.parse().ok()
+}
+
+/// The name within a table's folder of a file that its log gives by a URI. Any other file would pass no privilege check.
+pub(crate) fn within(folder: &Folder, uri: &str) -> Result<String> {
+    let path = percent_decode_str(uri).decode_utf8_lossy();
+    let name = match uri.starts_with('/') || uri.contains(":/") {
+        true => path_below(&folder.to_string(), path.strip_prefix("file:").unwrap_or(&path)),
+        false => Some(&*path),
+    };
+    name.filter(|name| !leads_upwards(name) && !name.starts_with('/')).map(String::from).ok_or_else(|| {
+        Error::unsupported(format!("the Delta table at \"{folder}\", which has files outside its folder,"))
+            .with_hint("Make a deep clone of a shallow one.")
+    })
+}
 
 /// Whether two states of a table have the same Delta metadata.
 pub(crate) fn describes_alike(old: &Object, new: &Object) -> bool {
@@ -25,14 +52,18 @@ pub(crate) fn log_entry(
         actions.push(json!({"metaData": metadata(new)}));
     }
     actions.extend(changes.removed.iter().map(|file| {
-        json!({"remove": {
-            "path": file.path,
+        let mut action = json!({"remove": {
+            "path": file.listing.as_ref().map_or(&file.path, |listing| &listing.uri),
             "deletionTimestamp": millis,
             "dataChange": data_change,
             "extendedFileMetadata": true,
             "partitionValues": file.partition,
             "size": file.bytes,
-        }})
+        }});
+        if let (_, Some(vector)) = file.identity() {
+            action["remove"]["deletionVector"] = json!(vector);
+        }
+        action
     }));
     actions.extend(changes.added.iter().map(|file| add_action(file, millis, data_change)));
     actions.extend(changes.change_files.iter().filter(|_| changes.summary.features.change_feed).map(|file| {
@@ -48,7 +79,7 @@ pub(crate) fn commit_text(operation: &str, millis: i64, actions: impl IntoIterat
 }
 
 pub(crate) fn add_action(file: &DataFile, millis: i64, data_change: bool) -> Json {
-    let DataFile { path, bytes, statistics, partition, rows: _ } = file;
+    let DataFile { path, bytes, statistics, partition, rows: _, listing: _ } = file;
     json!({"add": {"path": path, "partitionValues": partition, "size": bytes, "modificationTime": millis, "dataChange": data_change, "stats": statistics}})
 }
 

@@ -1,6 +1,10 @@
-//! Managed Delta tables on the local disk. Nothing refers to a file until the file and its folder are synced.
+//! Delta tables, on the local disk or in a bucket. Nothing refers to a file until the file and its folder are synced.
 
 mod changes;
+mod disk;
+mod disk_store;
+mod folder;
+mod kernel;
 mod layout;
 mod log;
 mod outbox;
@@ -16,12 +20,16 @@ use lakewire_catalog::{DataFile, Id, Reader};
 use lakewire_values::Result;
 use parking_lot::Mutex;
 
-pub(crate) use changes::{ChangeKind, ChangeWriter, has_change_files};
-pub(crate) use layout::{Layout, MANAGED_FOLDER, create_folder, sync};
-pub(crate) use log::{add_action, commit_text, describes_alike, features, log_entry};
-pub(crate) use outbox::{CHECKPOINT_INTERVAL, Outbox, put_if_absent};
-pub(crate) use statistics::file_statistics;
-pub(crate) use vacuum::log_version;
+pub(crate) use changes::{ChangeKind, ChangeWriter, has_change_files, writes_change_files};
+pub(crate) use disk::{create_folder, sync};
+pub(crate) use folder::{Folder, key};
+pub(crate) use kernel::{Kernel, Replayed, write_checkpoint};
+pub(crate) use layout::{Layout, MANAGED_FOLDER};
+pub(crate) use log::{
+    LOG_FOLDER, add_action, commit_text, describes_alike, features, log_entry, log_name, log_version, within,
+};
+pub(crate) use outbox::{CHECKPOINT_INTERVAL, Outbox};
+pub(crate) use statistics::{file_statistics, statistics_of};
 pub(crate) use writer::{FILE_BYTES, TableWriter};
 
 pub(crate) type Files = Vec<Arc<DataFile>>;

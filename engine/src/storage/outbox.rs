@@ -1,20 +1,17 @@
 //! Publishing committed versions to each table's `_delta_log`, in order.
 
 use std::collections::{HashMap, VecDeque};
-use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use deltalake_core::protocol::checkpoints::create_checkpoint_from_table_url_and_cleanup;
-use lakewire_catalog::LogEntry;
-use lakewire_values::{Error, Result, bail};
+use lakewire_catalog::{Home, LogEntry, split_url};
+use lakewire_values::{Error, Result, bail, error};
 use parking_lot::Mutex;
-use url::Url;
 use uuid::Uuid;
 
-use super::layout::{create_folder, sync};
+use super::{log_name, write_checkpoint};
+use crate::cancel::Cancel;
 use crate::core::Core;
+use crate::faults::fault_point;
 
 /// Unpublished versions of one table, past which it takes no more writes.
 const MAX_BACKLOG: usize = 1000;
@@ -27,6 +24,8 @@ struct Backlog {
     entries: VecDeque<Arc<LogEntry>>,
     /// Held by whoever is publishing them.
     turn: Arc<Mutex<()>>,
+    /// Whether another writer has taken the place of the first.
+    is_contested: bool,
 }
 
 pub(crate) struct Outbox {
@@ -43,7 +42,7 @@ impl Outbox {
     }
 
     pub fn push(&self, entry: LogEntry) {
-        self.backlogs.lock().entry(entry.storage).or_default().entries.push_back(Arc::new(entry));
+        self.backlogs.lock().entry(entry.home.storage).or_default().entries.push_back(Arc::new(entry));
     }
 
     pub fn has_backlog(&self, storage: Uuid) -> bool {
@@ -54,16 +53,33 @@ impl Outbox {
         std::mem::take(&mut self.published.lock())
     }
 
-    /// Whether a version could be published, as far as can be known before it is committed.
-    pub fn admit(&self, core: &Core, table: &str, storage: Uuid, version: i64) -> Result<()> {
-        if self.backlogs.lock().get(&storage).is_some_and(|backlog| backlog.entries.len() >= MAX_BACKLOG) {
-            bail!(IoError, "{table} takes no more writes until its Delta log can be written again");
+    /// For a commit that failed to strike them.
+    pub fn keep_published(&self, entries: Vec<(Uuid, i64)>) {
+        self.published.lock().extend(entries);
+    }
+
+    /// Forgets what a dropped table has yet to publish, since its folder is to go.
+    pub fn abandon(&self, storage: Uuid) {
+        let entries = self.backlogs.lock().remove(&storage).map(|backlog| backlog.entries).unwrap_or_default();
+        self.published.lock().extend(entries.iter().map(|entry| (storage, entry.version)));
+    }
+
+    pub fn unpublished(&self) -> usize {
+        self.backlogs.lock().values().map(|backlog| backlog.entries.len()).sum()
+    }
+
+    /// Whether a version could be published, as far as can be known before it is committed. All commits wait for this,
+    /// so a bucket is not asked.
+    pub fn admit(&self, core: &Core, table: &str, home: &Home, version: i64) -> Result<()> {
+        match self.backlogs.lock().get(&home.storage) {
+            Some(backlog) if backlog.is_contested => return Err(foreign_version(table, backlog.entries[0].version)),
+            Some(backlog) if backlog.entries.len() >= MAX_BACKLOG => {
+                bail!(IoError, "{table} takes no more writes until its Delta log can be written again")
+            }
+            _ => {}
         }
-        if core.layout.log_file(storage, version).exists() {
-            bail!(
-                DataCorrupted,
-                "another writer has added version {version} to the Delta log of the managed table {table}"
-            );
+        if is_local(home) && matches!(core.folder(home)?.status(&log_name(version)), Ok(Some(_))) {
+            return Err(foreign_version(table, version));
         }
         Ok(())
     }
@@ -72,73 +88,43 @@ impl Outbox {
     pub fn publish(&self, core: &Core, storage: Uuid) -> Result<()> {
         let Some(turn) = self.backlogs.lock().get(&storage).map(|backlog| backlog.turn.clone()) else { return Ok(()) };
         let _turn = turn.lock();
-        let own = |backlog: &Backlog| Arc::ptr_eq(&backlog.turn, &turn);
-        let due: Vec<_> = self
-            .backlogs
-            .lock()
-            .get(&storage)
-            .filter(|backlog| own(backlog))
-            .map(|backlog| backlog.entries.iter().cloned().collect())
-            .unwrap_or_default();
-        for entry in due {
-            let path = core.layout.log_file(storage, entry.version);
-            put_if_absent(&path, &entry.actions)
-                .map_err(|cause| Error::io(format_args!("write \"{}\"", path.display()), &cause))?;
-            self.published.lock().push((storage, entry.version));
+        let own = |backlog: &&Backlog| Arc::ptr_eq(&backlog.turn, &turn);
+        let due = self.backlogs.lock().get(&storage).filter(own).map(|backlog| backlog.entries.clone());
+        for entry in due.unwrap_or_default() {
+            let folder = core.folder(&entry.home)?.cancelled_by(&Cancel::new(&core.stopping, None));
+            let is_own = folder.put_if_absent(&log_name(entry.version), &entry.actions)?;
+            fault_point("commit.published");
             let mut backlogs = self.backlogs.lock();
-            if backlogs
-                .get_mut(&storage)
-                .is_some_and(|backlog| backlog.entries.pop_front().is_some() && backlog.entries.is_empty())
-            {
+            let Some(backlog) = backlogs.get_mut(&storage) else { break };
+            backlog.is_contested = !is_own;
+            if !is_own {
+                return Err(foreign_version(&format!("at \"{folder}\""), entry.version));
+            }
+            self.published.lock().push((storage, entry.version));
+            if backlog.entries.pop_front().is_some() && backlog.entries.is_empty() {
                 backlogs.remove(&storage);
             }
             if entry.version > 0 && entry.version % CHECKPOINT_INTERVAL == 0 {
-                core.background.spawn_on(checkpoint(core.layout.table(storage), entry.version), &core.runtime);
+                core.background.spawn_blocking_on(move || write_checkpoint(&folder, entry.version), &core.runtime);
             }
         }
         Ok(())
     }
 
-    pub fn publish_all(&self, core: &Core) {
-        let tables: Vec<Uuid> = self.backlogs.lock().keys().copied().collect();
+    /// A bucket may not answer, so those are left out where nothing may wait.
+    pub fn publish_all(&self, core: &Core, in_buckets: bool) {
+        let is_due = |(_, backlog): &(&Uuid, &Backlog)| in_buckets || is_local(&backlog.entries[0].home);
+        let tables: Vec<Uuid> = self.backlogs.lock().iter().filter(is_due).map(|(storage, _)| *storage).collect();
         for error in tables.into_iter().filter_map(|storage| self.publish(core, storage).err()) {
             tracing::warn!("{error}");
         }
     }
 }
 
-/// An empty log file would read as a valid commit, so the name appears only once the contents are on disk.
-pub(crate) fn put_if_absent(path: &Path, contents: &str) -> io::Result<()> {
-    let folder = path.parent().ok_or(ErrorKind::InvalidInput)?;
-    create_folder(folder)?;
-    let draft = folder.join(format!(".{}.tmp", Uuid::new_v4()));
-    let linked = File::create_new(&draft).and_then(|mut file| {
-        file.write_all(contents.as_bytes())?;
-        file.sync_all()?;
-        fs::hard_link(&draft, path)
-    });
-    _ = fs::remove_file(&draft);
-    match linked {
-        // It was published before a crash, and not yet struck from the outbox.
-        Err(cause) if cause.kind() == ErrorKind::AlreadyExists && fs::read(path)? == contents.as_bytes() => {
-            sync(folder)
-        }
-        other => other.and_then(|()| sync(folder)),
-    }
+fn is_local(home: &Home) -> bool {
+    home.root.as_deref().and_then(split_url).is_none()
 }
 
-/// Only other readers need one, so a failure costs them time and nothing else.
-async fn checkpoint(table: PathBuf, version: i64) {
-    let written = async {
-        let url = Url::from_directory_path(&table).map_err(|()| io::Error::from(ErrorKind::InvalidInput))?;
-        create_checkpoint_from_table_url_and_cleanup(url, version as _, Some(false), None)
-            .await
-            .map_err(io::Error::other)?;
-        let log = table.join("_delta_log");
-        let paths = [log.join(format!("{version:020}.checkpoint.parquet")), log.join("_last_checkpoint"), log];
-        tokio::task::spawn_blocking(move || paths.iter().try_for_each(|path| sync(path))).await?
-    };
-    if let Err(cause) = written.await {
-        tracing::warn!("could not write a checkpoint of \"{}\": {cause}", table.display());
-    }
+fn foreign_version(table: &str, version: i64) -> Error {
+    error!(DataCorrupted, "another writer has added version {version} to the Delta log of the managed table {table}")
 }

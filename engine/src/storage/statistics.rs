@@ -91,18 +91,23 @@ fn read_bound(bound: &Json, ty: &DataType) -> Option<ScalarValue> {
             let time: NaiveDateTime = bound.as_str()?.trim_end_matches('Z').parse().ok()?;
             ScalarValue::TimestampMicrosecond(Some(time.and_utc().timestamp_micros()), zone.clone())
         }
-        _ => ScalarValue::Int64(Some(bound.as_i64()?)).cast_to(ty).ok()?,
+        _ if ty.is_integer() => ScalarValue::Int64(Some(bound.as_i64()?)).cast_to(ty).ok()?,
+        _ => return None,
     })
 }
 
 /// What lets a scan skip the file without opening it.
 pub(crate) fn file_statistics(file: &DataFile, schema: &Schema) -> Statistics {
+    statistics_of(file, schema.fields().iter().map(|field| (field.name().as_str(), field.data_type())))
+}
+
+/// The columns go by the names that the file has for them.
+pub(crate) fn statistics_of<'c>(file: &DataFile, columns: impl Iterator<Item = (&'c str, &'c DataType)>) -> Statistics {
     let stored: Json = serde_json::from_str(&file.statistics).unwrap_or_default();
-    let columns = schema.fields().iter().map(|field| {
-        let bound = |key: &str| read_bound(&stored[key][field.name()], field.data_type());
-        let nulls = stored["nullCount"][field.name()]
-            .as_u64()
-            .map_or(Precision::Absent, |nulls| Precision::Exact(nulls as usize));
+    let columns = columns.map(|(name, ty)| {
+        let bound = |key: &str| read_bound(&stored[key][name], ty);
+        let nulls =
+            stored["nullCount"][name].as_u64().map_or(Precision::Absent, |nulls| Precision::Exact(nulls as usize));
         let statistics = ColumnStatistics::new_unknown().with_null_count(nulls);
         match (bound("minValues"), bound("maxValues")) {
             // Rounded bounds that are equal are also exact.

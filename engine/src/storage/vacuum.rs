@@ -1,50 +1,20 @@
 //! Deleting the files that no recent version has, that no running statement reads, and that no dataset has yet to read.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fs::{self, File, TryLockError};
-use std::io::{self, ErrorKind};
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
 
-use chrono::{DateTime, Utc};
-use lakewire_catalog::{Body, Id, Object, Volume};
-use lakewire_values::datetime::{MICROS_PER_DAY, MICROS_PER_SECOND};
+use lakewire_catalog::{Body, Home, Id, Object, Volume};
+use lakewire_values::datetime::MICROS_PER_DAY;
 use lakewire_values::{Error, Result};
 use parking_lot::Mutex;
 use uuid::Uuid;
 
+use super::{Folder, LOG_FOLDER, log_name, log_version};
 use crate::core::Core;
+use crate::faults::fault_point;
 
 /// Delta's own default for the entries of a log.
 const LOG_RETENTION: i64 = 30 * MICROS_PER_DAY;
-
-fn modified(path: &Path) -> io::Result<i64> {
-    Ok(DateTime::<Utc>::from(fs::metadata(path)?.modified()?).timestamp_micros())
-}
-
-/// A link to an old file is itself new, which only the time of its last change of status tells.
-fn was_left_before(path: &Path, time: i64) -> bool {
-    fs::symlink_metadata(path).is_ok_and(|status| (status.ctime() + 1) * MICROS_PER_SECOND < time)
-}
-
-fn removed(path: &Path, outcome: io::Result<()>) -> Result<()> {
-    match outcome {
-        Err(cause) if cause.kind() != ErrorKind::NotFound => {
-            Err(Error::io(format_args!("remove \"{}\"", path.display()), &cause))
-        }
-        _ => Ok(()),
-    }
-}
-
-fn entries(folder: &Path) -> impl Iterator<Item = (String, PathBuf)> + use<> {
-    let found = fs::read_dir(folder).into_iter().flatten().flatten();
-    found.map(|entry| (entry.file_name().to_string_lossy().into_owned(), entry.path()))
-}
-
-/// The version that a file of `_delta_log` is about.
-pub(crate) fn log_version(name: &str) -> Option<i64> {
-    name.split_once('.')?.0.parse().ok()
-}
 
 impl Core {
     fn retention_cutoff(&self) -> i64 {
@@ -57,37 +27,38 @@ impl Core {
     }
 
     /// The files that versions have let go of, and those that a crash or a rollback left and no version ever had.
-    pub fn expired_files(&self, table: Id, storage: Uuid) -> Result<Vec<PathBuf>> {
+    pub fn expired_files(&self, table: Id, home: &Home) -> Result<Vec<String>> {
         let (folder, in_use, unread_before) =
-            (self.layout.table(storage), self.committer.oldest_root_in_use(), self.unread_before());
+            (self.folder(home)?, self.committer.oldest_root_in_use(), self.unread_before());
         let needed_after = self.committer.root().oldest_version_needed(table).unwrap_or(i64::MAX);
         let until = self.reader.version_at(table, in_use)?.unwrap_or(-1).min(needed_after);
-        let names = entries(&folder)
-            .chain(entries(&folder.join("_change_data")).map(|(name, path)| (format!("_change_data/{name}"), path)));
-        let present: HashSet<String> = names.map(|(name, _)| name).filter(|name| name.ends_with(".parquet")).collect();
-        // Other readers go on using a file until the version that removed it is published.
-        let is_past = |version| match modified(&self.layout.log_file(storage, version)) {
-            Ok(published) => published < self.retention_cutoff(),
-            Err(_) => !self.outbox.has_backlog(storage),
-        };
-        let let_go = self.reader.files_removed(table, until)?.into_iter();
-        let mut expired: Vec<_> = let_go
-            .filter(|(name, version)| present.contains(name) && is_past(*version))
-            .map(|(name, _)| folder.join(name))
-            .collect();
+        let found = folder.list("")?.into_iter().chain(folder.list("_change_data/")?);
+        let present: HashMap<_, _> =
+            found.filter(|file| file.name.ends_with(".parquet")).map(|file| (file.name, file.named)).collect();
+        let mut let_go = self.reader.files_removed(table, until)?;
+        let_go.retain(|(name, _)| present.contains_key(name));
+        if !let_go.is_empty() {
+            // Other readers go on using a file until the version that removed it is published.
+            let is_all_published = !self.outbox.has_backlog(home.storage);
+            let log: HashMap<_, _> =
+                folder.list(LOG_FOLDER)?.into_iter().map(|entry| (entry.name, entry.modified)).collect();
+            let_go.retain(|(_, version)| {
+                log.get(&log_name(*version)).map_or(is_all_published, |published| *published < self.retention_cutoff())
+            });
+        }
         let known = self.reader.paths(table)?;
-        expired.extend(
-            present
-                .difference(&known)
-                .map(|name| folder.join(name))
-                .filter(|path| was_left_before(path, unread_before)),
-        );
-        Ok(expired)
+        let orphans = present.into_iter().filter(|(name, named)| !known.contains(name) && *named < unread_before);
+        Ok(let_go.into_iter().chain(orphans).map(|(name, _)| name).collect())
     }
 
-    pub fn vacuum(&self, table: Id, storage: Uuid) -> Result<()> {
-        let expired = self.expired_files(table, storage)?;
-        self.unless_copied(|| expired.iter().try_for_each(|path| removed(path, fs::remove_file(path))))
+    pub fn vacuum(&self, table: Id, home: &Home) -> Result<()> {
+        let expired = self.expired_files(table, home)?;
+        if expired.is_empty() {
+            return Ok(());
+        }
+        self.unless_copied(|| self.folder(home)?.remove(&expired))?;
+        fault_point("sweep.removed");
+        Ok(())
     }
 
     /// A backup holds a shared lock on the data directory, and may need what has expired since it began.
@@ -103,19 +74,20 @@ impl Core {
     }
 
     /// Removes what precedes the latest checkpoint that is itself past its time, oldest first, and forgotten drafts.
-    pub fn trim_log(&self, storage: Uuid) -> Result<()> {
+    pub fn trim_log(&self, home: &Home) -> Result<()> {
         let cutoff = self.retention_cutoff().min(self.clock.now().timestamp_micros() - LOG_RETENTION);
-        let mut log: Vec<_> = entries(&self.layout.table(storage).join("_delta_log")).collect();
-        log.sort();
-        let is_old = |path: &Path| modified(path).is_ok_and(|time| time < cutoff);
-        let kept = log
-            .iter()
-            .rfind(|(name, path)| name.ends_with(".checkpoint.parquet") && is_old(path))
-            .and_then(|(name, _)| log_version(name));
-        let goes = |(name, path): &&(String, PathBuf)| {
-            log_version(name).is_some_and(|version| Some(version) < kept) || name.ends_with(".tmp") && is_old(path)
-        };
-        self.unless_copied(|| log.iter().filter(goes).try_for_each(|(_, path)| removed(path, fs::remove_file(path))))
+        let folder = self.folder(home)?;
+        let log = folder.list(LOG_FOLDER)?;
+        let old_checkpoints =
+            log.iter().filter(|file| file.name.ends_with(".checkpoint.parquet") && file.modified < cutoff);
+        let kept = old_checkpoints.filter_map(|file| log_version(&file.name)).max();
+        let going = log.into_iter().filter(|file| {
+            log_version(&file.name).is_some_and(|version| Some(version) < kept)
+                || file.name.ends_with(".tmp") && file.modified < cutoff
+        });
+        let mut names: Vec<_> = going.map(|file| file.name).collect();
+        names.sort();
+        if names.is_empty() { Ok(()) } else { self.unless_copied(|| folder.remove(&names)) }
     }
 
     /// Removes the folders of what was dropped, and of tables whose creation never committed. Gives the former.
@@ -123,38 +95,34 @@ impl Core {
         let unread_before = self.unread_before();
         let (root, dropped, mut purged) = (self.committer.root(), self.reader.dropped()?, Vec::new());
         for (object, _) in dropped.iter().filter(|(_, time)| *time < unread_before) {
-            let is_published = object
-                .relation()
-                .and_then(|relation| relation.storage)
-                .is_none_or(|storage| !self.outbox.has_backlog(storage));
-            if let Some(folder) = self.folder_of(object).filter(|_| is_published) {
-                self.unless_copied(|| removed(&folder, fs::remove_dir_all(&folder)).map(|()| purged.push(object.id)))?;
+            // One bucket that is out of reach must not keep the other folders.
+            if let Err(error) = self.unless_copied(|| self.remove_folder_of(object).map(|()| purged.push(object.id))) {
+                tracing::warn!("could not remove a dropped table: {error}");
             }
         }
-        let known: HashSet<PathBuf> = root
-            .objects()
-            .chain(dropped.iter().map(|(object, _)| object))
-            .filter_map(|object| self.folder_of(object))
-            .collect();
-        for (name, folder) in entries(&self.layout.root.join("tables")) {
+        let objects = root.objects().chain(dropped.iter().map(|(object, _)| object));
+        let known: HashSet<Uuid> = objects.filter_map(|object| object.relation()?.storage).collect();
+        let tables = Folder::on_disk(self.layout.tables(), None);
+        for entry in fs::read_dir(self.layout.tables()).into_iter().flatten().flatten() {
+            let name = entry.file_name().to_string_lossy().into_owned();
             // One with a log was committed, so if the catalog lacks it, it is the catalog that is amiss.
-            if name.parse::<Uuid>().is_ok()
-                && !known.contains(&folder)
-                && was_left_before(&folder, unread_before)
-                && !folder.join("_delta_log").exists()
+            if name.parse().is_ok_and(|storage| !known.contains(&storage))
+                && tables.status(&name)?.is_some_and(|folder| folder.named < unread_before)
+                && !entry.path().join(LOG_FOLDER).exists()
             {
-                removed(&folder, fs::remove_dir_all(&folder))?;
+                Folder::on_disk(entry.path(), None).remove_all()?;
             }
         }
         Ok(purged)
     }
 
-    /// The folder that the server keeps for a table or a managed volume.
-    pub fn folder_of(&self, object: &Object) -> Option<PathBuf> {
-        self.layout.place(object);
-        match &object.body {
-            Body::Volume(volume @ Volume::Managed(_)) => Some(self.layout.volume(volume)),
-            _ => Some(self.layout.table(object.relation()?.storage?)),
+    /// An attached table has none of ours.
+    pub fn remove_folder_of(&self, object: &Object) -> Result<()> {
+        if let Body::Volume(volume @ Volume::Managed(_)) = &object.body {
+            return Folder::on_disk(self.layout.volume(volume), None).remove_all();
         }
+        let Some(home) = object.relation().and_then(|relation| relation.home()) else { return Ok(()) };
+        self.outbox.abandon(home.storage);
+        self.folder(&home)?.remove_all()
     }
 }

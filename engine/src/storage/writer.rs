@@ -1,7 +1,6 @@
 //! Writing a table's Parquet files.
 
-use std::fs::{self, File};
-use std::path::PathBuf;
+use std::fs::File;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
@@ -11,13 +10,13 @@ use datafusion::parquet::basic::Compression;
 use datafusion::parquet::file::properties::WriterProperties;
 use lakewire_catalog::{Arrangement, DataFile, Kind, Relation};
 use lakewire_planner::IntoSql;
-use lakewire_values::{Error, Result};
+use lakewire_values::Result;
 use uuid::Uuid;
 
-use super::Files;
-use super::layout::{create_folder, sync};
 use super::partitions::{Partition, arrange};
 use super::statistics::Collector;
+use super::{Files, Folder};
+use crate::faults::fault_point;
 
 pub(crate) const FILE_BYTES: usize = 128 << 20;
 const ROW_GROUP_ROWS: usize = 128 << 10;
@@ -28,7 +27,7 @@ const ARRANGED_BYTES: usize = 128 << 20;
 
 /// Dropped before it is finished, it removes what it wrote.
 pub(crate) struct TableWriter {
-    folder: PathBuf,
+    folder: Folder,
     /// What each file's path begins with, within the folder.
     prefix: &'static str,
     arrangement: Arrangement,
@@ -43,11 +42,11 @@ pub(crate) struct TableWriter {
 }
 
 impl TableWriter {
-    pub fn new(folder: PathBuf, arrangement: &Arrangement) -> Self {
+    pub fn new(folder: Folder, arrangement: &Arrangement) -> Self {
         Self::with_prefix(folder, arrangement, "part")
     }
 
-    pub fn of(folder: PathBuf, table: &Relation) -> Self {
+    pub fn of(folder: Folder, table: &Relation) -> Self {
         let mut writer = Self::new(folder, &table.arrangement);
         writer.file_rows = Self::file_rows(table);
         writer
@@ -58,7 +57,7 @@ impl TableWriter {
         if matches!(table.kind, Kind::MaterializedView | Kind::State) { ROW_GROUP_ROWS } else { usize::MAX }
     }
 
-    pub(super) fn with_prefix(folder: PathBuf, arrangement: &Arrangement, prefix: &'static str) -> Self {
+    pub(super) fn with_prefix(folder: Folder, arrangement: &Arrangement, prefix: &'static str) -> Self {
         let (unarranged, partition, names, files) = Default::default();
         Self {
             folder,
@@ -114,17 +113,16 @@ impl TableWriter {
         self.write_arranged()?;
         self.close()?;
         if let Some(name) = self.names.first() {
-            sync(self.folder.join(name).parent().unwrap_or(&self.folder)).map_err(|cause| self.failure(&cause))?;
+            fault_point("files.written");
+            self.folder.settle(name)?;
         }
         self.names.clear();
         Ok(std::mem::take(&mut self.files))
     }
 
     fn create(&mut self, first: &RecordBatch) -> Result<(ArrowWriter<File>, Collector)> {
-        let path = self.folder.join(self.names.push_mut(format!("{}-{}.snappy.parquet", self.prefix, Uuid::new_v4())));
-        let file = create_folder(path.parent().unwrap_or(&self.folder))
-            .and_then(|()| File::create_new(&path))
-            .map_err(|cause| self.failure(&cause))?;
+        let file =
+            self.folder.create(self.names.push_mut(format!("{}-{}.snappy.parquet", self.prefix, Uuid::new_v4())))?;
         let properties = WriterProperties::builder()
             .set_compression(Compression::SNAPPY)
             .set_max_row_group_row_count(Some(ROW_GROUP_ROWS));
@@ -134,27 +132,26 @@ impl TableWriter {
     }
 
     fn close(&mut self) -> Result<()> {
-        let Some((writer, collector)) = self.open.take() else { return Ok(()) };
-        let file = writer.into_inner().sql()?;
-        let bytes = file.sync_all().and_then(|()| file.metadata()).map_err(|cause| self.failure(&cause))?.len() as i64;
+        let Some((mut writer, collector)) = self.open.take() else { return Ok(()) };
+        // `into_inner` would turn a full disk into mere text.
+        writer.finish().sql()?;
+        let file = writer.inner().try_clone().sql()?;
         let (path, rows) = (self.names[self.files.len()].clone(), collector.rows as i64);
+        let bytes = self.folder.finish(&path, file)? as i64;
         self.files.push(Arc::new(DataFile {
             path,
             bytes,
             rows,
             statistics: collector.finish()?,
             partition: self.partition.clone(),
+            listing: None,
         }));
         Ok(())
-    }
-
-    fn failure(&self, cause: &std::io::Error) -> Error {
-        Error::io(format_args!("write a data file in \"{}\"", self.folder.display()), cause)
     }
 }
 
 impl Drop for TableWriter {
     fn drop(&mut self) {
-        self.names.iter().for_each(|name| _ = fs::remove_file(self.folder.join(name)));
+        self.folder.discard(std::mem::take(&mut self.names));
     }
 }

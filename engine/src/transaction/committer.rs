@@ -1,16 +1,17 @@
 //! The commit point. Whoever gets the store first commits every waiting transaction with one sync.
 
 use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Weak, mpsc};
 
-use lakewire_catalog::{Change, Commit, CommitError, Id, LogEntry, Root, Store, TableVersion};
+use lakewire_catalog::{Body, Change, Commit, CommitError, Id, LogEntry, Object, Root, Store, TableVersion, Volume};
 use lakewire_values::{Error, Result, bail, error};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 use uuid::Uuid;
 
 use super::Staged;
+use crate::attached::Progress;
 use crate::core::Core;
 use crate::storage::{describes_alike, features, log_entry};
 
@@ -21,11 +22,13 @@ pub(crate) struct Committer {
     root: RwLock<Arc<Root>>,
     /// `None` after a commit of unknown outcome, which only recovery can settle.
     store: Mutex<Option<Store>>,
+    has_failed: AtomicBool,
     waiting: Mutex<Vec<(Staged, Reply)>>,
     definitions_changed: AtomicU64,
     changes: watch::Sender<()>,
     /// The times of the roots that may still be in use.
     roots: Mutex<Vec<Weak<i64>>>,
+    pins: Mutex<Vec<Weak<Root>>>,
     /// The tables that have gained files since maintenance last asked.
     written: Mutex<BTreeSet<Id>>,
 }
@@ -44,9 +47,11 @@ impl Committer {
         root.committed = Arc::new(now);
         Ok(Self {
             roots: Mutex::new(vec![Arc::downgrade(&root.committed)]),
+            pins: Mutex::default(),
             written: Mutex::default(),
             root: RwLock::new(Arc::new(root)),
             store: Mutex::new(Some(store)),
+            has_failed: AtomicBool::new(false),
             waiting: Mutex::default(),
             definitions_changed: AtomicU64::new(0),
             changes: watch::Sender::default(),
@@ -57,6 +62,20 @@ impl Committer {
         self.root.read().clone()
     }
 
+    /// A root for a transaction under REPEATABLE READ. Maintenance makes no version that it would conflict with.
+    pub fn pin(&self, root: Root) -> Arc<Root> {
+        let (mut pins, root) = (self.pins.lock(), Arc::new(root));
+        pins.retain(|pin| pin.strong_count() > 0);
+        pins.push(Arc::downgrade(&root));
+        root
+    }
+
+    /// Whether such a transaction could still write to the table as it is now. One that is behind has lost already.
+    pub fn is_pinned(&self, table: Id) -> bool {
+        let latest = self.root().version(table);
+        self.pins.lock().iter().filter_map(Weak::upgrade).any(|pinned| pinned.version(table) == latest)
+    }
+
     /// Rises with every commit that creates, changes or removes an object.
     pub fn definitions_changed(&self) -> u64 {
         self.definitions_changed.load(Ordering::Acquire)
@@ -65,6 +84,30 @@ impl Committer {
     /// When the oldest root that anything holds was committed.
     pub fn oldest_root_in_use(&self) -> i64 {
         self.roots.lock().iter().filter_map(Weak::upgrade).map(|time| *time).min().unwrap_or(i64::MIN)
+    }
+
+    /// Makes the latest root count as new, so that on an idle server it does not keep old files.
+    pub fn renew(&self, now: i64) {
+        let _no_commit = self.store.lock();
+        self.install(Root::clone(&self.root()), now);
+    }
+
+    fn install(&self, mut root: Root, now: i64) {
+        root.committed = Arc::new(now);
+        let mut roots = self.roots.lock();
+        roots.retain(|root| root.strong_count() > 0);
+        roots.push(Arc::downgrade(&root.committed));
+        drop(roots);
+        *self.root.write() = Arc::new(root);
+    }
+
+    /// Whether commits are taken.
+    pub fn is_sound(&self) -> bool {
+        !self.has_failed.load(Ordering::Relaxed)
+    }
+
+    pub fn note_written(&self, table: Id) {
+        self.written.lock().insert(table);
     }
 
     pub fn take_written(&self) -> BTreeSet<Id> {
@@ -105,30 +148,29 @@ impl Committer {
             }
         }
         let waiting = core.audit.take_waiting();
-        let written = store.as_mut().map(|store| store.commit(&waiting, &commits, &core.outbox.take_published()));
+        let published = core.outbox.take_published();
+        let written = store.as_mut().map(|store| store.commit(&waiting, &commits, &published));
         let failure = match written {
             Some(Ok(())) => return self.announce(core, root, commits, replies),
             Some(Err(CommitError::RolledBack(error))) => error,
             Some(Err(CommitError::Unknown(cause))) => {
                 *store = None;
+                self.has_failed.store(true, Ordering::Relaxed);
                 unknown_outcome().with_detail(cause.message())
             }
             None => unknown_outcome(),
         };
         core.audit.record(waiting);
+        core.outbox.keep_published(published);
         replies.iter().for_each(|reply| _ = reply.send(Err(failure.clone())));
     }
 
-    fn announce(&self, core: &Core, mut root: Root, commits: Vec<Commit>, replies: Vec<Reply>) {
-        root.committed = Arc::new(core.clock.now().timestamp_micros());
-        let mut roots = self.roots.lock();
-        roots.retain(|root| root.strong_count() > 0);
-        roots.push(Arc::downgrade(&root.committed));
-        drop(roots);
+    fn announce(&self, core: &Core, root: Root, commits: Vec<Commit>, replies: Vec<Reply>) {
         let grown =
             commits.iter().flat_map(|commit| &commit.versions).filter(|version| !version.changes.added.is_empty());
         self.written.lock().extend(grown.map(|version| version.table));
-        *self.root.write() = Arc::new(root);
+        self.install(root, core.clock.now().timestamp_micros());
+        core.metrics.commits.inc_by(commits.len() as u64);
         let is_changed = commits.iter().any(|commit| !commit.changes.is_empty() || !commit.versions.is_empty());
         for (commit, reply) in commits.into_iter().zip(replies) {
             for change in &commit.changes {
@@ -138,8 +180,9 @@ impl Committer {
                 self.definitions_changed
                     .fetch_add(u64::from(matches!(change, Change::Put(_) | Change::Remove(_))), Ordering::Release);
             }
-            let tables = commit.versions.iter().map(|version| version.log.storage).collect();
-            commit.versions.into_iter().for_each(|version| core.outbox.push(version.log));
+            let tables =
+                commit.versions.iter().filter_map(|version| Some(version.log.as_ref()?.home.storage)).collect();
+            commit.versions.into_iter().filter_map(|version| version.log).for_each(|entry| core.outbox.push(entry));
             _ = reply.send(Ok(tables));
         }
         self.changes.send_if_modified(|()| is_changed);
@@ -153,14 +196,14 @@ fn prepare(core: &Core, before: &Root, staged: Staged) -> Result<(Root, Commit)>
         .changes
         .iter()
         .filter_map(|change| if let Change::Put(object) = change { Some(object.id) } else { None });
-    let mut versions = Vec::new();
+    let mut versions = followed_versions(before, &staged)?;
     for table in redefined.chain(staged.tables.keys().copied()).collect::<BTreeSet<Id>>() {
         versions.extend(table_versions(core, before, &root, table, &staged)?);
     }
-    versions.iter().for_each(|version: &TableVersion| root.set_version(version.table, version.log.version));
+    versions.iter().for_each(|version: &TableVersion| root.set_version(version.table, version.changes.summary.version));
     let removed =
         staged.changes.iter().filter_map(|change| if let Change::Remove(id) = change { before.get(*id) } else { None });
-    let dropped = removed.filter(|object| root.get(object.id).is_none() && core.folder_of(object).is_some());
+    let dropped = removed.filter(|object| root.get(object.id).is_none() && leaves_something(object));
     let commit = Commit {
         dropped: dropped.map(|object| (object.clone(), core.clock.now().timestamp_micros())).collect(),
         purged: staged.purged,
@@ -178,6 +221,26 @@ fn prepare(core: &Core, before: &Root, staged: Staged) -> Result<(Root, Commit)>
     Ok((root, commit))
 }
 
+/// A folder, or at least a history.
+fn leaves_something(dropped: &Object) -> bool {
+    matches!(dropped.body, Body::Volume(Volume::Managed(_)))
+        || dropped.relation().is_some_and(|relation| relation.storage.is_some())
+}
+
+/// An attached table is followed without a lock, so neither that nor a statement may build on what the other has changed.
+fn followed_versions(before: &Root, staged: &Staged) -> Result<Vec<TableVersion>> {
+    let is_stale = |change: &Change| matches!(change, Change::Put(new) if before.get(new.id).is_some_and(|old| old.attachment() != new.attachment()));
+    match &staged.followed {
+        None if !staged.changes.iter().any(is_stale) => Ok(Vec::new()),
+        Some(Progress { table, from, versions })
+            if before.get(*table).cloned().zip(before.version(*table)) == *from =>
+        {
+            Ok(versions.clone())
+        }
+        _ => bail!(SerializationFailure, "an attached table was changed concurrently"),
+    }
+}
+
 fn table_versions(core: &Core, before: &Root, after: &Root, table: Id, staged: &Staged) -> Result<Vec<TableVersion>> {
     let Some(last) = after.get(table) else {
         if staged.changes.iter().any(|change| matches!(change, Change::Remove(id) if *id == table)) {
@@ -185,7 +248,7 @@ fn table_versions(core: &Core, before: &Root, after: &Root, table: Id, staged: &
         }
         bail!(SerializationFailure, "a table that this transaction wrote to was dropped concurrently");
     };
-    let Some(storage) = last.relation().and_then(|relation| relation.storage) else { return Ok(Vec::new()) };
+    let Some(home) = last.relation().and_then(|relation| relation.home()) else { return Ok(Vec::new()) };
     let writes = staged.tables.get(&table).cloned().unwrap_or_default();
     let committed = before.version(table).unwrap_or(-1);
     if writes
@@ -209,7 +272,7 @@ fn table_versions(core: &Core, before: &Root, after: &Root, table: Id, staged: &
         if !has_columns || files.is_empty() && old.is_some_and(|old| describes_alike(old, new)) {
             continue;
         }
-        core.outbox.admit(core, &after.full_name(table), storage, version)?;
+        core.outbox.admit(core, &after.full_name(table), &home, version)?;
         let changes = files.as_version(new, version, core.clock.now().timestamp_micros());
         let used = changes.summary.features;
         // A protocol is never lowered, so it has every feature that any version has used.
@@ -226,10 +289,10 @@ fn table_versions(core: &Core, before: &Root, after: &Root, table: Id, staged: &
             None => Some(used),
         };
         let operation = if old.is_none() { "CREATE TABLE" } else { files.operation.unwrap_or("ALTER TABLE") };
-        let log = LogEntry { storage, version, actions: log_entry(old, new, operation, protocol, &changes) };
+        let log = LogEntry { home: home.clone(), version, actions: log_entry(old, new, operation, protocol, &changes) };
         let author = staged.author.and_then(|user| Some(after.get(user)?.name.clone()));
         let shape = new.relation().filter(|_| old.is_none_or(|old| !describes_alike(old, new))).cloned();
-        versions.push(TableVersion { table, changes, log, operation, author, shape });
+        versions.push(TableVersion { table, changes, log: Some(log), operation: operation.into(), author, shape });
         old = Some(new);
     }
     Ok(versions)

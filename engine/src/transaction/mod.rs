@@ -1,30 +1,30 @@
 //! A transaction is a list of changes, replayed onto the newest root, or onto a pinned one under REPEATABLE READ.
 
+mod attached;
 mod committer;
 mod locks;
 mod snapshot;
 mod staged;
 
 use std::collections::HashSet;
-use std::fs;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use datafusion::arrow::array::RecordBatch;
 use lakewire_catalog::{Change, DataFile, Id, Root};
 use lakewire_planner::{Lock, LockMode, LockTarget};
-use lakewire_values::{Error, Notice, Result, SqlState, bail};
+use lakewire_values::{Notice, Result, SqlState, bail};
 
 pub(crate) use committer::Committer;
 pub(crate) use locks::Locks;
 pub(crate) use snapshot::Snapshot;
-pub(crate) use staged::{FileChanges, Staged};
+pub(crate) use staged::{FileChanges, Staged, TableWrites};
 
 use crate::cancel::Cancel;
 use crate::core::Core;
+use crate::faults::fault_point;
 use crate::notices::Notices;
-use crate::storage::{ChangeKind, ChangeWriter, Files, TableWriter, create_folder, has_change_files, sync};
+use crate::storage::{ChangeKind, ChangeWriter, Files, Folder, TableWriter, has_change_files};
 
 /// The most that one table's small inserts hold in memory before they become a file.
 pub(crate) const BUFFER_BYTES: usize = 16 << 20;
@@ -36,16 +36,17 @@ pub(crate) struct Transaction {
     /// In microseconds since the Unix epoch.
     pub started: i64,
     pinned: Option<Arc<Root>>,
-    /// These two keep maintenance from what it has written and read, and from making versions that it would conflict with.
+    /// Keeps maintenance from what it has written and read.
     _since: Arc<i64>,
-    pin_share: Option<Arc<()>>,
+    /// The attached tables whose logs it has followed, under REPEATABLE READ.
+    followed: Vec<Id>,
     /// Tables that it reads at these versions, whatever has been committed since.
     pub held_versions: Vec<(Id, i64)>,
     pub staged: Staged,
     pub notices: Notices,
     held: Vec<Lock>,
     /// Every file that it wrote, to remove those that do not commit.
-    written: Vec<PathBuf>,
+    written: Vec<(Folder, String)>,
     replayed: Option<Replayed>,
 }
 
@@ -72,7 +73,7 @@ impl Transaction {
             number,
             started,
             _since,
-            pin_share: None,
+            followed: Vec::new(),
             pinned: None,
             held_versions: Vec::new(),
             staged,
@@ -85,8 +86,7 @@ impl Transaction {
 
     /// From here on it reads what is committed now.
     pub fn pin(&mut self) {
-        self.pin_share.get_or_insert_with(|| self.core.pinned.clone());
-        self.pinned.get_or_insert_with(|| self.core.committer.root());
+        self.pinned.get_or_insert_with(|| self.core.committer.pin(Root::clone(&self.core.committer.root())));
     }
 
     /// The committed root that its next statement builds on.
@@ -169,8 +169,10 @@ impl Transaction {
     ) -> Result<()> {
         let snapshot = self.snapshot()?;
         let folder = snapshot.folder(table)?;
-        self.written.extend(added.iter().chain(change_files.iter().flatten()).map(|file| folder.join(&file.path)));
+        self.written
+            .extend(added.iter().chain(change_files.iter().flatten()).map(|file| (folder.clone(), file.path.clone())));
         let writes = self.staged.tables.entry(table).or_default();
+        writes.attachment = writes.attachment.take().or(snapshot.root.relation(table)?.attachment.clone());
         if !removed.is_empty() {
             writes.removed_from = writes.removed_from.or(snapshot.root.version(table));
         }
@@ -193,18 +195,13 @@ impl Transaction {
         let snapshot = self.snapshot()?;
         let files = files.map_or_else(|| snapshot.files(from).map(|files| files.to_vec()), Ok)?;
         let (source, target, mut added) = (snapshot.folder(from)?, snapshot.folder(to)?, Vec::new());
-        let failure = |cause| Error::io(format_args!("write a data file in \"{}\"", target.display()), &cause);
-        create_folder(&target).map_err(failure)?;
         for file in files {
-            let path = format!("part-{}.snappy.parquet", uuid::Uuid::new_v4());
-            let (old, new) = (source.join(&file.path), self.written.push_mut(target.join(&path)));
-            // There are no links from one disk to another.
-            if !links || fs::hard_link(&old, &new).is_err() {
-                fs::copy(&old, &new).and_then(|_| sync(new)).map_err(failure)?;
-            }
-            added.push(Arc::new(DataFile { path, ..DataFile::clone(&file) }));
+            let (_, path) =
+                self.written.push_mut((target.clone(), format!("part-{}.snappy.parquet", uuid::Uuid::new_v4())));
+            target.copy_from(&source, &file.path, path, links)?;
+            added.push(Arc::new(DataFile { path: path.clone(), ..DataFile::clone(&file) }));
         }
-        sync(&target).map_err(failure)?;
+        added.first().map(|file| target.settle(&file.path)).transpose()?;
         self.replace_files(to, "CLONE", &[], added, None)
     }
 
@@ -262,7 +259,8 @@ impl Transaction {
         for (file, kind) in std::mem::take(&mut writes.open.rows).into_iter().filter(|_| is_needed) {
             let files = kind
                 .map_or_else(|| Ok(vec![file.clone()]), |kind| ChangeWriter::of_file(&folder, relation, &file, kind))?;
-            self.written.extend(files.iter().filter(|_| kind.is_some()).map(|file| folder.join(&file.path)));
+            self.written
+                .extend(files.iter().filter(|_| kind.is_some()).map(|file| (folder.clone(), file.path.clone())));
             writes.open.rows.extend(files.into_iter().map(|file| (file, None)));
         }
         Ok(())
@@ -298,7 +296,7 @@ impl Transaction {
     /// Commits what is staged, and goes on with its locks.
     pub fn commit_and_continue(&mut self) -> Result<()> {
         self.commit_staged(false)?;
-        self.pinned = self.pinned.take().map(|_| self.core.committer.root());
+        self.pinned = self.pinned.take().map(|_| self.core.committer.pin(Root::clone(&self.core.committer.root())));
         Ok(())
     }
 
@@ -306,7 +304,7 @@ impl Transaction {
         if self.staged.is_empty() {
             return Ok(());
         }
-        let root = self.snapshot()?.root;
+        let (attached, root) = (self.attached_target()?, self.snapshot()?.root);
         let tables: Vec<Id> = self.staged.tables.keys().copied().filter(|table| root.get(*table).is_some()).collect();
         tables.iter().try_for_each(|table| self.complete(*table))?;
         let (staged, core) = (std::mem::take(&mut self.staged), self.core.clone());
@@ -315,15 +313,20 @@ impl Transaction {
             .iter()
             .flat_map(|table| staged.tables[table].versions())
             .flat_map(|changes| changes.added.iter().chain(changes.change_files()));
-        let kept: HashSet<&std::ffi::OsStr> = added.filter_map(|file| Path::new(&file.path).file_name()).collect();
+        let kept: HashSet<&str> = added.map(|file| file.path.as_str()).collect();
         // Until the outcome is known, even to a panic, none of these may be removed.
-        let committing: Vec<_> =
-            self.written.extract_if(.., |path| path.file_name().is_some_and(|name| kept.contains(name))).collect();
-        let to_publish = core.committer.commit(&core, staged).inspect_err(|error| {
+        let committing: Vec<_> = self.written.extract_if(.., |(_, name)| kept.contains(name.as_str())).collect();
+        fault_point("commit.prepared");
+        let outcome = match attached {
+            Some((table, folder)) => Self::commit_attached(&core, table, &folder, staged).map(|()| Vec::new()),
+            None => core.committer.commit(&core, staged),
+        };
+        let to_publish = outcome.inspect_err(|error| {
             if error.state() != SqlState::StatementCompletionUnknown {
                 self.written.extend(committing);
             }
         })?;
+        fault_point("commit.recorded");
         if release {
             core.locks.release(self.number, self.held.drain(..));
         }
@@ -342,6 +345,6 @@ impl Drop for Transaction {
         if !self.held.is_empty() {
             self.core.locks.release(self.number, self.held.drain(..));
         }
-        self.written.iter().for_each(|path| _ = fs::remove_file(path));
+        self.written.drain(..).for_each(|(folder, name)| folder.discard(vec![name]));
     }
 }

@@ -1,6 +1,5 @@
 //! The catalog and the data as one statement sees them.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
@@ -9,8 +8,9 @@ use lakewire_values::{Error, Result};
 
 use super::Staged;
 use crate::core::Core;
+use crate::files::Site;
 use crate::notices::Notices;
-use crate::storage::Files;
+use crate::storage::{Files, Folder};
 
 /// The version of a table that has none yet.
 const BEFORE_CREATION: i64 = -1;
@@ -25,9 +25,13 @@ pub(crate) struct Snapshot {
 }
 
 impl Snapshot {
-    pub fn folder(&self, table: Id) -> Result<PathBuf> {
-        let storage = self.root.relation(table)?.storage.ok_or_else(|| Error::internal("a view has no folder"))?;
-        Ok(self.core.layout.table(storage))
+    pub fn folder(&self, table: Id) -> Result<Folder> {
+        let relation = self.root.relation(table)?;
+        match (&relation.attachment, relation.home()) {
+            (Some(attachment), _) => Site::of(self, &attachment.location)?.into_folder(),
+            (None, Some(home)) => self.core.layout.table(&home, &self.core.cloud, &self.root),
+            (None, None) => Err(Error::internal("a view has no folder")),
+        }
     }
 
     pub fn files(&self, table: Id) -> Result<Arc<Files>> {

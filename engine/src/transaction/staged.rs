@@ -7,16 +7,18 @@ use chrono::{DateTime, Utc};
 use datafusion::arrow::array::RecordBatch;
 use imbl::{OrdMap, Vector};
 use lakewire_catalog::{
-    AuditEvent, Change, DataFile, Effect, Event, Feed, FilesRead, Id, Object, RefreshRecord, VersionChanges,
-    VersionSummary,
+    Attachment, AuditEvent, Change, DataFile, Effect, Event, Feed, FilesRead, Id, Object, RefreshRecord,
+    VersionChanges, VersionSummary,
 };
 
+use crate::attached::Progress;
 use crate::storage::{ChangeKind, Files, features};
 
 #[derive(Clone, Default)]
 pub(crate) struct Staged {
     pub changes: Vector<Change>,
     pub tables: OrdMap<Id, TableWrites>,
+    pub followed: Option<Progress>,
     pub files_read: Vector<FilesRead>,
     pub refreshes: Vector<RefreshRecord>,
     pub scheduled_run: Option<(Id, DateTime<Utc>)>,
@@ -54,6 +56,8 @@ pub(crate) struct TableWrites {
     pub buffered_bytes: usize,
     /// The committed version that files were first removed from.
     pub removed_from: Option<i64>,
+    /// An attached table as its files were written for it.
+    pub attachment: Option<Arc<Attachment>>,
 }
 
 /// The difference between two versions.

@@ -30,7 +30,7 @@ pub async fn run() -> Result<()> {
     let password = Alphanumeric.sample_string(&mut rand::rng(), 16);
     let mut config = Config::new(scratch.path().join("data"));
     config.admin_password = Some(password.clone());
-    let server = Server::open("127.0.0.1:0", None, Limits::unstated(), config).await?;
+    let server = Server::open("127.0.0.1:0", None, None, Limits::unstated(), config).await?;
     let address = server.address();
 
     let demo = async {

@@ -39,7 +39,7 @@ const LEAST_STRANGERS: usize = 100;
 /// What all connections share.
 pub struct Gateway {
     engine: Engine,
-    tls: Option<Tls>,
+    tls: Option<Arc<Tls>>,
     limits: Limits,
     /// Places for those who are logging in, and for those who have.
     strangers: Semaphore,
@@ -50,7 +50,7 @@ pub struct Gateway {
 }
 
 impl Gateway {
-    pub fn new(engine: Engine, tls: Option<Tls>, limits: Limits, stopping: CancellationToken) -> Self {
+    pub fn new(engine: Engine, tls: Option<Arc<Tls>>, limits: Limits, stopping: CancellationToken) -> Self {
         let clients = usize::from(limits.max_connections);
         let (strangers, clients) = (Semaphore::new(clients.max(LEAST_STRANGERS)), Semaphore::new(clients));
         Self {

@@ -29,7 +29,7 @@ impl Guard {
 
             Query(_) | Explain { .. } | ExplainRefresh(_) | Analyze { .. } | ListFiles { .. } => Self::Reading,
             ShowObjects { .. } | ShowProperties { .. } | ShowGrants { .. } | ShowGroups { .. } => Self::Reading,
-            DescribeHistory { .. } | DescribeDetail(_) => Self::Reading,
+            DescribeHistory { .. } | DescribeDetail(_) | ShowCreate(_) => Self::Reading,
             Describe { .. } | ExplainPipeline(_) | UseCatalog(_) | UseSchema(_) => Self::Reading,
 
             Insert(_) | Update(_) | Delete(_) | Merge(_) | Copy(_) | Refresh(_) => Self::Writing,
@@ -39,7 +39,7 @@ impl Guard {
             CreateCatalog { .. } | CreateSchema { .. } | CreateVolume { .. } | CreateRelation(_) => Self::Defining,
             CreateIndex(_) | CreateFlow(_) | CreateSink(_) | CreateFunction(_) => Self::Defining,
             CreateLocation { .. } | CreateSecret { .. } | CreateUser { .. } | AlterUser { .. } => Self::Defining,
-            Restore { .. } | CloneTable(_) => Self::Defining,
+            Restore { .. } | CloneTable(_) | AttachTable { .. } => Self::Defining,
             Alter { .. } | Drop { .. } | DropFlow { .. } | Truncate { .. } => Self::Defining,
             Comment { .. } | CommentOnColumn { .. } | CreatePipeline(_) | AlterPipeline { .. } => Self::Defining,
 
@@ -76,9 +76,13 @@ impl Step {
                     root.apply_unchecked(change);
                     object.id
                 }
+                Step::Attach(table) => {
+                    root.apply_unchecked(&Change::put(*table.clone()));
+                    table.id
+                }
                 Step::Change(Change::Grant(grant) | Change::Revoke(grant)) => grant.object,
                 Step::Change(Change::Remove(id) | Change::Advance(id, _) | Change::Identity { table: id, .. }) => *id,
-                Step::Truncate(id) | Step::Optimize(id) => *id,
+                Step::Truncate(id) | Step::Optimize { table: id, .. } => *id,
                 Step::UpdatePipeline { pipeline, .. } | Step::CancelPipeline(pipeline) => *pipeline,
                 Step::Refresh { dataset, .. } | Step::RefreshLater { dataset, .. } => *dataset,
                 Step::Write(write) => write.table,

@@ -113,12 +113,14 @@ impl Binder<'_> {
             _ => (self.relation(name)?, OF_RELATION),
         };
         self.need(Right::See(object.id));
+        self.follow(object);
         inspect(Inspect::Describe { object: object.id, extended }, names)
     }
 
     /// Both tell how many rows and bytes there are.
     fn counted_table(&mut self, name: &Name) -> Result<Id> {
         let table = self.relation(name)?;
+        self.follow(table);
         let may_count = self.context.grants.may_count(self.text.user, table.id);
         let is_filtered = self.root.relation(table.id)?.policies.row_filter.is_some();
         self.need(match (may_count, is_filtered) {

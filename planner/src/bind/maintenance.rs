@@ -1,10 +1,12 @@
 //! ANALYZE, OPTIMIZE and VACUUM.
 
-use lakewire_catalog::{Kind, Object, Privilege, Right};
-use lakewire_syntax::ast::Name;
-use lakewire_values::Result;
+use lakewire_catalog::{Arrangement, Kind, Object, Privilege, Right};
+use lakewire_syntax::ast::{Ident, Name};
+use lakewire_values::{Result, error};
 
 use super::Binder;
+use super::ddl::not_ours;
+use super::dml::column_index;
 use super::inspect::inspect;
 use super::names::wrong_kind;
 use crate::{Command, Inspect, LockMode, Step};
@@ -18,7 +20,7 @@ impl Binder<'_> {
         Ok(Command::Steps { tag: "ANALYZE".into(), steps: Vec::new() })
     }
 
-    pub(super) fn optimize(&mut self, name: &Name) -> Result<Command> {
+    pub(super) fn optimize(&mut self, name: &Name, columns: &[Ident]) -> Result<Command> {
         let table = self.relation(name)?;
         self.need(match table.kind() {
             Kind::Table | Kind::StreamingTable => Right::Privilege(table.id, Privilege::Modify),
@@ -26,7 +28,30 @@ impl Binder<'_> {
             _ => return Err(wrong_kind(table, "table").at(name.position())),
         });
         self.lock(table.id, LockMode::Write);
-        Ok(Command::Steps { tag: "OPTIMIZE".into(), steps: vec![Step::Optimize(table.id)] })
+        self.follow(table);
+        let (arrangement, mut z_order) = (&self.root.relation(table.id)?.arrangement, Vec::new());
+        for column in columns {
+            let index = *z_order.push_mut(column_index(table, column)?);
+            if matches!(arrangement, Arrangement::Clustered(_)) {
+                return Err(error!(
+                    InvalidParameterValue,
+                    "\"{name}\" is ordered by its CLUSTER BY, so it takes no ZORDER BY"
+                )
+                .at(column.position));
+            }
+            if arrangement.columns().contains(&self.root.relation(table.id)?.columns[index].name) {
+                return Err(error!(
+                    InvalidParameterValue,
+                    "ZORDER BY cannot name the partition column \"{}\"", column.name
+                )
+                .at(column.position));
+            }
+            // The order of the rows would tell of the values.
+            if !self.root.relation(table.id)?.policies.masks.is_empty() {
+                self.need(Right::Manage(table.id));
+            }
+        }
+        Ok(Command::Steps { tag: "OPTIMIZE".into(), steps: vec![Step::Optimize { table: table.id, z_order }] })
     }
 
     /// No tables is all those of the current catalog that the user manages.
@@ -34,6 +59,10 @@ impl Binder<'_> {
         let (root, user) = (self.root, self.text.user);
         let mut tables: Vec<&Object> = names.iter().map(|name| self.relation(name)).collect::<Result<_>>()?;
         tables.iter().for_each(|table| self.need(Right::Manage(table.id)));
+        if let Some(attached) = tables.iter().find(|table| table.attachment().is_some()) {
+            self.need_now(Right::Manage(attached.id))?;
+            return Err(not_ours(attached, "vacuuming"));
+        }
         if names.is_empty() {
             let all = root.children(self.current_catalog()?.id).flat_map(|schema| root.children(schema.id));
             tables.extend(all.filter(|table| self.context.grants.allows(user, Right::Manage(table.id))));

@@ -19,6 +19,7 @@ mod protection;
 mod query;
 mod refresh;
 mod scope;
+mod show_create;
 
 use std::collections::BTreeMap;
 
@@ -27,6 +28,7 @@ use lakewire_catalog::{Definition, Endpoint, Feed, Id, Need, Right, Root};
 use lakewire_syntax::ast::{Expr, Statement};
 use lakewire_values::{Dialect, Env, Error, Field, Result, SqlText, Type, bail};
 
+pub use ddl::absolute_location;
 pub(crate) use expr::native_aggregate;
 pub use guard::Guard;
 use protection::Protection;
@@ -233,11 +235,11 @@ impl<'a> Binder<'a> {
             Statement::Merge(merge) => Command::Write(self.merge(merge)?),
             Statement::Copy(copy) => self.copy(copy)?,
             Statement::Truncate { tables, restart_identity } => self.truncate(tables, *restart_identity)?,
-            Statement::CreateCatalog { name, if_not_exists, comment } => {
-                self.create_catalog(name, *if_not_exists, comment)?
+            Statement::CreateCatalog { name, if_not_exists, location, comment } => {
+                self.create_catalog(name, *if_not_exists, location, comment)?
             }
-            Statement::CreateSchema { name, if_not_exists, comment } => {
-                self.create_schema(name, *if_not_exists, comment)?
+            Statement::CreateSchema { name, if_not_exists, location, comment } => {
+                self.create_schema(name, *if_not_exists, location, comment)?
             }
             Statement::CreateVolume { name, mode, location, comment } => {
                 self.create_volume(name, *mode, location, comment)?
@@ -252,7 +254,11 @@ impl<'a> Binder<'a> {
             Statement::RefreshPipeline(refresh) => self.refresh_pipeline(refresh)?,
             Statement::CancelPipeline(name) => self.cancel_pipeline(name)?,
             Statement::DropFlow { name, target, if_exists } => self.drop_flow(name, target.as_ref(), *if_exists)?,
-            Statement::Optimize { table } => self.optimize(table)?,
+            Statement::Optimize { table, z_order } => self.optimize(table, z_order)?,
+            Statement::AttachTable { name, if_not_exists, location, comment } => {
+                self.attach_table(name, *if_not_exists, location, comment)?
+            }
+            Statement::ShowCreate(name) => self.show_create(name)?,
             Statement::CreateFunction(create) => self.create_function(create)?,
             Statement::CreateLocation { name, mode, url, credential, comment } => {
                 self.create_location(name, *mode, url, credential.as_ref(), comment)?

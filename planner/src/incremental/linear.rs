@@ -101,7 +101,10 @@ impl Maintainer<'_> {
 
 /// Without the filters that skip pages, or a row's coming might be read and its going not.
 fn whole_files(scan: &TableScan, table: Id, files: &[Arc<DataFile>]) -> LogicalPlan {
-    let source = Source { kind: SourceKind::TableFiles { table, files: files.to_vec() }, schema: scan.source.schema() };
+    let source = Source {
+        kind: SourceKind::TableFiles { table, files: files.to_vec(), then: None },
+        schema: scan.source.schema(),
+    };
     LogicalPlan::TableScan(TableScan { source: Arc::new(source), filters: Vec::new(), ..scan.clone() })
 }
 
@@ -111,7 +114,7 @@ fn change_files(scan: &TableScan, table: Id, files: &[Arc<DataFile>], adds: bool
     let mut read = scan.projection.clone().unwrap_or_else(|| (0..fields.len()).collect());
     read.push(fields.len());
     fields.push(Arc::new(Field::new(name, DataType::Utf8View, true)));
-    let kind = SourceKind::TableFiles { table, files: files.to_vec() };
+    let kind = SourceKind::TableFiles { table, files: files.to_vec(), then: None };
     let source = Arc::new(Source { kind, schema: Arc::new(Schema::new(fields)) });
     let changes = TableScanBuilder::new(scan.table_name.clone(), source).with_projection(Some(read)).build().sql()?;
     let kinds = ["insert", "update_postimage"].map(|kind| lit(ScalarValue::Utf8View(Some(kind.into()))));

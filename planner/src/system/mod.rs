@@ -13,6 +13,7 @@ mod types;
 
 pub use catalog::{Catalog, Live, Record};
 pub(crate) use functions::{SYSTEM, expanded_row};
+pub(crate) use model::Renamed;
 pub use rows::read;
 pub use tables::SystemTable;
 

@@ -165,7 +165,7 @@ fn index_key<'c>(table: &'c Object, key: &'c RowExpr) -> Key<'c> {
     }
 }
 
-pub(super) trait Renamed {
+pub(crate) trait Renamed {
     /// A part of the expression's text, with its columns under the names that they have now.
     fn renamed(&self, table: &Object, text: &str) -> String;
 }

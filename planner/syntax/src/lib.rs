@@ -5,7 +5,7 @@
 //! the function calls that PostgreSQL makes of them.
 //!
 //! The `lexer` cuts the text into tokens by PostgreSQL's rules, and the `parser` descends through them without ever
-//! backing up, so the time is linear. No tree is deeper than [`MAX_DEPTH`], so later stages may recurse freely.
+//! backing up, so the time is linear. No tree is deeper than `limits::SQL_DEPTH`, so later stages may recurse freely.
 
 pub mod ast;
 mod keywords;
@@ -20,9 +20,6 @@ pub use keywords::keywords;
 use parser::Parser;
 pub use script::{ScriptStatement, parse_script};
 pub use secrets::{HIDDEN, hide_secrets, is_secret};
-
-/// How deeply expressions, queries, joins and types may nest, in all. Beyond it is error 54001.
-pub const MAX_DEPTH: usize = 1000;
 
 /// Parses every statement of a message. Empty statements are left out.
 pub fn parse(sql: &str, dialect: Dialect) -> Result<Vec<ast::Parsed>> {

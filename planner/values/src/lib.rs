@@ -14,6 +14,7 @@ mod env;
 mod error;
 pub mod functions;
 pub mod json;
+pub mod limits;
 pub mod numeric;
 mod regex;
 pub mod text;

@@ -27,7 +27,7 @@ kinds! {
     Query Explain ExplainRefresh Insert Update Delete Merge Truncate Copy Refresh Analyze Vacuum Optimize
     CreateCatalog CreateSchema CreateVolume CreateRelation CreateIndex CreateFlow CreateSink CreateFunction
     CreatePipeline ExplainPipeline AlterPipeline RefreshPipeline CancelPipeline
-    Restore CloneTable DescribeHistory DescribeDetail
+    Restore CloneTable DescribeHistory DescribeDetail AttachTable ShowCreate
     CreateLocation CreateSecret CreateUser Alter AlterUser Drop DropFlow Comment CommentOnColumn
     Grant Revoke Membership SetOwner ReassignOwned ListFiles PutFile RemoveFile
     ShowObjects ShowProperties ShowGrants ShowGroups Describe UseCatalog UseSchema
@@ -109,7 +109,8 @@ fn a_statement_needs_each_of_its_privileges_and_no_other() {
          CREATE STORAGE CREDENTIAL keys OPTIONS (endpoint 'http://127.0.0.1:1');
          CREATE CONNECTION bus TYPE KAFKA OPTIONS (bootstrapServers '{}');
          CREATE PIPELINE p AS $$CREATE MATERIALIZED VIEW piped AS SELECT a FROM t$$;
-         CREATE SINK k USING DELTA OPTIONS (tableName 'sunk') AS SELECT a FROM STREAM t",
+         CREATE SINK k USING DELTA OPTIONS (tableName 'sunk') AS SELECT a FROM STREAM t;
+         CREATE SINK maker USING DELTA OPTIONS (path '{landing}/delta') AS SELECT a FROM STREAM u; REFRESH SINK maker; DROP SINK maker",
         kafka.servers
     ));
     let table = include_str!("statements.txt")

@@ -57,12 +57,16 @@ impl TableBacklog {
                     )));
                 }
                 Effect::None => {}
-                Effect::Appends | Effect::Changes => backlog.push(changed_rows(changes), false, skipped),
+                Effect::Appends | Effect::Changes => {
+                    snapshot.expect_change_feed(table, &changes.summary)?;
+                    backlog.push(changed_rows(changes), false, skipped);
+                }
             }
         }
         // Files are kept only for a stream that has begun.
-        for (unread, _) in backlog.unread.iter().filter(|_| cursor.source(table).is_none()) {
-            snapshot.expect_present(table, unread.version, [&unread.file].into_iter())?;
+        let unread = backlog.unread.make_contiguous().chunk_by(|left, right| left.0.version == right.0.version);
+        for files in unread.filter(|_| cursor.source(table).is_none()) {
+            snapshot.expect_present(table, files[0].0.version, files.iter().map(|(unread, _)| &unread.file))?;
         }
         Ok(backlog)
     }

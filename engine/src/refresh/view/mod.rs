@@ -122,6 +122,7 @@ impl Run<'_> {
         let mut read = 0;
         for (number, stage) in stages.iter().enumerate() {
             let (id, mut relation) = (stage.state.table, stage.state.relation());
+            relation.storage_root = view.storage_root().map(String::from);
             if let Ok(old) = root.relation(id) {
                 relation.storage = old.storage;
                 relation.generation = old.generation + u32::from(old.columns != relation.columns);

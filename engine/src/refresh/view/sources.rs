@@ -1,6 +1,6 @@
 //! What a view's sources have done since its last refresh.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use lakewire_catalog::{Cost, Cursor, DataFile, Effect, Id, SourceVersion};
@@ -57,8 +57,13 @@ impl Sources {
                 continue;
             };
             let change = if seen.version < version { change_since(snapshot, seen)? } else { continue };
-            let folder = snapshot.folder(table)?;
-            if change.removed.iter().chain(&change.mixed).any(|file| !folder.join(&file.path).exists())
+            // Another writer's vacuum spares nothing that a view has yet to read.
+            let at_risk = change
+                .removed
+                .iter()
+                .chain(&change.mixed)
+                .chain(change.added.iter().filter(|_| relation.attachment.is_some()));
+            if !snapshot.folder(table)?.has_all(at_risk.map(|file| file.path.as_str()))?
                 || !change.mixed.is_empty() && !has_change_files(relation)
             {
                 sources.gap = sources.gap.or(Some(format!("the history of {} is gone", root.full_name(table))));
@@ -84,10 +89,19 @@ fn change_since(snapshot: &Snapshot, seen: SourceVersion) -> Result<TableChange>
             }
         }
     }
-    // A source that was overwritten many times counts once.
-    let paths = |files: &[Arc<DataFile>]| files.iter().map(|file| file.path.clone()).collect::<HashSet<_>>();
-    let (added, removed) = (paths(&change.added), paths(&change.removed));
-    change.added.retain(|file| !removed.contains(&file.path));
-    change.removed.retain(|file| !added.contains(&file.path));
+    // A source that was overwritten many times counts once. An attached table may take a file back.
+    let (added, removed) = (change.added.clone(), change.removed.clone());
+    (change.added, change.removed) = (without(&added, &removed), without(&removed, &added));
     Ok(change)
+}
+
+fn without(files: &[Arc<DataFile>], others: &[Arc<DataFile>]) -> Vec<Arc<DataFile>> {
+    let mut counts = HashMap::<_, usize>::new();
+    others.iter().for_each(|file| *counts.entry(file.identity()).or_default() += 1);
+    let mut cancels = |file| {
+        counts
+            .get_mut(&DataFile::identity(file))
+            .is_some_and(|left| left.checked_sub(1).map(|less| *left = less).is_some())
+    };
+    files.iter().filter(|file| !cancels(file)).cloned().collect()
 }

@@ -75,6 +75,12 @@ impl Binder<'_> {
         };
         if !actions.iter().all(stands_apart) {
             self.expect_standalone(object)?;
+            if object.attachment().is_some() {
+                return Err(super::not_ours(object, "altering"));
+            }
+        }
+        if !matches!(actions, [AlterAction::Rename(_)]) {
+            self.follow(object);
         }
         let Some(relation) = object.relation() else {
             let [AlterAction::Rename(new)] = actions else { return Err(wrong_kind(object, "table")) };

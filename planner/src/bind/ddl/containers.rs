@@ -17,6 +17,7 @@ impl Binder<'_> {
         &mut self,
         name: &Ident,
         if_not_exists: bool,
+        location: &Option<String>,
         comment: &Option<String>,
     ) -> Result<Command> {
         const TAG: &str = "CREATE CATALOG";
@@ -26,8 +27,9 @@ impl Binder<'_> {
         if let Slot::Taken(skipped) = self.claim(Id::SERVER, Kind::Catalog, &name.name, mode(if_not_exists))? {
             return skip(TAG, skipped);
         }
-        let catalog = self.new_object(Id::SERVER, &name.name, comment, Body::Catalog)?;
-        let public = self.new_object(catalog.id, "public", &None, Body::Schema { temporary: false })?;
+        let body = Body::Catalog { storage_root: self.managed_location(location)? };
+        let catalog = self.new_object(Id::SERVER, &name.name, comment, body)?;
+        let public = self.new_object(catalog.id, "public", &None, Body::SCHEMA)?;
         steps(TAG, vec![put(catalog), put(public)])
     }
 
@@ -35,6 +37,7 @@ impl Binder<'_> {
         &mut self,
         name: &Name,
         if_not_exists: bool,
+        location: &Option<String>,
         comment: &Option<String>,
     ) -> Result<Command> {
         const TAG: &str = "CREATE SCHEMA";
@@ -47,7 +50,8 @@ impl Binder<'_> {
         if let Slot::Taken(skipped) = self.claim(catalog.id, Kind::Schema, schema, mode(if_not_exists))? {
             return skip(TAG, skipped);
         }
-        steps(TAG, vec![put(self.new_object(catalog.id, schema, comment, Body::Schema { temporary: false })?)])
+        let body = Body::Schema { temporary: false, storage_root: self.managed_location(location)? };
+        steps(TAG, vec![put(self.new_object(catalog.id, schema, comment, body)?)])
     }
 
     pub(in crate::bind) fn create_volume(

@@ -9,7 +9,7 @@ use lakewire_syntax::ast::{AsOf, CloneTable, Name};
 use lakewire_values::{Error, Notice, Result, bail, error};
 
 use super::relation::set_properties;
-use super::{Slot, put, skip, steps};
+use super::{Slot, not_ours, put, skip, steps};
 use crate::bind::Binder;
 use crate::bind::dml::relation_of;
 use crate::bind::names::wrong_kind;
@@ -44,6 +44,9 @@ impl Binder<'_> {
         let (now, past) = (relation_of(table)?, relation_of(&then)?);
         let (mut restored, mut list) = (table.clone(), Vec::new());
         if past.fields() != now.fields() {
+            if now.attachment.is_some() {
+                return Err(not_ours(table, "restoring other columns to"));
+            }
             self.manage(table);
             let (columns, arrangement) = (past.columns.clone(), past.arrangement.clone());
             let mut relation = Relation { columns, arrangement, generation: now.generation + 1, ..now.clone() };
@@ -88,12 +91,19 @@ impl Binder<'_> {
             Slot::Replacing(existing) => {
                 (Object { comment: source.comment.clone(), ..existing.clone() }, existing.relation())
             }
-            Slot::Free => (self.new_object(schema, &name.last().name, &source.comment, Body::Catalog)?, None),
+            Slot::Free => (self.new_object(schema, &name.last().name, &source.comment, Body::CATALOG)?, None),
         };
         self.lock(source.id, LockMode::Shared);
         let past = as_of.as_ref().map(|as_of| self.past_table(source, as_of)).transpose()?;
         let then = past.as_ref().map_or(source, |(then, _)| then).clone();
         let mut relation = self.cloned_definition(relation_of(&then)?, old)?;
+        if old.is_none() {
+            relation.storage_root = self.storage_root_in(schema);
+        }
+        // Another engine's settings describe its own files.
+        relation.properties.retain(|key, _| {
+            source.attachment().is_none() || !key.starts_with("delta.") || key == "delta.enableChangeDataFeed"
+        });
         set_properties(&mut relation, properties)?;
         self.settle_policies(&object, &mut relation)?;
         let table = object.with_relation(relation.clone());
@@ -110,8 +120,8 @@ impl Binder<'_> {
             let used = [0, held.max(self.root.identity_values_used(source.id, original.id))];
             list.extend(used.map(|used| Step::Change(Change::Identity { table: table.id, column: column.id, used })));
         }
-        // Of a protected table, a clone has what its maker sees.
-        if relation_of(source)?.policies != Default::default() {
+        // Of a protected table, a clone has what its maker sees. An attached table's files are not in our form.
+        if relation_of(source)?.policies != Default::default() || source.attachment().is_some() {
             let rows = match past {
                 Some((then, files)) => self.past_rows(&then, files)?,
                 None => self.stored(source, false)?.0,

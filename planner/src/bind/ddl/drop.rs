@@ -99,6 +99,14 @@ impl<'a> Binder<'a> {
             next += 1;
             // Without its location, a volume would be reached with the server's own credentials.
             let volumes = if let Body::ExternalLocation(location) = &object.body {
+                if let Some(user) = self.stored_in(&location.url).first() {
+                    bail!(
+                        DependentObjectsStillExist,
+                        "cannot drop {} while {} is stored there",
+                        self.label(object),
+                        self.label(user)
+                    );
+                }
                 self.volumes_in(&location.url)
             } else {
                 Vec::new()

@@ -12,7 +12,7 @@ use crate::{Command, LockMode, Step};
 /// Privileges of Unity Catalog and PostgreSQL that Lakewire does not have.
 #[rustfmt::skip]
 const UNSUPPORTED: &[&str] = &[
-    "APPLY TAG", "CREATE EXTERNAL TABLE", "CREATE MANAGED STORAGE", "CREATE MODEL", "EXTERNAL USE LOCATION",
+    "APPLY TAG", "CREATE MODEL", "EXTERNAL USE LOCATION",
     "EXTERNAL USE SCHEMA", "REFERENCES", "TEMP", "TEMPORARY", "TRIGGER",
 ];
 

@@ -9,6 +9,7 @@ use lakewire_catalog::{
 use lakewire_syntax::ast::{CreateMode, Ident, Name, ObjectKind};
 use lakewire_values::{Result, bail, error};
 
+use super::storage::overlap;
 use super::{Slot, put, skip, steps};
 use crate::bind::Binder;
 use crate::bind::names::kind_of;
@@ -38,7 +39,7 @@ fn credential_settings(mut options: Options) -> Result<BTreeMap<String, String>>
 }
 
 /// A URL or an absolute path, as one place that no pattern or `..` blurs.
-pub(in crate::bind) fn absolute_location(location: &str) -> Result<String> {
+pub fn absolute_location(location: &str) -> Result<String> {
     let path = location.strip_prefix("file://").unwrap_or(location);
     expect_known_store(path)?;
     if !path.contains("://") && !path.starts_with('/') {
@@ -84,7 +85,7 @@ impl<'a> Binder<'a> {
         // One lock for all, so that two which overlap cannot be made at once.
         self.lock_name(Id::SERVER, Kind::ExternalLocation, "");
         let overlaps = |other: &&Object| match &other.body {
-            Body::ExternalLocation(other) => path_below(&other.url, &url).or(path_below(&url, &other.url)).is_some(),
+            Body::ExternalLocation(other) => overlap(&other.url, &url),
             _ => false,
         };
         if let Some(other) = self.root.children_in(Id::SERVER, Namespace::Locations).find(overlaps) {
@@ -92,6 +93,10 @@ impl<'a> Binder<'a> {
         }
         // The volume's files would from now on be read and written with this credential, at its endpoint.
         self.volumes_in(&url).into_iter().for_each(|volume| self.need(Right::Manage(volume.id)));
+        self.stored_in(&url).into_iter().for_each(|object| self.need(Right::Manage(object.id)));
+        if self.context.host.warehouse().is_some_and(|warehouse| overlap(warehouse, &url)) {
+            self.need(Right::Superuser("create an external location over the warehouse"));
+        }
         let body = Body::ExternalLocation(ExternalLocation { url, credential });
         steps(TAG, vec![put(self.new_object(Id::SERVER, &name.name, comment, body)?)])
     }
@@ -126,15 +131,9 @@ impl<'a> Binder<'a> {
 
     /// The place of an external volume.
     pub(super) fn volume_location(&mut self, location: &str) -> Result<String> {
-        match self.root.location_of(location) {
-            Some((covering, _)) => {
-                self.need_now(Right::Privilege(covering.id, Privilege::CreateExternalVolume))?;
-                self.lock(covering.id, LockMode::Shared);
-                self.root.place(location)?;
-            }
-            None => self.need_uncovered(location, Privilege::CreateExternalVolume)?,
-        }
-        absolute_location(location)
+        let location = self.claimed_path(location, Privilege::CreateExternalVolume)?;
+        self.expect_apart(&location, |object| object.attachment().map(|attachment| &attachment.location))
+            .map(|()| location)
     }
 
     pub(super) fn volumes_in(&self, url: &str) -> Vec<&'a Object> {

@@ -17,6 +17,7 @@ mod locations;
 mod policies;
 mod relation;
 mod sinks;
+mod storage;
 mod users;
 
 use lakewire_catalog::{Body, Change, Id, Kind, Object, Privilege, Right, Root};
@@ -27,7 +28,8 @@ pub(super) use columns::{column_type, expect_storable, only_adds_fields};
 pub(super) use containers::expect_schema_name;
 pub(super) use fed_columns::{Typing, feed_columns, file_hints};
 pub(super) use flows::detached;
-pub(super) use locations::absolute_location;
+pub use locations::absolute_location;
+pub(super) use storage::not_ours;
 
 use super::Binder;
 use super::dml::column_index;
@@ -95,6 +97,9 @@ impl<'a> Binder<'a> {
                 Ok(Slot::Taken(Notice::new(format!("{}, skipping", existing.already_exists()))))
             }
             (Some(existing), CreateMode::Replace) if existing.kind() != kind => Err(wrong_kind(existing, kind)),
+            (Some(existing), CreateMode::Replace) if existing.attachment().is_some() => {
+                Err(storage::not_ours(existing, "replacing"))
+            }
             (Some(existing), CreateMode::Replace) => {
                 self.redefine(existing)?;
                 Ok(Slot::Replacing(existing))

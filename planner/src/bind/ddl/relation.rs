@@ -103,9 +103,14 @@ impl<'a> Binder<'a> {
             None => self.schema_for(name)?.id,
         };
         let mut relation = Relation::new(kind);
+        // A temporary schema may be yet to be made.
+        relation.storage_root = relation
+            .storage
+            .filter(|_| !temporary || self.declaring.is_some())
+            .and_then(|_| self.storage_root_in(schema));
         let (object, old) = match self.claim(schema, kind, &name.last().name, *mode)? {
             Slot::Taken(skipped) => return skip(tag, skipped),
-            Slot::Free => (self.new_object(schema, &name.last().name, comment, Body::Catalog)?, None),
+            Slot::Free => (self.new_object(schema, &name.last().name, comment, Body::CATALOG)?, None),
             Slot::Replacing(existing) => {
                 let old = self.root.relation(existing.id)?;
                 (relation.storage, relation.last_column) = (old.storage, old.last_column);
@@ -153,12 +158,8 @@ impl<'a> Binder<'a> {
         if let Some(schema) = self.temporary_schema() {
             return Ok(schema.id);
         }
-        let schema = self.new_object(
-            Id::SERVER,
-            &self.context.caller.temporary_schema(),
-            &None,
-            Body::Schema { temporary: true },
-        )?;
+        let schema =
+            self.new_object(Id::SERVER, &self.context.caller.temporary_schema(), &None, Body::TEMPORARY_SCHEMA)?;
         let id = schema.id;
         prelude.push(put(schema));
         Ok(id)

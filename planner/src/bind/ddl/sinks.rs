@@ -24,7 +24,7 @@ impl Binder<'_> {
         }
         let (object, old) = match self.claim(schema, Kind::Sink, &name.last().name, *mode)? {
             Slot::Taken(skipped) => return skip(TAG, skipped),
-            Slot::Free => (self.new_object(schema, &name.last().name, comment, Body::Catalog)?, None),
+            Slot::Free => (self.new_object(schema, &name.last().name, comment, Body::CATALOG)?, None),
             Slot::Replacing(existing) => (Object { comment: comment.clone(), ..existing.clone() }, existing.relation()),
         };
         let sink = Some(self.destination(format, Options::new("the sink", options.clone())?)?);

@@ -36,6 +36,7 @@ impl<'a> Binder<'a> {
         }
         privileges.iter().for_each(|privilege| self.need(Right::Privilege(object.id, *privilege)));
         self.lock(object.id, mode);
+        self.follow(object);
         Ok(object)
     }
 

@@ -88,6 +88,10 @@ impl Binder<'_> {
         entering(root, schema.id).into_iter().for_each(|right| self.need(right));
         self.need(match table {
             Some(table) if table.kind() != Kind::Table => return Err(wrong_kind(table, "table")),
+            Some(table) if table.attachment().is_some() => {
+                return Err(lakewire_values::Error::unsupported("a sink into an attached table by its name")
+                    .with_hint("Give its path."));
+            }
             Some(table) => Right::Privilege(table.id, Privilege::Insert),
             None => Right::Privilege(schema.id, Privilege::CreateTable),
         });
@@ -102,7 +106,8 @@ impl Binder<'_> {
         let table = match self.sink_table(name)? {
             (_, Some(table)) => table,
             (schema, None) => {
-                let mut relation = Relation::new(Kind::Table);
+                let mut relation =
+                    Relation { storage_root: self.storage_root_in(schema), ..Relation::new(Kind::Table) };
                 let described = relation_of(&feeding.target)?
                     .fields()
                     .into_iter()

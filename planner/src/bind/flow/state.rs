@@ -14,7 +14,15 @@ impl Binder<'_> {
         let state = match self.root.child(parent.id, Namespace::Relations, NAME).filter(|_| !self.defining) {
             Some(state) => state.clone(),
             None => {
-                let (id, body) = (self.context.host.new_id()?, Body::Relation(Box::new(Relation::new(Kind::State))));
+                let dataset = self.root.lineage(parent.id).find(|object| object.kind().is_dataset());
+                let storage_root = match dataset {
+                    Some(sink) if sink.kind() == Kind::Sink => self.storage_root_in(sink.parent),
+                    _ => dataset.and_then(Object::storage_root).map(String::from),
+                };
+                let (id, body) = (
+                    self.context.host.new_id()?,
+                    Body::Relation(Box::new(Relation { storage_root, ..Relation::new(Kind::State) })),
+                );
                 Object { id, parent: parent.id, name: NAME.into(), owner: parent.owner, comment: None, body }
             }
         };

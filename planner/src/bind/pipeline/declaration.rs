@@ -297,8 +297,8 @@ fn enrolled(
         relation.generation = old.generation;
     }
     if old.is_none() {
-        relation.storage_root =
-            relation.storage.and(outline.object.pipeline()).and_then(|pipeline| pipeline.storage.clone());
+        let stated = relation.storage.and(outline.object.storage_root()).map(String::from);
+        relation.storage_root = stated.or(relation.storage_root);
     }
     let is_new = relation.kind == Kind::MaterializedView
         && old.is_none_or(|old| old.generation != relation.generation || !old.populated);

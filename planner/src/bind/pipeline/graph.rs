@@ -156,7 +156,7 @@ impl Binder<'_> {
         let catalog = self.usable_catalog(catalog)?;
         expect_schema_name(name)?;
         self.claim(catalog, Kind::Schema, name, CreateMode::Create)?;
-        self.new_object(catalog, name, &None, Body::Schema { temporary: false })
+        self.new_object(catalog, name, &None, Body::SCHEMA)
     }
 
     pub(super) fn usable_catalog(&mut self, name: &str) -> Result<Id> {

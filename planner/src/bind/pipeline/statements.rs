@@ -123,10 +123,8 @@ impl<'a> Binder<'a> {
     fn storage_root(&mut self, url: &str) -> Result<String> {
         let path = absolute_location(url)?;
         self.need_path(&path, PathUse::Writing)?;
-        if path.contains("://") || self.root.place(&path)?.within.is_some_and(|within| within.kind() == Kind::Volume) {
-            return Err(
-                Error::unsupported("a pipeline's storage in a volume or an object store").with_hint("Give a folder.")
-            );
+        if self.root.place(&path)?.within.is_some_and(|within| within.kind() == Kind::Volume) {
+            return Err(Error::unsupported("a pipeline's storage in a volume").with_hint("Give a folder or a URL."));
         }
         Ok(path)
     }

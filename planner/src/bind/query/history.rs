@@ -71,7 +71,8 @@ impl Binder<'_> {
 
     /// Before its policies.
     pub(in crate::bind) fn past_rows(&mut self, table: &Object, files: Vec<Arc<DataFile>>) -> Result<Rel> {
-        let mut rel = self.scan_stored(table, SourceKind::TableFiles { table: table.id, files }, Vec::new())?.0;
+        let then = table.attachment().cloned();
+        let mut rel = self.scan_stored(table, SourceKind::TableFiles { table: table.id, files, then }, Vec::new())?.0;
         rel.columns.iter_mut().for_each(|column| column.origin = None);
         Ok(rel)
     }

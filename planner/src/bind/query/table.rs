@@ -119,7 +119,9 @@ impl<'a> Binder<'a> {
         if !self.text.recorded.references.contains(&reference) {
             self.text.recorded.references.push(reference.clone());
         }
-        Ok((self.root.object(reference.object)?, reference.columns))
+        let object = self.root.object(reference.object)?;
+        self.follow(object);
+        Ok((object, reference.columns))
     }
 
     fn view(&mut self, view: &Object) -> Result<Rel> {

@@ -41,11 +41,13 @@ pub enum Statement {
     CreateCatalog {
         name: Ident,
         if_not_exists: bool,
+        location: Option<String>,
         comment: Option<String>,
     },
     CreateSchema {
         name: Name,
         if_not_exists: bool,
+        location: Option<String>,
         comment: Option<String>,
     },
     /// An external volume has a location, and a managed one has none.
@@ -56,6 +58,13 @@ pub enum Statement {
         comment: Option<String>,
     },
     CreateRelation(Box<CreateRelation>),
+    /// CREATE TABLE … LOCATION.
+    AttachTable {
+        name: Name,
+        if_not_exists: bool,
+        location: String,
+        comment: Option<String>,
+    },
     CreateIndex(Box<CreateIndex>),
     CreateFlow(Box<CreateFlow>),
     CreateSink(Box<CreateSink>),
@@ -235,6 +244,7 @@ pub enum Statement {
     },
     Optimize {
         table: Name,
+        z_order: Vec<Ident>,
     },
     Restore {
         table: Name,
@@ -246,6 +256,7 @@ pub enum Statement {
         limit: Option<usize>,
     },
     DescribeDetail(Name),
+    ShowCreate(Name),
     Unlisten,
     /// GRANT or REVOKE of roles.
     Membership {

@@ -10,9 +10,9 @@ mod types;
 mod unsupported;
 mod words;
 
+use lakewire_values::limits::SQL_DEPTH;
 use lakewire_values::{Dialect, Error, Result, error};
 
-use crate::MAX_DEPTH;
 use crate::ast::{Position, Stored};
 use crate::lexer::{self, Kind, Token};
 
@@ -234,8 +234,8 @@ impl<'a> Parser<'a> {
     /// Accounts for a new node above all that this level has parsed. That is how `a + b + c` grows without recursion.
     fn deepen(&mut self) -> Result<()> {
         self.deepest += 1;
-        if self.deepest > MAX_DEPTH {
-            return Err(error!(StatementTooComplex, "statement is nested more than {MAX_DEPTH} levels deep")
+        if self.deepest > SQL_DEPTH.get() {
+            return Err(error!(StatementTooComplex, "statement is nested more than {} levels deep", SQL_DEPTH.get())
                 .with_hint("Each operator, join or set operation in a chain is one level.")
                 .at(self.position()));
         }

@@ -65,8 +65,8 @@ fn hint(feature: &str) -> Option<&'static str> {
         "DIV" => "Use div(a, b).",
         "POSITION with commas" => "Use POSITION(sought IN string).",
         "a named parameter" => "Use $1, $2 and so on.",
-        "LOCATION" | "MANAGED LOCATION" => {
-            "Lakewire chooses where a table is stored. DESCRIBE EXTENDED shows the place."
+        "LOCATION" => {
+            "CREATE TABLE name LOCATION '…', without columns, attaches a Delta table. MANAGED LOCATION on a schema places new ones."
         }
         "CREATE SCHEMA with AUTHORIZATION" => "Create it, and then use ALTER SCHEMA ... OWNER TO.",
         "CREATE SEQUENCE" => "Use an identity column.",

@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use lakewire_syntax::MAX_DEPTH;
+use lakewire_values::limits::SQL_DEPTH;
 
 use crate::parse;
 use lakewire_values::SqlState;
@@ -67,17 +67,17 @@ fn state(sql: &str) -> Result<(), SqlState> {
 fn nesting_is_limited() {
     for [before, open, core, close] in NESTINGS {
         let nest = |levels| format!("{before}{}{core}{}", open.repeat(levels), close.repeat(levels));
-        assert_eq!(state(&nest(MAX_DEPTH / 5)), Ok(()), "{}", nest(2));
-        assert_eq!(state(&nest(MAX_DEPTH * 5)), Err(SqlState::StatementTooComplex), "{}", nest(2));
+        assert_eq!(state(&nest(SQL_DEPTH.get() / 5)), Ok(()), "{}", nest(2));
+        assert_eq!(state(&nest(SQL_DEPTH.get() * 5)), Err(SqlState::StatementTooComplex), "{}", nest(2));
     }
 }
 
 #[test]
 fn chains_inside_chains_add_up() {
-    let chain = " + 1".repeat(MAX_DEPTH * 2 / 3);
+    let chain = " + 1".repeat(SQL_DEPTH.get() * 2 / 3);
     assert_eq!(state(&format!("select 1{chain}, 1{chain}")), Ok(()));
     assert_eq!(state(&format!("select (1{chain}){chain}")), Err(SqlState::StatementTooComplex));
-    let unions = " union select 1".repeat(MAX_DEPTH * 2 / 3);
+    let unions = " union select 1".repeat(SQL_DEPTH.get() * 2 / 3);
     assert_eq!(state(&format!("select 1{chain}{unions}")), Err(SqlState::StatementTooComplex));
 }
 

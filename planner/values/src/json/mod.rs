@@ -20,10 +20,9 @@ pub use node::{Kind, Node};
 pub use string::write_string;
 pub(crate) use tree::Jsonb;
 
+use crate::limits::JSON_DEPTH;
 use crate::{Error, Result, error};
 
-/// The deepest nesting of arrays and objects, which bounds every recursion over them.
-const MAX_DEPTH: usize = 400;
 /// The longest text of a `jsonb` value. A short input can print very long, as `1e100000` does.
 const MAX_BYTES: usize = 1 << 28;
 
@@ -45,7 +44,7 @@ pub fn write_key(jsonb: &str, out: &mut Vec<u8>) {
 
 fn too_deep() -> Error {
     error!(StatementTooComplex, "stack depth limit exceeded")
-        .with_detail(format!("JSON may be nested at most {MAX_DEPTH} levels deep."))
+        .with_detail(format!("JSON may be nested at most {} levels deep.", JSON_DEPTH.get()))
 }
 
 fn too_long() -> Error {

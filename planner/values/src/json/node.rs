@@ -3,8 +3,9 @@
 use std::borrow::Cow;
 
 use super::string::{unquote, write_string};
-use super::{MAX_DEPTH, too_deep};
+use super::too_deep;
 use crate::Result;
+use crate::limits::JSON_DEPTH;
 
 /// The text of one value. On invalid text its methods give nonsense, but neither panic nor loop.
 #[derive(Clone, Copy, Debug)]
@@ -112,7 +113,7 @@ impl<'a> Node<'a> {
             }
         };
         match self.kind() {
-            Kind::Array | Kind::Object if depth == MAX_DEPTH => return Err(too_deep()),
+            Kind::Array | Kind::Object if depth == JSON_DEPTH.get() => return Err(too_deep()),
             Kind::Array => {
                 out.push('[');
                 for element in self.elements() {

@@ -1,7 +1,8 @@
 //! The JSON grammar, with PostgreSQL's account of what is wrong with a text.
 
 use super::tree::Jsonb;
-use super::{MAX_BYTES, MAX_DEPTH, number, string, too_deep, too_long};
+use super::{MAX_BYTES, number, string, too_deep, too_long};
+use crate::limits::JSON_DEPTH;
 use crate::{Error, Result, error};
 
 pub(super) fn validate(text: &str) -> Result<()> {
@@ -47,7 +48,7 @@ impl<'a> Parser<'a> {
 
     fn value(&mut self, token: &'a str, depth: usize) -> Result<Jsonb<'a>> {
         match token {
-            "[" | "{" if depth == MAX_DEPTH => Err(too_deep()),
+            "[" | "{" if depth == JSON_DEPTH.get() => Err(too_deep()),
             "[" => self.array(depth + 1),
             "{" => self.object(depth + 1),
             _ => self.scalar(token),

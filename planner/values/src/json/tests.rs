@@ -26,7 +26,7 @@ fn errors_say_what_is_wrong() {
 #[test]
 fn depth_and_numbers_are_bounded() {
     let nested = |depth| r#"{"a":"#.repeat(depth) + "1" + &"}".repeat(depth);
-    assert!(normalize(&nested(MAX_DEPTH)).is_ok());
+    assert!(normalize(&nested(JSON_DEPTH.get())).is_ok());
     assert_eq!(validate(&nested(100_000)).unwrap_err().state(), SqlState::StatementTooComplex);
     assert_eq!(normalize("1e999999999").unwrap_err().state(), SqlState::NumericValueOutOfRange);
 }

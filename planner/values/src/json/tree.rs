@@ -4,8 +4,9 @@ use std::borrow::Cow;
 use std::cmp::Ordering;
 
 use super::string::write_string;
-use super::{MAX_BYTES, MAX_DEPTH, number, parser, too_deep, too_long};
+use super::{MAX_BYTES, number, parser, too_deep, too_long};
 use crate::Result;
+use crate::limits::JSON_DEPTH;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Jsonb<'a> {
@@ -144,7 +145,7 @@ impl Printer {
             Jsonb::Bool(value) => self.out.push_str(if *value { "true" } else { "false" }),
             Jsonb::Number(text) => self.out.push_str(text),
             Jsonb::String(text) => write_string(text, &mut self.out),
-            _ if depth == MAX_DEPTH => return Err(too_deep()),
+            _ if depth == JSON_DEPTH.get() => return Err(too_deep()),
             Jsonb::Array(elements) => self.items(['[', ']'], elements.iter().map(|value| (None, value)), depth)?,
             Jsonb::Object(members) => {
                 self.items(['{', '}'], members.iter().map(|(key, value)| (Some(&**key), value)), depth)?;

@@ -95,6 +95,9 @@ impl Parser<'_> {
     }
 
     pub(super) fn show(&mut self) -> Result<Statement> {
+        if self.eat_any(&["create table", "create view", "create materialized view", "create streaming table"]) {
+            return self.name().map(Statement::ShowCreate);
+        }
         self.refuse_after("SHOW", UNSUPPORTED_LISTINGS)?;
         if let Some(kind) = self.choose(LISTINGS) {
             return Ok(Statement::ShowObjects { kind, parent: self.container()?, pattern: self.pattern()? });

@@ -121,8 +121,13 @@ impl Parser<'_> {
 
     fn optimize(&mut self) -> Result<Statement> {
         let table = self.name()?;
-        self.refuse_after("OPTIMIZE with", &["where", "zorder by", "full"])?;
-        Ok(Statement::Optimize { table })
+        self.refuse_after("OPTIMIZE with", &["where", "full"])?;
+        let z_order = match self.eat("zorder by") {
+            true if self.at("(") => self.columns()?,
+            true => self.list(Self::ident)?,
+            false => Vec::new(),
+        };
+        Ok(Statement::Optimize { table, z_order })
     }
 
     fn analyze(&mut self) -> Result<Statement> {

@@ -81,6 +81,12 @@ impl Parser<'_> {
         if !temporary && self.eat("external volume") {
             return self.create_volume(replace, true);
         }
+        if !temporary && self.eat("external table") {
+            return match self.create_relation(ObjectKind::Table, replace, false)? {
+                attach @ Statement::AttachTable { .. } => Ok(attach),
+                _ => Err(error!(SyntaxError, "an external table needs a LOCATION").at(self.position())),
+            };
+        }
         if !temporary && self.eat("flow") {
             return self.create_flow(replace);
         }
@@ -158,7 +164,6 @@ impl Parser<'_> {
             "locale",
             "locale_provider",
             "location",
-            "managed location",
             "oid",
             "options",
             "owner",
@@ -170,10 +175,13 @@ impl Parser<'_> {
         let if_not_exists = self.eat("if not exists");
         let name = self.ident()?;
         self.eat("with");
-        let (mut comment, mut encoding) = (None, None);
-        while self.once("comment", &mut comment, Self::string)? || self.once("encoding", &mut encoding, Self::utf8)? {}
+        let (mut comment, mut encoding, mut location) = (None, None, None);
+        while self.once("comment", &mut comment, Self::string)?
+            || self.once("encoding", &mut encoding, Self::utf8)?
+            || self.once("managed location", &mut location, Self::string)?
+        {}
         self.refuse_after("CREATE CATALOG with", OPTIONS)?;
-        Ok(Statement::CreateCatalog { name, if_not_exists, comment })
+        Ok(Statement::CreateCatalog { name, if_not_exists, location, comment })
     }
 
     fn utf8(&mut self) -> Result<()> {
@@ -192,10 +200,13 @@ impl Parser<'_> {
         let if_not_exists = self.eat("if not exists");
         self.refuse_after("CREATE SCHEMA with", &["authorization"])?;
         let name = self.name()?;
-        let comment = self.after("comment", Self::string)?;
+        let (mut comment, mut location) = (None, None);
+        while self.once("comment", &mut comment, Self::string)?
+            || self.once("managed location", &mut location, Self::string)?
+        {}
         self.refuse_after("CREATE SCHEMA with", &["authorization", "create", "grant", "default collation"])?;
-        self.refuse(&["location", "managed location", "with dbproperties", "with properties"])?;
-        Ok(Statement::CreateSchema { name, if_not_exists, comment })
+        self.refuse(&["location", "with dbproperties", "with properties"])?;
+        Ok(Statement::CreateSchema { name, if_not_exists, location, comment })
     }
 
     fn create_volume(&mut self, replace: bool, external: bool) -> Result<Statement> {

@@ -55,6 +55,25 @@ impl<'a> Parser<'a> {
             self.refuse(&["location"])?;
             return Ok(Statement::CloneTable(Box::new(CloneTable { name, mode, shallow, source, as_of, properties })));
         }
+        if kind == ObjectKind::Table
+            && !temporary
+            && mode != CreateMode::Replace
+            && self.at_any(&["location", "using delta location"])
+        {
+            self.eat("using delta");
+            self.expect("location")?;
+            let (location, comment) = (self.string()?, self.after("comment", Self::string)?);
+            self.refuse_after(
+                "LOCATION with",
+                &["as", "tblproperties", "partitioned by", "cluster by", "with", "options"],
+            )?;
+            return Ok(Statement::AttachTable {
+                name: relation.name,
+                if_not_exists: mode == CreateMode::IfNotExists,
+                location,
+                comment,
+            });
+        }
         let listed = self.eat("(");
         let missing_type = if listed { self.relation_elements(&mut relation)? } else { None };
         self.relation_clauses(&mut relation)?;

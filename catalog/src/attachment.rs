@@ -1,0 +1,43 @@
+//! What is known of a Delta table that other engines write. Its log is the truth, and the catalog follows it.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Attachment {
+    /// A URL or a folder.
+    pub location: String,
+    /// The log's latest `protocol` and `metaData` actions.
+    pub protocol: serde_json::Value,
+    pub metadata: serde_json::Value,
+}
+
+/// What the log of an attached table says of a file, beyond its name and size.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Listing {
+    /// Its path as the log spells it.
+    pub uri: String,
+    /// The rows that are no longer the table's.
+    pub deleted: Option<DeletionVector>,
+    /// Set where the file stands in for a change file.
+    pub change: Option<ChangedRows>,
+}
+
+/// Delta's descriptor of a set of rows.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DeletionVector {
+    pub storage_type: String,
+    pub path_or_inline_dv: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub offset: Option<i32>,
+    pub size_in_bytes: i32,
+    pub cardinality: i64,
+}
+
+/// Rows of a data file that a version deleted, or else inserted.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct ChangedRows {
+    pub are_deleted: bool,
+    /// `None` is all of them.
+    pub among: Option<DeletionVector>,
+}

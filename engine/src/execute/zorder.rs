@@ -1,0 +1,103 @@
+//! Rewriting a table so that rows which are near in several columns at once share files and row groups.
+//!
+//! Each value is replaced by its rank in a sample, so that any type and any skew spread alike. Rows are then sorted by
+//! their ranks' bits, taken in turn.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, RecordBatch, UInt64Array};
+use datafusion::arrow::datatypes::{DataType, Field, Schema};
+use datafusion::arrow::row::{OwnedRow, RowConverter, SortField};
+use datafusion::physical_expr::PhysicalSortExpr;
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_plan::sorts::sort::SortExec;
+use futures::StreamExt;
+use lakewire_catalog::Id;
+use lakewire_planner::{IntoSql, columns};
+use lakewire_values::Result;
+
+use super::Execution;
+use super::compact::rewrite;
+use super::scan::Scan;
+use super::streams::Streams;
+use crate::storage::Files;
+use crate::transaction::Transaction;
+
+const SAMPLE_ROWS: usize = 1 << 14;
+const RANK_BITS: usize = 16;
+
+struct Ranking {
+    column: usize,
+    converter: RowConverter,
+    sample: Vec<OwnedRow>,
+}
+
+impl Ranking {
+    fn ranks(&self, batch: &RecordBatch) -> Result<Vec<u64>> {
+        let values = self.converter.convert_columns(&batch.columns()[self.column..=self.column]).sql()?;
+        let rank = |value| {
+            (self.sample.partition_point(|sampled| sampled.row() < value) << RANK_BITS) / (self.sample.len() + 1)
+        };
+        Ok(values.iter().map(|value| rank(value) as u64).collect())
+    }
+}
+
+/// The transaction holds the table's lock for writing, and has no unsealed write to it.
+pub(crate) fn order_by_z(
+    transaction: &mut Transaction,
+    execution: &Execution,
+    table: Id,
+    keys: &[usize],
+) -> Result<()> {
+    let snapshot = transaction.snapshot()?;
+    let schema = columns::stored_schema(&snapshot.root.relation(table)?.fields());
+    let mut partitions: BTreeMap<_, Files> = BTreeMap::new();
+    snapshot
+        .files(table)?
+        .iter()
+        .for_each(|file| partitions.entry(file.partition.clone()).or_default().push(file.clone()));
+    for files in partitions.values() {
+        let scan = || Scan::whole(&snapshot, table, files, schema.clone());
+        let stride = files.iter().map(|file| file.rows as usize).sum::<usize>() / SAMPLE_ROWS + 1;
+        let mut rankings = Vec::new();
+        for &column in keys {
+            let converter = RowConverter::new(vec![SortField::new(schema.field(column).data_type().clone())]).sql()?;
+            let (mut batches, mut sample) =
+                (execution.run(Scan { projection: Some(vec![column]), ..scan()? }.plan()?)?, Vec::new());
+            while let Some(batch) = execution.cancel.wait(batches.next())?.transpose()? {
+                // At a stride, a column that repeats with the same period would show only one value.
+                let values = converter.convert_columns(batch.columns()).sql()?;
+                sample.extend(values.iter().filter(|_| rand::random_range(0..stride) == 0).map(|value| value.owned()));
+            }
+            sample.sort();
+            rankings.push(Ranking { column, converter, sample });
+        }
+        let keyed = Arc::new(Schema::new(
+            [&schema.fields()[..], &[Arc::new(Field::new("\0z", DataType::UInt64, false))]].concat(),
+        ));
+        let order = PhysicalSortExpr::new_default(Arc::new(Column::new("\0z", schema.fields().len())));
+        let with_key = keyed.clone();
+        let rows = execution.run(scan()?.plan()?)?.map(move |batch| {
+            let batch = batch?;
+            RecordBatch::try_new(with_key.clone(), [batch.columns(), &[interleaved(&rankings, &batch)?]].concat()).sql()
+        });
+        rewrite(
+            transaction,
+            execution,
+            table,
+            files,
+            Arc::new(SortExec::new([order].into(), Streams::once(keyed, vec![rows.boxed()]))),
+        )?;
+    }
+    Ok(())
+}
+
+fn interleaved(rankings: &[Ranking], batch: &RecordBatch) -> Result<ArrayRef> {
+    let ranks = rankings.iter().map(|ranking| ranking.ranks(batch)).collect::<Result<Vec<_>>>()?;
+    let key = |row: usize| {
+        let bits = (0..RANK_BITS).rev().flat_map(|bit| ranks.iter().map(move |ranks| ranks[row] >> bit & 1));
+        bits.take(u64::BITS as usize).fold(0, |key, bit| key << 1 | bit)
+    };
+    Ok(Arc::new(UInt64Array::from_iter_values((0..batch.num_rows()).map(key))))
+}

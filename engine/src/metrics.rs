@@ -1,0 +1,53 @@
+//! The server's figures, for Prometheus. They name no object and no user, since anyone may read them.
+
+use prometheus_client::encoding::text::encode;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::ConstGauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::Registry;
+
+use crate::core::Core;
+
+type Labels<const N: usize> = [(&'static str, &'static str); N];
+
+pub(crate) struct Metrics {
+    pub statements: Counter,
+    pub errors: Family<Labels<1>, Counter>,
+    pub commits: Counter,
+    pub compactions: Counter,
+    pub refreshes: Family<Labels<2>, Counter>,
+    pub refreshed_rows: Counter,
+    pub refresh_seconds: Histogram,
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        let (statements, errors, commits, compactions, refreshes, refreshed_rows) = Default::default();
+        let refresh_seconds = Histogram::new(exponential_buckets(0.01, 4.0, 9));
+        Self { statements, errors, commits, compactions, refreshes, refreshed_rows, refresh_seconds }
+    }
+}
+
+impl Metrics {
+    pub fn encode(&self, core: &Core) -> String {
+        let mut all = Registry::with_prefix("lakewire");
+        all.register("statements", "Statements begun", self.statements.clone());
+        all.register("errors", "Statements that failed, by SQLSTATE", self.errors.clone());
+        all.register("commits", "Transactions committed", self.commits.clone());
+        all.register("compactions", "Background merges of small files", self.compactions.clone());
+        all.register("refreshes", "Refreshes, by technique and status", self.refreshes.clone());
+        all.register("refreshed_rows", "Rows that refreshes wrote", self.refreshed_rows.clone());
+        all.register("refresh_seconds", "How long refreshes took", self.refresh_seconds.clone());
+        let levels = [
+            ("sessions", "Clients logged in", core.sessions.count()),
+            ("query_memory_bytes", "Memory that sorts, aggregates and joins hold", core.memory.memory_pool.reserved()),
+            ("unpublished_versions", "Commits that have yet to reach their Delta logs", core.outbox.unpublished()),
+        ];
+        levels.into_iter().for_each(|(name, help, level)| all.register(name, help, ConstGauge::new(level as i64)));
+        let mut text = String::new();
+        // A string takes whatever is written to it.
+        _ = encode(&mut text, &all);
+        text
+    }
+}

@@ -1,0 +1,310 @@
+//! A table's folder, on the local disk or in a bucket. Every call blocks, and what it writes is durable when it returns.
+
+use std::fmt;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Seek, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+use lakewire_catalog::split_url;
+use lakewire_values::datetime::MICROS_PER_SECOND;
+use lakewire_values::{Error, Result, error};
+use object_store::path::Path as Key;
+use object_store::prefix::PrefixStore;
+use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
+use tokio::runtime::Handle;
+
+use super::disk::{create_folder, sync, write_whole};
+use super::disk_store::DiskStore;
+use crate::cancel::Cancel;
+use crate::cloud::{store_failure, upload};
+
+const REQUESTS_AT_ONCE: usize = 16;
+
+/// Refuses a path whose links lead where they may not.
+pub(crate) type Guard = Arc<dyn Fn(&Path) -> Result<()> + Send + Sync>;
+
+#[derive(Clone)]
+pub(crate) struct Folder {
+    location: Arc<str>,
+    place: Place,
+    cancel: Cancel,
+}
+
+#[derive(Clone)]
+enum Place {
+    Disk(Disk),
+    /// Its keys are relative to the folder.
+    Bucket(Arc<dyn ObjectStore>),
+}
+
+#[derive(Clone)]
+pub(super) struct Disk {
+    pub path: PathBuf,
+    guard: Option<Guard>,
+}
+
+impl Disk {
+    pub fn join(&self, name: &str) -> Result<PathBuf> {
+        let path = self.path.join(name);
+        self.guard.iter().try_for_each(|guard| guard(&path)).map(|()| path)
+    }
+}
+
+/// A file. Times are in microseconds since the Unix epoch.
+pub(crate) struct Entry {
+    /// Relative to the table's folder.
+    pub name: String,
+    pub modified: i64,
+    /// No earlier than it got this name. A link to an old file is itself new.
+    pub named: i64,
+}
+
+impl Entry {
+    fn of_file(name: String, status: &fs::Metadata) -> Self {
+        let modified = status.mtime() * MICROS_PER_SECOND + status.mtime_nsec() / 1000;
+        Self { name, modified, named: (status.ctime() + 1) * MICROS_PER_SECOND }
+    }
+
+    fn of_object(object: ObjectMeta) -> Self {
+        let modified = object.last_modified.timestamp_micros();
+        Self { name: object.location.into(), modified, named: modified + MICROS_PER_SECOND }
+    }
+}
+
+pub(crate) fn key(name: &str) -> Result<Key> {
+    Key::parse(name).map_err(|cause| error!(InvalidParameterValue, "invalid path \"{name}\": {cause}"))
+}
+
+fn if_present<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
+    outcome.map(Some).or_else(|cause| if cause.kind() == ErrorKind::NotFound { Ok(None) } else { Err(cause) })
+}
+
+fn if_stored<T>(outcome: object_store::Result<T>) -> object_store::Result<Option<T>> {
+    outcome
+        .map(Some)
+        .or_else(|cause| if let object_store::Error::NotFound { .. } = cause { Ok(None) } else { Err(cause) })
+}
+
+impl fmt::Display for Folder {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.location)
+    }
+}
+
+impl Folder {
+    pub fn on_disk(path: PathBuf, guard: Option<Guard>) -> Self {
+        Self {
+            location: path.to_string_lossy().into(),
+            place: Place::Disk(Disk { path, guard }),
+            cancel: Cancel::never(),
+        }
+    }
+
+    pub fn in_bucket(bucket: Arc<dyn ObjectStore>, url: &str) -> Result<Self> {
+        let store = PrefixStore::new(bucket, key(split_url(url).map_or("", |(_, key)| key))?);
+        Ok(Self { location: url.into(), place: Place::Bucket(Arc::new(store)), cancel: Cancel::never() })
+    }
+
+    pub fn cancelled_by(self, cancel: &Cancel) -> Self {
+        Self { cancel: cancel.clone(), ..self }
+    }
+
+    pub fn local_path(&self) -> Option<&Path> {
+        if let Place::Disk(disk) = &self.place { Some(&disk.path) } else { None }
+    }
+
+    /// Its keys are relative to the folder, and it reaches nothing outside.
+    pub fn store(&self) -> Result<Arc<dyn ObjectStore>> {
+        Ok(match &self.place {
+            Place::Disk(disk) => Arc::new(DiskStore::new(disk.clone())?),
+            Place::Bucket(store) => store.clone(),
+        })
+    }
+
+    pub fn failure(&self, action: &str, name: &str, cause: &io::Error) -> Error {
+        Error::io(format_args!("{action} \"{self}/{name}\""), cause)
+    }
+
+    fn request<T>(&self, action: &str, name: &str, work: impl Future<Output = object_store::Result<T>>) -> Result<T> {
+        self.cancel.wait(work)?.map_err(|cause| store_failure(format_args!("{action} \"{self}/{name}\""), &cause))
+    }
+
+    /// A file to fill and then to give to [`finish`](Self::finish).
+    pub fn create(&self, name: &str) -> Result<File> {
+        let created = match &self.place {
+            Place::Disk(disk) => {
+                let path = disk.join(name)?;
+                create_folder(path.parent().unwrap_or(&disk.path)).and_then(|()| File::create_new(&path))
+            }
+            Place::Bucket(_) => tempfile::tempfile(),
+        };
+        created.map_err(|cause| self.failure("write", name, &cause))
+    }
+
+    /// Gives its size. Its name is durable only after [`settle`](Self::settle).
+    pub fn finish(&self, name: &str, mut file: File) -> Result<u64> {
+        let failure = |cause| self.failure("write", name, &cause);
+        let bytes = file.metadata().map_err(failure)?.len();
+        match &self.place {
+            Place::Disk(_) => file.sync_all().map_err(failure)?,
+            Place::Bucket(store) => {
+                file.rewind().map_err(failure)?;
+                upload(file, store.clone(), key(name)?, &self.location, &self.cancel)?;
+            }
+        }
+        Ok(bytes)
+    }
+
+    /// Makes the names of a file and of those beside it durable.
+    pub fn settle(&self, name: &str) -> Result<()> {
+        let Place::Disk(disk) = &self.place else { return Ok(()) };
+        sync(disk.join(name)?.parent().unwrap_or(&disk.path)).map_err(|cause| self.failure("write", name, &cause))
+    }
+
+    /// Says whether the file now has these contents, which an earlier attempt may have given it.
+    pub fn put_if_absent(&self, name: &str, contents: &str) -> Result<bool> {
+        let is_new = match &self.place {
+            Place::Disk(disk) => match write_whole(&disk.join(name)?, contents.as_bytes(), false) {
+                Err(cause) if cause.kind() == ErrorKind::AlreadyExists => false,
+                written => written.map(|()| true).map_err(|cause| self.failure("write", name, &cause))?,
+            },
+            Place::Bucket(store) => {
+                let key = key(name)?;
+                self.request("write", name, async {
+                    match store.put_opts(&key, contents.to_owned().into(), PutMode::Create.into()).await {
+                        Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
+                        written => written.map(|_| true),
+                    }
+                })?
+            }
+        };
+        Ok(is_new || self.read(name)?.is_some_and(|(found, _)| found == contents))
+    }
+
+    /// The whole of a small file, with when it was written.
+    pub fn read(&self, name: &str) -> Result<Option<(Bytes, i64)>> {
+        let (store, key) = (self.store()?, key(name)?);
+        self.request("read", name, async {
+            let Some(found) = if_stored(store.get(&key).await)? else { return Ok(None) };
+            let modified = found.meta.last_modified.timestamp_micros();
+            Ok(Some((found.bytes().await?, modified)))
+        })
+    }
+
+    /// One in a bucket is fetched first.
+    pub fn open(&self, name: &str) -> Result<File> {
+        let failure = |cause| self.failure("read", name, &cause);
+        match &self.place {
+            Place::Disk(disk) => File::open(disk.join(name)?).map_err(failure),
+            Place::Bucket(store) => {
+                let mut copy = tempfile::tempfile().map_err(failure)?;
+                let mut pieces = self.request("read", name, store.get(&key(name)?))?.into_stream();
+                while let Some(piece) = self.request("read", name, pieces.try_next())? {
+                    copy.write_all(&piece).map_err(failure)?;
+                }
+                copy.rewind().map(|()| copy).map_err(failure)
+            }
+        }
+    }
+
+    /// With `link`, it takes no more room where both are on one disk. It is durable once it is settled.
+    pub fn copy_from(&self, source: &Self, old: &str, new: &str, link: bool) -> Result<()> {
+        if let (Place::Disk(from), Place::Disk(to), true) = (&source.place, &self.place, link) {
+            let (old, new) = (from.join(old)?, to.join(new)?);
+            if create_folder(&to.path).and_then(|()| fs::hard_link(old, new)).is_ok() {
+                return Ok(());
+            }
+        }
+        let (mut original, mut copy) = (source.open(old)?, self.create(new)?);
+        io::copy(&mut original, &mut copy).map_err(|cause| self.failure("write", new, &cause))?;
+        self.finish(new, copy).map(drop)
+    }
+
+    pub fn status(&self, name: &str) -> Result<Option<Entry>> {
+        match &self.place {
+            Place::Disk(disk) => {
+                let status =
+                    if_present(fs::metadata(disk.join(name)?)).map_err(|cause| self.failure("read", name, &cause))?;
+                Ok(status.map(|status| Entry::of_file(name.to_owned(), &status)))
+            }
+            Place::Bucket(store) => {
+                let key = key(name)?;
+                Ok(self.request("read", name, async { if_stored(store.head(&key).await) })?.map(Entry::of_object))
+            }
+        }
+    }
+
+    pub fn has_all<'n>(&self, names: impl IntoIterator<Item = &'n str>) -> Result<bool> {
+        let Place::Bucket(store) = &self.place else {
+            return names.into_iter().try_fold(true, |all, name| Ok(all && self.status(name)?.is_some()));
+        };
+        let keys = names.into_iter().map(key).collect::<Result<Vec<_>>>()?;
+        let found = stream::iter(&keys).map(|key| store.head(key)).buffer_unordered(REQUESTS_AT_ONCE).map(if_stored);
+        self.request("read", "", found.try_all(|found| async move { found.is_some() }))
+    }
+
+    /// The files that are right in a part of it, which is empty or ends in a slash.
+    pub fn list(&self, part: &str) -> Result<Vec<Entry>> {
+        match &self.place {
+            Place::Disk(disk) => {
+                let found =
+                    if_present(fs::read_dir(disk.join(part)?)).map_err(|cause| self.failure("list", part, &cause))?;
+                let entry = |entry: fs::DirEntry| {
+                    let status = entry.metadata().ok().filter(fs::Metadata::is_file)?;
+                    Some(Entry::of_file(format!("{part}{}", entry.file_name().to_str()?), &status))
+                };
+                Ok(found.into_iter().flatten().flatten().filter_map(entry).collect())
+            }
+            Place::Bucket(store) => {
+                let listing = self.request("list", part, store.list_with_delimiter(Some(&key(part)?)))?;
+                Ok(listing.objects.into_iter().map(Entry::of_object).collect())
+            }
+        }
+    }
+
+    /// In order, as far as the store allows.
+    pub fn remove(&self, names: &[String]) -> Result<()> {
+        match &self.place {
+            Place::Disk(disk) => names.iter().try_for_each(|name| {
+                if_present(fs::remove_file(disk.join(name)?))
+                    .map(drop)
+                    .map_err(|cause| self.failure("remove", name, &cause))
+            }),
+            Place::Bucket(store) => {
+                let keys = names.iter().map(|name| key(name)).collect::<Result<Vec<_>>>()?;
+                let removed = store.delete_stream(stream::iter(keys).map(Ok).boxed()).map(if_stored);
+                self.request("remove files of", "", removed.try_for_each(|_| async { Ok(()) }))
+            }
+        }
+    }
+
+    pub fn remove_all(&self) -> Result<()> {
+        match &self.place {
+            Place::Disk(disk) => {
+                if_present(fs::remove_dir_all(&disk.path)).map(drop).map_err(|cause| self.failure("remove", "", &cause))
+            }
+            Place::Bucket(store) => self.remove(&self.request(
+                "list",
+                "",
+                store.list(None).map_ok(|object| object.location.into()).try_collect::<Vec<_>>(),
+            )?),
+        }
+    }
+
+    /// Removes files that nothing refers to, without waiting for a bucket. What stays is swept up later.
+    pub fn discard(&self, names: Vec<String>) {
+        match (&self.place, Handle::try_current()) {
+            _ if names.is_empty() => {}
+            (Place::Disk(_), _) => _ = self.remove(&names),
+            (Place::Bucket(store), Ok(runtime)) => {
+                let keys = stream::iter(names).map(|name| Ok(Key::from(name))).boxed();
+                runtime.spawn(store.delete_stream(keys).count());
+            }
+            (Place::Bucket(_), Err(_)) => {}
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! What `--http-listen` serves. As on the wire, one port takes TLS and, where that is allowed, plain text.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+use axum::routing::get;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use lakewire_engine::Engine;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+use tracing::debug;
+
+use crate::tls::Tls;
+
+const CONNECTIONS: usize = 512;
+/// For a handshake, and for the head of each request.
+const PATIENCE: Duration = Duration::from_secs(30);
+const TLS_HANDSHAKE: u8 = 0x16;
+
+pub struct Http {
+    routes: Router,
+    tls: Option<Arc<Tls>>,
+    places: Semaphore,
+}
+
+impl Http {
+    pub fn new(engine: Engine, tls: Option<Arc<Tls>>) -> Self {
+        let routes = Router::new().route("/healthz", get(health)).route("/metrics", get(metrics)).with_state(engine);
+        Self { routes, tls, places: Semaphore::new(CONNECTIONS) }
+    }
+
+    pub async fn serve(self: Arc<Self>, stream: TcpStream, address: IpAddr) {
+        let (Ok(_place), mut first) = (self.places.try_acquire(), [0]) else { return };
+        let Ok(Ok(1)) = timeout(PATIENCE, stream.peek(&mut first)).await else { return };
+        _ = stream.set_nodelay(true);
+        match &self.tls {
+            Some(tls) if first == [TLS_HANDSHAKE] => {
+                if let Ok(Ok(stream)) = timeout(PATIENCE, tls.acceptor.accept(stream)).await {
+                    answer(stream, self.routes.clone()).await;
+                }
+            }
+            Some(tls) if tls.is_required_of(address) => {
+                answer(
+                    stream,
+                    Router::new().fallback(async || (StatusCode::FORBIDDEN, "This server requires https.\n")),
+                )
+                .await;
+            }
+            _ => answer(stream, self.routes.clone()).await,
+        }
+    }
+}
+
+async fn answer(stream: impl AsyncRead + AsyncWrite + Unpin, routes: Router) {
+    let mut server = http1::Builder::new();
+    server.timer(TokioTimer::new()).header_read_timeout(PATIENCE);
+    if let Err(cause) = server.serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes)).await {
+        debug!("lost an HTTP connection: {cause}");
+    }
+}
+
+async fn health(State(engine): State<Engine>) -> impl IntoResponse {
+    match engine.health() {
+        Ok(()) => (StatusCode::OK, "ok\n".to_owned()),
+        Err(reason) => (StatusCode::SERVICE_UNAVAILABLE, format!("{reason}\n")),
+    }
+}
+
+async fn metrics(State(engine): State<Engine>) -> impl IntoResponse {
+    ([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], engine.metrics())
+}
