@@ -14,6 +14,7 @@ from urllib.parse import quote, unquote, urlsplit
 import pytest
 
 READY = "Lakewire is listening on "
+HTTP = "HTTP is served at "
 ADMIN_PASSWORD = "correct-horse-battery"
 # Turns a hang into a failure, and says nothing about speed.
 PATIENCE = 120
@@ -28,6 +29,7 @@ class Server:
     user: str
     password: str
     database: str
+    http_url: str = ""
 
     @property
     def url(self):
@@ -71,7 +73,16 @@ def server(tmp_path_factory, missing):
     output, log = folder / "stdout", folder / "stderr"
     with output.open("w") as stdout, log.open("w") as stderr:
         process = subprocess.Popen(
-            [Path(binary).resolve(), "serve", "--listen", "127.0.0.1:0", "--data-dir", folder / "data"],
+            [
+                Path(binary).resolve(),
+                "serve",
+                "--listen",
+                "127.0.0.1:0",
+                "--http-listen",
+                "127.0.0.1:0",
+                "--data-dir",
+                folder / "data",
+            ],
             env=environment | {"LAKEWIRE_ADMIN_PASSWORD": ADMIN_PASSWORD},
             stdin=subprocess.DEVNULL,
             stdout=stdout,
@@ -83,7 +94,7 @@ def server(tmp_path_factory, missing):
             assert process.poll() is None and time.monotonic() < deadline, f"no server started:\n{log.read_text()}"
             time.sleep(0.02)
         host, port = rest.splitlines()[0].rsplit(":", 1)
-        yield Server(host, int(port), "admin", ADMIN_PASSWORD, "main")
+        yield Server(host, int(port), "admin", ADMIN_PASSWORD, "main", output.read_text().partition(HTTP)[2].split()[0])
         assert process.poll() is None, f"the server ended during the tests:\n{log.read_text()[-4000:]}"
     finally:
         process.kill()

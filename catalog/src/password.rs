@@ -26,7 +26,7 @@ pub struct Verifier {
 impl Verifier {
     /// As in PostgreSQL, text that is already a verifier is kept, so that a client need not send the password.
     pub fn new(password: &str) -> Self {
-        Self::parse(password).unwrap_or_else(|| Self::derive(password, &rand::random::<[u8; SALT_BYTES]>()))
+        Self::parse(password).unwrap_or_else(|| Self::derive(password, &rand::random::<[u8; SALT_BYTES]>(), ITERATIONS))
     }
 
     /// Stands in for a user who cannot log in. Its salt is as stable as a real one, so it gives nothing away.
@@ -50,17 +50,21 @@ impl Verifier {
         bool::from(matches).then(|| hmac(&self.server_key, auth_message))
     }
 
-    fn derive(password: &str, salt: &[u8]) -> Self {
+    pub fn check_password(&self, password: &str) -> bool {
+        Self::derive(password, &self.salt, self.iterations).stored_key.ct_eq(&self.stored_key).into()
+    }
+
+    fn derive(password: &str, salt: &[u8], iterations: u32) -> Self {
         // Clients fall back to the raw text when SASLprep refuses it.
         let password = stringprep::saslprep(password).unwrap_or(password.into());
         let mut round = hmac(password.as_bytes(), &[salt, &1u32.to_be_bytes()].concat());
         let mut salted = round;
-        for _ in 1..ITERATIONS {
+        for _ in 1..iterations {
             round = hmac(password.as_bytes(), &round);
             salted = xor(&salted, &round);
         }
         let stored_key = Sha256::digest(hmac(&salted, b"Client Key")).into();
-        Self { iterations: ITERATIONS, salt: salt.to_vec(), stored_key, server_key: hmac(&salted, b"Server Key") }
+        Self { iterations, salt: salt.to_vec(), stored_key, server_key: hmac(&salted, b"Server Key") }
     }
 
     fn parse(text: &str) -> Option<Self> {
@@ -115,7 +119,8 @@ mod tests {
     /// The exchange in section 3 of RFC 7677.
     #[test]
     fn accepts_only_the_published_proof() {
-        let verifier = Verifier::derive("pencil", &BASE64.decode("W22ZaJ0SNY7soEsUEjb6gQ==").unwrap());
+        let verifier = Verifier::derive("pencil", &BASE64.decode("W22ZaJ0SNY7soEsUEjb6gQ==").unwrap(), 4096);
+        assert_eq!(["pencil", "Pencil"].map(|password| verifier.check_password(password)), [true, false]);
         let nonce = "rOprNGfwEbeRWgbNEkqO%hvYDpWUa2RaTCAfuxFIlj)hNlF$k0";
         let message =
             format!("n=user,r=rOprNGfwEbeRWgbNEkqO,r={nonce},s=W22ZaJ0SNY7soEsUEjb6gQ==,i=4096,c=biws,r={nonce}");

@@ -21,7 +21,7 @@ use crate::attached::Followed;
 use crate::audit::Audit;
 use crate::cloud::Cloud;
 use crate::metrics::Metrics;
-use crate::progress::Pipelines;
+use crate::progress::{Pipelines, Refreshing};
 use crate::storage::{FileLists, Folder, Layout, Outbox};
 use crate::transaction::{Committer, Locks};
 
@@ -49,6 +49,7 @@ pub(crate) struct Core {
     pub cloud: Cloud,
     pub audit: Audit,
     pub pipelines: Pipelines,
+    pub refreshing: Refreshing,
     /// How long the event logs and the record of refreshes reach back, in microseconds.
     pub event_retention: i64,
     /// How long files are kept after their table has let go of them, in microseconds.

@@ -206,6 +206,7 @@ fn recover(config: Config, heavy_runtime: Handle) -> Result<Opened> {
         cloud: Cloud::new(config.instance_credentials),
         audit: Audit::new(micros(config.audit_retention)),
         pipelines: Default::default(),
+        refreshing: Default::default(),
         event_retention: micros(config.event_retention),
         clock,
         runtime: Handle::current(),

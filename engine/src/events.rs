@@ -213,7 +213,7 @@ fn row(id: Uuid, event: Event, place: i64, pipeline_type: &'static str) -> Row {
         Some(update.id.to_string()),
         flow_id,
         dataset.clone(),
-        dataset,
+        details["output_dataset"].as_str().map(String::from).or(dataset),
     ];
     let error = failure.map(|Failure { sqlstate, message }| {
         Value::Row(vec![

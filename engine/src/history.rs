@@ -61,7 +61,10 @@ impl Snapshot {
             return Ok(());
         }
         Err(error!(UndefinedFile, "the files of version {version} of {} have been removed", self.root.full_name(table))
-            .with_hint("The server keeps old versions for as long as --file-retention says."))
+            .with_hint(match self.root.relation(table)?.attachment {
+                Some(_) => "Its other writer has vacuumed them.",
+                None => "The server keeps old versions for as long as --file-retention says.",
+            }))
     }
 
     pub fn past_table(&self, table: Id, moment: Moment) -> Result<PastTable> {
@@ -98,12 +101,21 @@ impl Snapshot {
         let oldest = self.oldest_followable(table)?;
         if first < oldest {
             return Err(Error::unsupported(format!(
-                "reading the changes of {} from before it was replaced or rewritten",
-                self.root.full_name(table)
+                "reading the changes of {} from before {}",
+                self.root.full_name(table),
+                self.break_in_history(table)
             ))
             .with_hint(format!("Start at version {oldest} or later.")));
         }
         Ok(first..=last)
+    }
+
+    /// What it is that no reader of changes can follow.
+    pub fn break_in_history(&self, table: Id) -> &'static str {
+        match self.root.get(table).and_then(|table| table.attachment()) {
+            Some(_) => "its known history begins, or it was rewritten",
+            None => "it was replaced or rewritten",
+        }
     }
 
     /// The files of an earlier generation may have other columns, and the version that replaced them removes them.

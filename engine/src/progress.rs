@@ -15,6 +15,29 @@ use uuid::Uuid;
 #[derive(Default)]
 pub(crate) struct Pipelines(Mutex<HashMap<Id, Arc<Activity>>>);
 
+/// The datasets that are being refreshed, and since when, in microseconds.
+#[derive(Default)]
+pub(crate) struct Refreshing(Mutex<HashMap<Id, i64>>);
+
+pub(crate) struct Underway<'a>(&'a Refreshing, Id);
+
+impl Refreshing {
+    pub fn begin(&self, dataset: Id, now: i64) -> Underway<'_> {
+        self.0.lock().insert(dataset, now);
+        Underway(self, dataset)
+    }
+
+    pub fn since(&self, dataset: Id) -> Option<i64> {
+        self.0.lock().get(&dataset).copied()
+    }
+}
+
+impl Drop for Underway<'_> {
+    fn drop(&mut self) {
+        self.0.0.lock().remove(&self.1);
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Activity {
     /// Held by the one update that runs.
@@ -115,13 +138,10 @@ impl Pipelines {
                 ]);
                 if root.allows(user, Right::Manage(*id)) {
                     let Counts { written, dropped, expectations, .. } = &dataset.counts;
-                    let total =
-                        |of: fn(&Tally) -> u64| expectations.iter().map(|tally| of(tally) as i64).reduce(|a, b| a + b);
+                    record.extend(totals(expectations));
                     record.extend([
                         ("rows_written", (*written as i64).into()),
                         ("rows_dropped", (*dropped as i64).into()),
-                        ("expectations_passed", total(|tally| tally.passed).into()),
-                        ("expectations_failed", total(|tally| tally.failed).into()),
                         ("error", dataset.error.clone().into()),
                     ]);
                 }
@@ -129,4 +149,12 @@ impl Pipelines {
         }
         records
     }
+}
+
+pub(crate) fn totals(expectations: &[Tally]) -> Record {
+    let total = |of: fn(&Tally) -> u64| expectations.iter().map(|tally| of(tally) as i64).reduce(|a, b| a + b);
+    vec![
+        ("expectations_passed", total(|tally| tally.passed).into()),
+        ("expectations_failed", total(|tally| tally.failed).into()),
+    ]
 }

@@ -1,15 +1,18 @@
 //! The `lakewire` command: a server that speaks PostgreSQL's protocol, commands that are its clients, and a demo.
 
+mod answer;
 mod client;
 mod copy;
 mod demo;
 mod http;
 mod limits;
+mod link;
 mod logging;
 mod pipeline;
 mod serve;
 mod server;
 mod table;
+mod throttle;
 mod tls;
 mod wire;
 
@@ -36,7 +39,7 @@ struct Cli {
 enum Command {
     /// Run the server
     Serve(Box<serve::Options>),
-    /// Make, check or run a pipeline from a folder of SQL files
+    /// Make, check or run a pipeline from a folder of SQL and Python files
     #[command(subcommand)]
     Pipeline(pipeline::Command),
     /// Copy a data directory, even while a server uses it; to restore, serve the copy

@@ -19,6 +19,7 @@ use tracing::{Instrument, info, info_span, warn};
 
 use crate::http::Http;
 use crate::limits::Limits;
+use crate::throttle::Throttle;
 use crate::tls::Tls;
 use crate::wire::Gateway;
 
@@ -105,8 +106,9 @@ impl Server {
     pub async fn serve_until<T>(self, stop: impl Future<Output = T>) -> T {
         let Self { wire, http, tls, limits, engine } = self;
         let (stopping, connections) = (CancellationToken::new(), TaskTracker::new());
-        let gateway = Arc::new(Gateway::new(engine.clone(), tls.clone(), limits, stopping.clone()));
-        let web = Arc::new(Http::new(engine.clone(), tls));
+        let throttle = Arc::new(Throttle::default());
+        let gateway = Arc::new(Gateway::new(engine.clone(), tls.clone(), limits, throttle.clone(), stopping.clone()));
+        let web = Arc::new(Http::new(engine.clone(), tls, throttle));
         let serve_web =
             |stream, peer| stopping.clone().run_until_cancelled_owned(web.clone().serve(stream, peer)).map(drop);
         let outcome = tokio::select! {

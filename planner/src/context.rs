@@ -83,6 +83,9 @@ pub trait Host {
     /// files will do where a refresh is about to read them all, and can start again.
     fn infer_columns(&self, files: &FileRead, sample: bool) -> Result<Option<Vec<Field>>>;
 
+    /// The columns of the files that a flow has yet to read.
+    fn infer_unread_columns(&self, files: &FileRead, flow: Id) -> Result<Vec<Field>>;
+
     /// Where managed tables go that nothing else places, if not in the data directory.
     fn warehouse(&self) -> Option<&str>;
 

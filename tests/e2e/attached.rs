@@ -205,7 +205,11 @@ fn a_table_reaches_nothing_outside_its_folder() {
         other.0.run("delta_table.py", &["append", &folder.to_string_lossy(), r#"[{"id": 1}]"#]);
     }
     db.run(&format!("CREATE TABLE t LOCATION '{}'", table.display()));
-    db.fails(&format!("CREATE TABLE twin LOCATION '{}'", table.display()), "22023");
+    std::os::unix::fs::symlink(&table, other.1.path().join("open/alias")).unwrap();
+    for same in ["t", "./t", "alias"] {
+        db.fails(&format!("CREATE TABLE twin LOCATION '{}/open/{same}'", other.1), "22023");
+        db.fails(&format!("CREATE EXTERNAL VOLUME twin LOCATION '{}/open/{same}'", other.1), "22023");
+    }
     db.fails(&format!("CREATE EXTERNAL VOLUME over LOCATION '{}/open'", other.1), "22023");
     db.fails("DROP EXTERNAL LOCATION open CASCADE", "2BP01");
 
@@ -224,4 +228,22 @@ fn a_table_reaches_nothing_outside_its_folder() {
         let error = db.error("TABLE t");
         assert!(["0A000", "42501"].contains(&error.code().code()), "{path}: {error}");
     }
+}
+
+#[test]
+fn a_new_field_stops_no_stream_and_a_new_type_is_never_cast_to_the_old() {
+    let (Some(other), (_server, db)) = (Other::new(), start()) else { return };
+    other.deltalake("append", &[r#"[{"id": 1, "s": {"a": 1}}]"#]);
+    other.attach(&db);
+    db.run("CREATE STREAMING TABLE s AS SELECT id, s.a FROM STREAM t; CREATE VIEW v AS SELECT id FROM t");
+    db.run("CREATE MATERIALIZED VIEW m AS SELECT id FROM t");
+    other.deltalake("append", &[r#"[{"id": 2, "s": {"a": 2, "b": "x"}}]"#, r#"{"schema_mode": "merge"}"#]);
+    assert_eq!(db.sorted("REFRESH TABLE s; TABLE s"), ["1|1", "2|2"]);
+    assert_eq!(db.sorted("SELECT s.b FROM t"), ["NULL", "x"]);
+
+    other.deltalake("call", &["write(at, pyarrow.table({'id': [1.5]}), mode='overwrite', schema_mode='overwrite')"]);
+    for stale in ["TABLE v", "REFRESH MATERIALIZED VIEW m"] {
+        assert_mentions(&db.fails(stale, "42703"), &["another type"]);
+    }
+    assert_eq!(db.row("CREATE OR REPLACE MATERIALIZED VIEW m AS SELECT id FROM t; TABLE m"), "1.5");
 }

@@ -171,12 +171,14 @@ fn kills_and_power_cuts_at_random_moments_lose_and_double_nothing() {
         for round in 0..10 {
             let (mut process, url) = bank.start("");
             bank.work(&url.unwrap(), || {
+                eventually("there is something to lose", || {
+                    bank.acknowledged.lock().unwrap().iter().all(|ids| !ids.is_empty())
+                });
                 thread::sleep(Duration::from_millis(random.random_range(100..900)));
                 process.kill();
             });
             bank.recover(round % 2 == 0);
         }
-        assert!(bank.acknowledged.lock().unwrap().iter().all(|ids| !ids.is_empty()));
         bank.close();
     }
 }

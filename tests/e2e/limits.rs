@@ -41,6 +41,11 @@ fn sorts_aggregates_and_joins_spill_and_what_cannot_fails_alone() {
             .iter()
             .any(|line| line.contains("Join") && line.contains("spill"))
     );
+    let sorted = format!(
+        "SELECT a.i, right(b.pad, 1) FROM wide a JOIN wide b USING (i) ORDER BY a.pad, b.pad OFFSET {}",
+        rows - 1
+    );
+    assert_eq!(db.row(&sorted), format!("{rows}|0"));
     // Rows that all have one key cannot be dealt out.
     db.fails("SELECT count(*) FROM wide a JOIN wide b ON a.i - a.i = b.i - b.i AND a.pad < b.pad", "53200");
     assert_eq!(db.row("SELECT count(*) FROM wide"), rows.to_string());

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use super::actions::Mirror;
 use crate::cancel::Cancel;
 use crate::core::Core;
-use crate::files::Site;
+use crate::files::{Site, expect_apart};
 use crate::storage::{Folder, Kernel, LOG_FOLDER, log_name, log_version};
 use crate::transaction::{Staged, Transaction};
 
@@ -52,6 +52,7 @@ pub(crate) fn attach(transaction: &mut Transaction, object: Object, cancel: &Can
     let snapshot = transaction.snapshot()?;
     let location = object.attachment().map(|attachment| attachment.location.clone()).unwrap_or_default();
     let folder = Site::of(&snapshot, &location)?.into_folder()?.cancelled_by(cancel);
+    expect_apart(&snapshot, &location, true)?;
     let log = folder.list(LOG_FOLDER)?;
     let versions = |is_wanted: fn(&str) -> bool| -> BTreeSet<i64> {
         log.iter().filter(|file| is_wanted(&file.name)).filter_map(|file| log_version(&file.name)).collect()

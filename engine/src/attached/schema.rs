@@ -1,5 +1,7 @@
 //! What another engine's `protocol` and `metaData` actions mean to us.
 
+use std::mem::discriminant;
+
 use lakewire_catalog::{Arrangement, Attachment, Column, Relation};
 use lakewire_values::text::same_name;
 use lakewire_values::{Digits, Error, Field, Result, Type, error};
@@ -49,6 +51,21 @@ pub(crate) struct Node {
     pub stored_id: Option<i64>,
     /// A struct's fields, an array's element, or a map's key and value.
     pub parts: Vec<Node>,
+}
+
+impl Node {
+    /// Whether it is the same, but for fields that were added at the end of a struct.
+    fn extends(&self, old: &Self) -> bool {
+        let is_struct = |node: &Self| matches!(node.field.ty, Type::Struct(_));
+        let is_same_part = |(new, old): (&Self, &Self)| {
+            new.extends(old)
+                && (!is_struct(self) || new.field.name == old.field.name && new.stored_name == old.stored_name)
+        };
+        discriminant(&self.field.ty) == discriminant(&old.field.ty)
+            && (!self.parts.is_empty() || self.field.ty == old.field.ty)
+            && self.parts.len() >= old.parts.len()
+            && self.parts.iter().zip(&old.parts).all(is_same_part)
+    }
 }
 
 fn names(list: &Json) -> impl Iterator<Item = &str> {
@@ -209,14 +226,17 @@ impl<'a> Table<'a> {
             let same = same.or_else(|| {
                 earlier.iter().find(|(was, _)| same_name(&was.field.name, &name) && !is_kept(&was.stored_name))
             });
-            new.last_column += u16::from(same.is_none());
             if let Some((was, column)) = same {
-                is_rewritten |= (&was.stored_name, &was.field.ty, &was.parts) != (&node.stored_name, &ty, &node.parts)
+                is_rewritten |= !node.extends(was)
+                    || was.stored_name != node.stored_name
                     || before
                         .as_ref()
                         .is_some_and(|before| before.is_partition(&was.field.name) != self.is_partition(&name));
                 renamed.extend((column.name != name).then(|| (&column.name, name.clone())));
             }
+            // Under another type it is another column, or a view would cast its values to the old one.
+            let same = same.filter(|(was, _)| was.field.ty == ty || node.extends(was));
+            new.last_column += u16::from(same.is_none());
             let (id, comment) = same.map_or((new.last_column, None), |(_, column)| (column.id, column.comment.clone()));
             new.columns.push(Column { id, name, ty, not_null: !node.nullable, default: None, comment });
         }

@@ -11,7 +11,7 @@ use lakewire_planner::{FileRead, Host, Moment, PastTable};
 use lakewire_values::{Env, Field, Result};
 
 use crate::cancel::Cancel;
-use crate::files::FileSource;
+use crate::files::{FileSource, file_key, files_read};
 use crate::settings::Settings;
 use crate::transaction::Snapshot;
 
@@ -45,6 +45,13 @@ impl Host for BindingHost<'_> {
     fn infer_columns(&self, read: &FileRead, sample: bool) -> Result<Option<Vec<Field>>> {
         let source = FileSource::new(self.snapshot, Arc::new(read.clone()), &Env::default(), self.cancel)?;
         Ok(Some(source.infer_columns(source.list_in_order()?, &[], sample)?).filter(|columns| !columns.is_empty()))
+    }
+
+    fn infer_unread_columns(&self, read: &FileRead, flow: Id) -> Result<Vec<Field>> {
+        let source = FileSource::new(self.snapshot, Arc::new(read.clone()), &Env::default(), self.cancel)?;
+        let (mut files, done) = (source.list_in_order()?, files_read(self.snapshot, flow)?);
+        files.retain(|file| !done.contains_key(file_key(self.snapshot, file)));
+        source.infer_columns(files, &[], false)
     }
 
     fn evaluate(&self, expr: &Expr) -> Result<ScalarValue> {

@@ -6,7 +6,7 @@
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use datafusion::arrow::array::{RecordBatch, UInt32Array};
+use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions, UInt32Array};
 use datafusion::arrow::compute::take_record_batch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::Result as DfResult;
@@ -50,8 +50,16 @@ pub(super) fn let_joins_spill(plan: Plan) -> Result<Plan> {
 struct SpillingJoin {
     planned: Plan,
     /// What all partitions run, once the build side has been seen.
-    chosen: OnceLock<Shared<BoxFuture<'static, Result<Plan>>>>,
+    chosen: OnceLock<Shared<BoxFuture<'static, Result<(Plan, Size)>>>>,
     metrics: ExecutionPlanMetricsSet,
+}
+
+/// Of a build side.
+#[derive(Clone, Copy, PartialEq)]
+enum Size {
+    Small,
+    Large,
+    TooLarge,
 }
 
 #[derive(Clone)]
@@ -71,45 +79,45 @@ impl Join {
         self.planned.downcast_ref().ok_or_else(|| Error::internal("a join is none"))
     }
 
-    /// Reads the partitions as far as they fit, and says whether that was to their end. They are given back whole.
-    async fn gather(&self, mut partitions: Vec<Batches>) -> Result<(Vec<Batches>, bool)> {
+    /// Reads the partitions as far as they fit. They are given back whole.
+    async fn gather(&self, mut partitions: Vec<Batches>) -> Result<(Vec<Batches>, Size)> {
         let pool = self.context.memory_pool();
         let limit = if let MemoryLimit::Finite(limit) = pool.memory_limit() { limit } else { usize::MAX };
         let (room, mut held) = (MemoryConsumer::new("JoinInput").register(pool), vec![Vec::new(); partitions.len()]);
         let numbered =
             partitions.iter_mut().enumerate().map(|(number, rows)| rows.map_ok(move |batch| (number, batch)));
-        let (mut arriving, mut fits) = (stream::select_all(numbered), true);
-        while fits && let Some((number, batch)) = arriving.try_next().await? {
+        let (mut arriving, mut size) = (stream::select_all(numbered), Size::Small);
+        while size != Size::TooLarge
+            && let Some((number, batch)) = arriving.try_next().await?
+        {
             let bytes = get_record_batch_memory_size(&batch) + batch.num_rows() * HASH_TABLE_BYTES_PER_ROW;
             held[number].push(Ok(batch));
-            // A small one is never worth the files. The rest of the memory is for other operators and other queries.
-            let is_small = room.size() + bytes < limit / 64;
-            fits = room.try_grow(bytes).is_ok()
-                && (is_small || room.size() < limit / 4 && pool.reserved() < limit / 4 * 3);
+            size = match room.try_grow(bytes) {
+                Ok(()) if room.size() < limit / 64 => Size::Small,
+                // The rest of the memory is for other operators and other queries.
+                Ok(()) if room.size() < limit / 4 && pool.reserved() < limit / 4 * 3 => Size::Large,
+                _ => Size::TooLarge,
+            };
         }
         drop(arriving);
         Ok((
             held.into_iter().zip(partitions).map(|(held, rest)| stream::iter(held).chain(rest).boxed()).collect(),
-            fits,
+            size,
         ))
     }
 
-    async fn choose(self) -> Result<Plan> {
+    async fn choose(self) -> Result<(Plan, Size)> {
         let (left, right) = (self.hash()?.left().clone(), self.hash()?.right().clone());
         let build = partitions(&left, &self.context)?.into_iter().map(|rows| rows.fuse().boxed()).collect();
-        let (build, fits) = self.gather(build).await?;
-        if fits {
+        let (build, size) = self.gather(build).await?;
+        if size != Size::TooLarge {
             let children = vec![Streams::once(left.schema(), build), right];
-            return self
-                .hash()?
-                .builder()
-                .with_new_children(children)
-                .and_then(|join| join.reset_state().build_exec())
-                .sql();
+            let join = self.hash()?.builder().with_new_children(children).sql()?;
+            return Ok((join.reset_state().build_exec().sql()?, size));
         }
         let probe = stream::select_all(partitions(&right, &self.context)?).boxed();
         let rows = self.clone().in_files(stream::select_all(build).boxed(), probe, 0);
-        self.as_planned(rows)
+        Ok((self.as_planned(rows)?, size))
     }
 
     /// What is above may count on the join's limit, partitioning and order.
@@ -147,8 +155,8 @@ impl Join {
     }
 
     async fn pair(self, build: Batches, probe: Batches, deals: u64) -> Result<Batches> {
-        let (build, fits) = self.gather(vec![build.fuse().boxed()]).await?;
-        if !fits && deals < MOST_DEALS {
+        let (build, size) = self.gather(vec![build.fuse().boxed()]).await?;
+        if size == Size::TooLarge && deals < MOST_DEALS {
             return Ok(self.in_files(stream::select_all(build).boxed(), probe, deals));
         }
         let join = self.hash()?;
@@ -205,6 +213,14 @@ fn hands(batch: &RecordBatch, keys: &[Arc<dyn PhysicalExpr>], deals: u64) -> DfR
     Ok(hands)
 }
 
+/// A join's strings point into the whole build side, all of which a sort would count for each batch.
+fn with_own_text(batch: RecordBatch) -> DfResult<RecordBatch> {
+    let own =
+        |column: &ArrayRef| column.as_string_view_opt().map_or_else(|| column.clone(), |text| Arc::new(text.gc()));
+    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+    Ok(RecordBatch::try_new_with_options(batch.schema(), batch.columns().iter().map(own).collect(), &options)?)
+}
+
 impl SpillingJoin {
     fn over(planned: Plan) -> Plan {
         Arc::new(Self { planned, chosen: OnceLock::new(), metrics: ExecutionPlanMetricsSet::new() })
@@ -250,7 +266,7 @@ impl ExecutionPlan for SpillingJoin {
     }
 
     fn metrics(&self) -> Option<MetricsSet> {
-        let mut all = self.chosen.get()?.peek()?.as_ref().ok()?.metrics().unwrap_or_default();
+        let mut all = self.chosen.get()?.peek()?.as_ref().ok()?.0.metrics().unwrap_or_default();
         self.metrics
             .clone_inner()
             .iter()
@@ -264,7 +280,14 @@ impl ExecutionPlan for SpillingJoin {
             let spilled = SpillMetrics::new(&self.metrics, partition);
             Join { planned: self.planned.clone(), context: context.clone(), spilled }.choose().boxed().shared()
         });
-        let rows = chosen.clone().map(move |plan| plan.external()?.execute(partition, context)).try_flatten_stream();
+        let run = move |chosen: Result<(Plan, Size)>| {
+            let (plan, size) = chosen.external()?;
+            DfResult::Ok(
+                plan.execute(partition, context)?
+                    .map(move |batch| if size == Size::Small { batch } else { with_own_text(batch?) }),
+            )
+        };
+        let rows = chosen.clone().map(run).try_flatten_stream();
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), rows)))
     }
 }

@@ -8,6 +8,7 @@ use lakewire_values::text::quote_ident;
 use lakewire_values::{Interval, Result, Value};
 use parking_lot::Mutex;
 
+use crate::progress::totals;
 use crate::settings::Settings;
 use crate::transaction::Snapshot;
 
@@ -31,7 +32,7 @@ impl LiveServer {
 
     /// Those that the user may see, each with its number and how much of it is theirs to see.
     fn refreshes(&self) -> Result<Vec<(Option<i64>, Insight, RefreshRecord)>> {
-        let Snapshot { core, staged, root, .. } = &self.snapshot;
+        let Snapshot { core, staged, .. } = &self.snapshot;
         let grants = core.committer.root();
         // A dataset whose first refresh failed does not exist, but its pipeline does.
         let runs = |record: &RefreshRecord| {
@@ -45,14 +46,49 @@ impl LiveServer {
         let all = committed
             .map(|(id, record)| (Some(id), record))
             .chain(staged.refreshes.iter().map(|record| (None, record.clone())));
-        let insight = |dataset| match if grants.get(dataset).is_some() { &grants } else { root } {
+        Ok(all
+            .map(|(id, record)| (id, if runs(&record) { Insight::Whole } else { self.insight(record.dataset) }, record))
+            .collect())
+    }
+
+    fn insight(&self, dataset: Id) -> Insight {
+        let committed = self.snapshot.core.committer.root();
+        match if committed.get(dataset).is_some() { &committed } else { &self.snapshot.root } {
             grants if grants.allows(self.user, Right::Manage(dataset)) => Insight::Whole,
             grants if grants.may_count(self.user, dataset) => Insight::Counts,
             _ => Insight::Outcome,
-        };
-        Ok(all
-            .map(|(id, record)| (id, if runs(&record) { Insight::Whole } else { insight(record.dataset) }, record))
-            .collect())
+        }
+    }
+
+    /// Those that the user may see, and the views of pipelines, each with its latest refresh.
+    fn datasets(&self) -> Result<Vec<Record>> {
+        let Snapshot { core, root, .. } = &self.snapshot;
+        let (committed, mut rows) = (core.committer.root(), Vec::new());
+        for object in root.objects() {
+            let pipeline = root.pipeline_of(object.id);
+            let grants = if committed.get(object.id).is_some() { &committed } else { root };
+            if !(object.kind().is_dataset() || pipeline.is_some()) || !grants.allows(self.user, Right::See(object.id)) {
+                continue;
+            }
+            let mut row = name_cells(&root.name_parts(object.id));
+            let pipeline = pipeline.filter(|pipeline| grants.allows(self.user, Right::See(pipeline.id)));
+            row.extend([
+                ("type", object.kind().keyword().into()),
+                ("pipeline", pipeline.map(|pipeline| pipeline.name.clone()).into()),
+                ("comment", object.comment.clone().into()),
+                ("refreshing_since", core.refreshing.since(object.id).map(Value::Timestamp).into()),
+            ]);
+            if let Some(latest) = self.snapshot.last_refresh(object.id, false)? {
+                let insight = self.insight(object.id);
+                if insight >= Insight::Counts {
+                    row.extend(totals(&latest.counts.expectations));
+                }
+                // Of two cells with one name, the first is shown.
+                row.extend(refresh_record(None, insight, latest));
+            }
+            rows.push(row);
+        }
+        Ok(rows)
     }
 }
 
@@ -73,6 +109,7 @@ impl Live for LiveServer {
             "pg_cursors" => self.cursors.values().cloned().collect(),
             "pg_prepared_statements" => self.prepared.values().cloned().collect(),
             "progress" => self.snapshot.core.pipelines.records(&self.snapshot.core.committer.root(), self.user),
+            "datasets" => self.datasets()?,
             "audit" => self.snapshot.core.audit_records(self.user)?,
             "expectations" => self
                 .refreshes()?
@@ -116,18 +153,17 @@ impl Live for LiveServer {
 
 /// The columns that say which dataset's refresh a row is about.
 fn naming(record: &RefreshRecord) -> Record {
-    let full_name = record.name.iter().map(|part| quote_ident(part)).collect::<Vec<_>>().join(".");
-    let is_private = record.name.len() < 3;
-    let part = |index: usize| {
-        if is_private { record.name.last().filter(|_| index == 2) } else { record.name.get(index) }.cloned().into()
-    };
-    vec![
-        ("catalog_name", part(0)),
-        ("schema_name", part(1)),
-        ("dataset_name", part(2)),
-        ("dataset", full_name.into()),
-        ("started_at", Value::Timestamp(record.started.timestamp_micros())),
-    ]
+    let mut cells = name_cells(&record.name);
+    cells.push(("started_at", Value::Timestamp(record.started.timestamp_micros())));
+    cells
+}
+
+fn name_cells(name: &[String]) -> Record {
+    let full_name = name.iter().map(|part| quote_ident(part)).collect::<Vec<_>>().join(".");
+    let is_private = name.len() < 3;
+    let part =
+        |index: usize| if is_private { name.last().filter(|_| index == 2) } else { name.get(index) }.cloned().into();
+    vec![("catalog_name", part(0)), ("schema_name", part(1)), ("dataset_name", part(2)), ("dataset", full_name.into())]
 }
 
 fn refresh_record(id: Option<i64>, insight: Insight, record: RefreshRecord) -> Record {

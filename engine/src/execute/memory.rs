@@ -25,6 +25,12 @@ struct Pool {
     share: usize,
 }
 
+/// The queues between partitions hold a few batches, since their senders wait. If they were refused they would spill, and
+/// DataFusion's reader of those files can wait for ever on one while its batch is in another.
+fn is_counted(reservation: &MemoryReservation) -> bool {
+    !reservation.consumer().name().starts_with("RepartitionExec")
+}
+
 impl fmt::Display for Pool {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.fair.fmt(out)
@@ -45,14 +51,21 @@ impl MemoryPool for Pool {
     }
 
     fn grow(&self, reservation: &MemoryReservation, additional: usize) {
-        self.fair.grow(reservation, additional);
+        if is_counted(reservation) {
+            self.fair.grow(reservation, additional);
+        }
     }
 
     fn shrink(&self, reservation: &MemoryReservation, shrink: usize) {
-        self.fair.shrink(reservation, shrink);
+        if is_counted(reservation) {
+            self.fair.shrink(reservation, shrink);
+        }
     }
 
     fn try_grow(&self, reservation: &MemoryReservation, additional: usize) -> DataFusionResult<()> {
+        if !is_counted(reservation) {
+            return Ok(());
+        }
         let consumer = reservation.consumer();
         // The merge of a sort's spills opens as many as fit.
         let is_greedy = consumer.can_spill() || consumer.name().starts_with("ExternalSorterMerge");

@@ -20,6 +20,7 @@ mod location;
 mod notation;
 mod plain;
 mod prefetch;
+mod progress;
 mod scalars;
 mod shape;
 mod site;
@@ -35,8 +36,9 @@ use lakewire_values::{Env, Error, Result, Severity, SqlState, Value};
 pub(crate) use columnar::convert_exactly;
 pub(crate) use decoding::{Decoding, Growth};
 use location::Location;
+pub(crate) use progress::{file_key, files_read};
 use scalars::Scalars;
-pub(crate) use site::Site;
+pub(crate) use site::{Site, expect_apart};
 pub(crate) use transfer::{file_site, list_folder, remove_file, write_file};
 
 use crate::cancel::Cancel;

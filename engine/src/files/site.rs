@@ -57,6 +57,23 @@ pub(super) fn is_managed_key(url: &str) -> bool {
     percent_encoding::percent_decode_str(url).decode_utf8_lossy().split('/').any(|part| part == MANAGED_FOLDER)
 }
 
+/// The binder has compared locations as they are written. Links may still make two of them the same folder.
+pub(crate) fn expect_apart(snapshot: &Snapshot, location: &str, from_volumes: bool) -> Result<()> {
+    let real = |location: &str| real_path(Path::new(location)).ok().filter(|_| split_url(location).is_none());
+    let Some(own) = real(location) else { return Ok(()) };
+    let others = snapshot.root.objects().filter_map(|object| match &object.body {
+        Body::Volume(Volume::External(place)) if from_volumes => Some(place),
+        _ => object.attachment().map(|attachment| &attachment.location),
+    });
+    if others.filter_map(|other| real(other)).any(|other| own.starts_with(&other) || other.starts_with(&own)) {
+        return Err(error!(
+            InvalidParameterValue,
+            "\"{location}\" leads to the location of an attached table or of an external volume"
+        ));
+    }
+    Ok(())
+}
+
 fn url_of(location: &Object) -> Option<&str> {
     if let Body::ExternalLocation(location) = &location.body { Some(&location.url) } else { None }
 }

@@ -70,7 +70,9 @@ pub(crate) fn refresh(transaction: &mut Transaction, cancel: &Cancel, request: R
     let (started, timer) = (core.clock.now(), Instant::now());
     let mut run = Run::new(transaction, cancel, request);
     let takes_flows = root.object(request.dataset)?.kind().takes_flows();
+    let underway = core.refreshing.begin(request.dataset, started.timestamp_micros());
     let outcome = if takes_flows { run.run_flows() } else { run.refresh_view() };
+    drop(underway);
     let stands =
         request.creating && core.committer.root().relation(request.dataset).is_ok_and(|dataset| dataset.sink.is_some());
     let outcome = outcome.map_err(|error| {

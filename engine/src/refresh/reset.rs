@@ -7,9 +7,8 @@ use lakewire_planner::{FileColumns, TableStart};
 use lakewire_values::{Result, error};
 
 use super::Run;
-use super::backlog::{file_key, files_read};
 use super::binding::Prepared;
-use crate::files::FileSource;
+use crate::files::{FileSource, file_key, files_read};
 use crate::kafka;
 use crate::notices::Notices;
 

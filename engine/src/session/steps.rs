@@ -8,7 +8,7 @@ use super::Status;
 use super::state::State;
 use crate::attached::attach;
 use crate::execute::{self, Execution};
-use crate::files::Site;
+use crate::files::{Site, expect_apart};
 use crate::notices::Notices;
 use crate::pipelines::{update, update_in_background};
 use crate::refresh::{Request, discreet, refresh, refresh_discreetly};
@@ -134,6 +134,9 @@ fn prepare_for(change: &Change, execution: &Execution) -> Result<Option<Notice>>
                 named.filter(|_| execution.snapshot.root.get(object.id).is_none_or(|old| old.body != object.body))
             {
                 Site::of(&execution.snapshot, path)?;
+                if object.kind() == Kind::Volume {
+                    expect_apart(&execution.snapshot, path, false)?;
+                }
             }
             if let Body::Volume(volume) = &object.body {
                 let folder = core.layout.volume(volume);

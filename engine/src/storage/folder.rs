@@ -182,7 +182,8 @@ impl Folder {
                 })?
             }
         };
-        Ok(is_new || self.read(name)?.is_some_and(|(found, _)| found == contents))
+        let in_the_way = || self.failure("write", name, &ErrorKind::AlreadyExists.into());
+        Ok(is_new || self.read(name)?.ok_or_else(in_the_way)?.0 == contents)
     }
 
     /// The whole of a small file, with when it was written.

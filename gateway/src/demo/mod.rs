@@ -30,13 +30,13 @@ pub async fn run() -> Result<()> {
     let password = Alphanumeric.sample_string(&mut rand::rng(), 16);
     let mut config = Config::new(scratch.path().join("data"));
     config.admin_password = Some(password.clone());
-    let server = Server::open("127.0.0.1:0", None, None, Limits::unstated(), config).await?;
-    let address = server.address();
+    let server = Server::open("127.0.0.1:0", Some("127.0.0.1:0"), None, Limits::unstated(), config).await?;
+    let (address, console) = (server.address(), server.http_url().unwrap_or_default());
 
     let demo = async {
         play(address, &password, &landing).await?;
         if io::stdout().is_terminal() {
-            invite(address, &password, &landing)?;
+            invite(address, &console, &password, &landing)?;
             std::future::pending::<()>().await;
         }
         Ok(())
@@ -88,9 +88,10 @@ async fn run_statement(client: &Client, sql: &str) -> Result<()> {
     }
 }
 
-fn invite(address: SocketAddr, password: &str, landing: &Path) -> Result<()> {
+fn invite(address: SocketAddr, console: &str, password: &str, landing: &Path) -> Result<()> {
     print(&format!(
-        "The server is still running. To look around, paste this into another terminal:\n\n    \
+        "The server is still running. Its console is at {console}, for the user admin with the password {password}.\n\
+         To look around in SQL, paste this into another terminal:\n\n    \
          psql postgresql://admin:{password}@{address}/shop\n\n\
          Put more files in {} and run REFRESH PIPELINE bakery. Ctrl-C stops the server and deletes its data.",
         landing.join("sales").display()

@@ -1,14 +1,19 @@
 //! What `--http-listen` serves. As on the wire, one port takes TLS and, where that is allowed, plain text.
 
+mod api;
+mod assets;
+mod logins;
+
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
 use axum::extract::State;
 use axum::http::{StatusCode, header};
+use axum::middleware::map_response;
 use axum::response::IntoResponse;
 use axum::routing::get;
+use axum::{Extension, Router};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
@@ -19,6 +24,7 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tracing::debug;
 
+use crate::throttle::Throttle;
 use crate::tls::Tls;
 
 const CONNECTIONS: usize = 512;
@@ -33,8 +39,14 @@ pub struct Http {
 }
 
 impl Http {
-    pub fn new(engine: Engine, tls: Option<Arc<Tls>>) -> Self {
-        let routes = Router::new().route("/healthz", get(health)).route("/metrics", get(metrics)).with_state(engine);
+    pub fn new(engine: Engine, tls: Option<Arc<Tls>>, throttle: Arc<Throttle>) -> Self {
+        let routes = Router::new()
+            .route("/healthz", get(health))
+            .route("/metrics", get(metrics))
+            .with_state(engine.clone())
+            .nest("/api", api::routes(engine, throttle))
+            .fallback_service(get(assets::serve))
+            .layer(map_response(assets::confine));
         Self { routes, tls, places: Semaphore::new(CONNECTIONS) }
     }
 
@@ -42,10 +54,11 @@ impl Http {
         let (Ok(_place), mut first) = (self.places.try_acquire(), [0]) else { return };
         let Ok(Ok(1)) = timeout(PATIENCE, stream.peek(&mut first)).await else { return };
         _ = stream.set_nodelay(true);
+        let routes = self.routes.clone().layer(Extension(address));
         match &self.tls {
             Some(tls) if first == [TLS_HANDSHAKE] => {
                 if let Ok(Ok(stream)) = timeout(PATIENCE, tls.acceptor.accept(stream)).await {
-                    answer(stream, self.routes.clone()).await;
+                    answer(stream, routes).await;
                 }
             }
             Some(tls) if tls.is_required_of(address) => {
@@ -55,7 +68,7 @@ impl Http {
                 )
                 .await;
             }
-            _ => answer(stream, self.routes.clone()).await,
+            _ => answer(stream, routes).await,
         }
     }
 }

@@ -1,7 +1,7 @@
-//! `lakewire pipeline`: a folder of SQL files, sent to the server as one CREATE PIPELINE.
+//! `lakewire pipeline`: a folder of SQL and Python files, sent to the server as one CREATE PIPELINE.
 
-mod link;
 mod project;
+mod python;
 mod watch;
 
 use std::path::PathBuf;
@@ -10,9 +10,9 @@ use clap::{Args, Subcommand};
 use lakewire_values::text::quote_ident;
 use lakewire_values::{Result, bail};
 
-use self::link::Destination;
 use self::project::Project;
 use crate::client;
+use crate::link::Destination;
 use crate::table::print;
 
 #[derive(Subcommand)]
@@ -26,7 +26,13 @@ pub enum Command {
         folder: Option<PathBuf>,
     },
     /// Check a project, and show each dataset with its inputs and its columns; nothing is stored
-    DryRun(Options),
+    DryRun {
+        #[command(flatten)]
+        options: Options,
+        /// Also print the SQL that the Python files become
+        #[arg(long)]
+        sql: bool,
+    },
     /// Create or replace the project's pipeline, and update it
     Run {
         #[command(flatten)]
@@ -91,23 +97,27 @@ impl Selection {
 }
 
 pub async fn run(command: Command) -> Result<()> {
+    let shows_sql = matches!(command, Command::DryRun { sql: true, .. });
     let (options, selection) = match command {
         Command::Init { name, folder } => return project::init(name, folder),
-        Command::DryRun(options) => (options, None),
+        Command::DryRun { options, .. } => (options, None),
         Command::Run { options, selection } => (options, Some(selection.clause()?)),
     };
     let project = Project::read(options.spec.as_deref().unwrap_or(&options.folder), options.parameters)?;
     let destination = Destination::open(options.server, options.data_dir, selection.is_some()).await?;
     let outcome = match selection {
-        None => dry_run(&destination, &project).await,
+        None => dry_run(&destination, &project, shows_sql).await,
         Some(selection) => update(&destination, &project, &selection).await,
     };
     destination.close().await;
     outcome
 }
 
-async fn dry_run(destination: &Destination, project: &Project) -> Result<()> {
-    let datasets = destination.connect().await?.query(&format!("EXPLAIN {}", project.statement(""))).await?;
+async fn dry_run(destination: &Destination, project: &Project, shows_sql: bool) -> Result<()> {
+    let link = destination.connect().await?;
+    let compiled = python::compile(project, &link).await?;
+    compiled.iter().filter(|_| shows_sql).try_for_each(|(place, sql)| print(&format!("-- {place}\n{sql};\n")))?;
+    let datasets = link.query(&format!("EXPLAIN {}", project.statement("", &compiled))).await?;
     for row in &datasets.rows {
         if let [name, kind, inputs, columns] = &row[..] {
             let inputs = if inputs.is_empty() { "nothing" } else { inputs };
@@ -119,11 +129,12 @@ async fn dry_run(destination: &Destination, project: &Project) -> Result<()> {
 
 async fn update(destination: &Destination, project: &Project, selection: &str) -> Result<()> {
     let link = destination.connect().await?;
+    let compiled = python::compile(project, &link).await?;
     // A project does not say when it runs, so that stays as it was set.
     let known = link.query("SHOW PIPELINES").await?.rows.into_iter().find(|row| row[0] == project.name);
     let mode = known.map(|row| row[3].clone()).unwrap_or_default();
     let is_schedule = mode.starts_with("EVERY") || mode.starts_with("CRON");
-    link.query(&project.statement(&if is_schedule { format!("SCHEDULE {mode}") } else { mode })).await?;
+    link.query(&project.statement(&if is_schedule { format!("SCHEDULE {mode}") } else { mode }, &compiled)).await?;
     let refresh = format!("REFRESH PIPELINE {} {selection}", quote_ident(&project.name));
     watch::run(&link, &destination.connect().await?, &project.name, &refresh).await
 }

@@ -39,11 +39,17 @@ struct Glob {
     include: String,
 }
 
+/// A name, and a text.
+pub type File = (String, String);
+
 pub struct Project {
     pub name: String,
+    pub folder: PathBuf,
+    pub configuration: BTreeMap<String, String>,
     /// The clauses that say where its datasets go, and its configuration.
     clauses: Vec<String>,
-    files: Vec<(String, String)>,
+    sql_files: Vec<File>,
+    pub python_files: Vec<String>,
 }
 
 fn read(path: &Path) -> Result<String> {
@@ -93,22 +99,28 @@ impl Project {
             spec.storage.filter(|_| !is_sparks).map(|storage| format!("STORAGE {}", literal(&located(storage)))),
             (!pairs.is_empty()).then(|| format!("CONFIGURATION ({})", pairs.join(", "))),
         ];
+        let (sql_files, python_files) = source_files(folder, &spec.libraries)?;
         Ok(Self {
             name: spec.name,
+            folder: folder.into(),
+            configuration,
             clauses: clauses.into_iter().flatten().collect(),
-            files: source_files(folder, &spec.libraries)?,
+            sql_files,
+            python_files,
         })
     }
 
-    pub fn statement(&self, mode: &str) -> String {
-        let file = |(name, text): &(String, String)| {
+    pub fn statement(&self, mode: &str, compiled: &[File]) -> String {
+        let file = |(name, text): &File| {
             let tag = (0..)
                 .map(|number| format!("$f{number}$"))
                 .find(|tag| !format!("{text}$").contains(tag))
                 .unwrap_or_default();
             format!("{} {tag}{text}{tag}", literal(name))
         };
-        let files = self.files.iter().map(file).collect::<Vec<_>>().join(",\n");
+        let files = self.sql_files.iter().chain(compiled).map(file).collect::<Vec<_>>().join(",\n");
+        // The server then tells that nothing is declared.
+        let files = if files.is_empty() { "'' $$$$".into() } else { files };
         format!(
             "CREATE OR REPLACE PIPELINE {} {} {mode} AS FILES (\n{files})",
             quote_ident(&self.name),
@@ -117,8 +129,8 @@ impl Project {
     }
 }
 
-/// Each by its path within the project.
-fn source_files(folder: &Path, libraries: &[Library]) -> Result<Vec<(String, String)>> {
+/// Those in SQL and those in Python, each by its path within the project.
+fn source_files(folder: &Path, libraries: &[Library]) -> Result<(Vec<File>, Vec<String>)> {
     let mut paths = BTreeSet::new();
     for Library { glob: Glob { include } } in libraries {
         let pattern = Path::new(&Pattern::escape(&folder.to_string_lossy())).join(include);
@@ -131,7 +143,7 @@ fn source_files(folder: &Path, libraries: &[Library]) -> Result<Vec<(String, Str
             paths.insert(path.map_err(|cause| invalid(&cause))?);
         }
     }
-    let mut files = Vec::new();
+    let (mut files, mut python_files) = (Vec::new(), Vec::new());
     for path in paths.iter().filter(|path| path.is_file()) {
         let name = path.strip_prefix(folder).unwrap_or(path).display().to_string();
         match path.extension().map(|extension| extension.to_string_lossy().to_lowercase()).as_deref() {
@@ -139,17 +151,18 @@ fn source_files(folder: &Path, libraries: &[Library]) -> Result<Vec<(String, Str
                 text if text.contains('\0') => bail!(CharacterNotInRepertoire, "{name} is not UTF-8 text"),
                 text => files.push((name, text)),
             },
-            Some("py" | "ipynb") => {
-                return Err(Error::unsupported(format!("the Python source {name}"))
-                    .with_hint("Write it in SQL, or leave it out of libraries."));
+            Some("py") => python_files.push(name),
+            Some("ipynb") => {
+                return Err(Error::unsupported(format!("the notebook {name}"))
+                    .with_hint("Export it as a .py or a .sql file, or leave it out of libraries."));
             }
             _ => {}
         }
     }
-    if files.is_empty() {
-        bail!(UndefinedFile, "the libraries of the project in \"{}\" include no .sql file", folder.display());
+    if files.is_empty() && python_files.is_empty() {
+        bail!(UndefinedFile, "the libraries of the project in \"{}\" include no .sql or .py file", folder.display());
     }
-    Ok(files)
+    Ok((files, python_files))
 }
 
 const FIRST_SOURCE: &str = r#"-- To load files, make this a streaming table that selects from STREAM read_files("/some/folder").

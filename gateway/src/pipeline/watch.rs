@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use lakewire_values::Result;
 
-use super::link::Link;
 use crate::client::literal;
+use crate::link::Link;
 use crate::server::stop_signal;
 use crate::table::{Table, print};
 

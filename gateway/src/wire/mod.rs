@@ -27,10 +27,10 @@ use tokio_util::sync::CancellationToken;
 use tracing::{debug, info};
 
 use self::cancel::CancelKeys;
-use self::login::Throttle;
 use self::query::Connection;
 use self::socket::Socket;
 use crate::limits::Limits;
+use crate::throttle::Throttle;
 use crate::tls::Tls;
 
 /// A request to cancel comes as a stranger, and must get through to a server that is full.
@@ -45,24 +45,21 @@ pub struct Gateway {
     strangers: Semaphore,
     clients: Semaphore,
     cancel_keys: CancelKeys,
-    throttle: Throttle,
+    throttle: Arc<Throttle>,
     stopping: CancellationToken,
 }
 
 impl Gateway {
-    pub fn new(engine: Engine, tls: Option<Arc<Tls>>, limits: Limits, stopping: CancellationToken) -> Self {
+    pub fn new(
+        engine: Engine,
+        tls: Option<Arc<Tls>>,
+        limits: Limits,
+        throttle: Arc<Throttle>,
+        stopping: CancellationToken,
+    ) -> Self {
         let clients = usize::from(limits.max_connections);
         let (strangers, clients) = (Semaphore::new(clients.max(LEAST_STRANGERS)), Semaphore::new(clients));
-        Self {
-            engine,
-            tls,
-            limits,
-            strangers,
-            clients,
-            cancel_keys: CancelKeys::default(),
-            throttle: Throttle::default(),
-            stopping,
-        }
+        Self { engine, tls, limits, strangers, clients, cancel_keys: CancelKeys::default(), throttle, stopping }
     }
 
     pub async fn serve(self: Arc<Self>, stream: TcpStream, peer: IpAddr) {

@@ -74,7 +74,10 @@ impl Socket {
         let length = (&self.input[offset..]).get_u32() as usize;
         if !(4..=limit).contains(&length) {
             let error = error!(ProtocolViolation, "invalid message length {length}");
-            return Err(error.with_detail(format!("This message may have from 4 to {limit} bytes.")).into());
+            let detail = format!(
+                "This message may have from 4 to {limit} bytes. For a statement, --max-message-size sets that."
+            );
+            return Err(error.with_detail(detail).into());
         }
         self.fill(offset + length).await?;
         self.input.advance(offset + 4);

@@ -30,7 +30,7 @@ impl Guard {
             Query(_) | Explain { .. } | ExplainRefresh(_) | Analyze { .. } | ListFiles { .. } => Self::Reading,
             ShowObjects { .. } | ShowProperties { .. } | ShowGrants { .. } | ShowGroups { .. } => Self::Reading,
             DescribeHistory { .. } | DescribeDetail(_) | ShowCreate(_) => Self::Reading,
-            Describe { .. } | ExplainPipeline(_) | UseCatalog(_) | UseSchema(_) => Self::Reading,
+            Describe { .. } | ExplainPipeline { .. } | UseCatalog(_) | UseSchema(_) => Self::Reading,
 
             Insert(_) | Update(_) | Delete(_) | Merge(_) | Copy(_) | Refresh(_) => Self::Writing,
             RefreshPipeline(_) | CancelPipeline(_) => Self::Writing,

@@ -249,7 +249,7 @@ impl<'a> Binder<'a> {
             Statement::CreateFlow(create) => self.create_flow(create)?,
             Statement::CreateSink(create) => self.create_sink(create)?,
             Statement::CreatePipeline(create) => self.create_pipeline(create)?,
-            Statement::ExplainPipeline(create) => self.explain_pipeline(create)?,
+            Statement::ExplainPipeline { create, columns_of } => self.explain_pipeline(create, columns_of.as_ref())?,
             Statement::AlterPipeline { name, settings } => self.alter_pipeline(name, settings)?,
             Statement::RefreshPipeline(refresh) => self.refresh_pipeline(refresh)?,
             Statement::CancelPipeline(name) => self.cancel_pipeline(name)?,

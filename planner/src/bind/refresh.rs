@@ -129,7 +129,9 @@ impl Binder<'_> {
     }
 
     fn recompute(&mut self, view: &Object) -> Result<Refresh> {
-        let (rel, _) = self.stored_query(self.running_text(view)?)?;
+        let text = self.running_text(view)?;
+        self.text.env.dialect = text.env.dialect;
+        let (rel, _) = self.stored_query(text)?;
         let mut relation = Relation { populated: true, ..self.root.relation(view.id)?.clone() };
         let mut values = Vec::new();
         for (column, result) in relation.columns.iter_mut().zip(&rel.columns) {
@@ -179,7 +181,10 @@ impl Binder<'_> {
                 typing = Typing::Widened;
             }
         }
-        self.feed(target, flow, FlowQuery { query: &query, changes: changes.as_ref(), text, typing })
-            .map_err(Error::without_position)
+        // What follows the query, such as storing its values and the rules of change capture, is in its dialect too.
+        let outer = std::mem::replace(&mut self.text.env.dialect, text.env.dialect);
+        let feeding = self.feed(target, flow, FlowQuery { query: &query, changes: changes.as_ref(), text, typing });
+        self.text.env.dialect = outer;
+        feeding.map_err(Error::without_position)
     }
 }

@@ -47,7 +47,13 @@ impl Col {
     }
 
     pub fn usable(&self) -> Result<&Self> {
-        if self.dropped { Err(error!(UndefinedColumn, "column \"{}\" does not exist", self.name)) } else { Ok(self) }
+        if self.dropped {
+            Err(error!(UndefinedColumn, "column \"{}\" does not exist", self.name).with_hint(
+                "It was dropped, or given another type, since this query was stored. State the query again.",
+            ))
+        } else {
+            Ok(self)
+        }
     }
 }
 

@@ -28,7 +28,10 @@ impl ScriptStatement {
 
 fn blame(file: &str, first_line: usize, text: &str, error: Error) -> Error {
     let line = first_line + lines_before(text, error.position());
-    error.without_position().map_message(|message| format!("{file}:{line}: {message}"))
+    // A statement that was compiled from another language is named for its line there.
+    let is_placed = file.rsplit_once(':').is_some_and(|(_, line)| line.parse::<u32>().is_ok());
+    let place = if is_placed { file.to_owned() } else { format!("{file}:{line}") };
+    error.without_position().map_message(|message| format!("{place}: {message}"))
 }
 
 fn lines_before(text: &str, position: Position) -> usize {

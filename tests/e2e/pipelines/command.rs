@@ -69,6 +69,6 @@ fn sparks_project_runs_and_a_failure_is_the_exit_code() {
     assert_says(&pipeline(folder.path(), &["run", "--url", &url]), 1, &["main.d.a is FAILED", "division by zero"]);
     assert_says(&pipeline(folder.path(), &["run", "--url", &url, "--set", "n=2"]), 0, &[]);
     assert!(!db.detail("d.a", "Location").contains("checkpoints"));
-    folder.write("sql/b.py", "");
-    assert_says(&pipeline(folder.path(), &["dry-run", "--url", &url]), 1, &["sql/b.py"]);
+    folder.write("sql/b.ipynb", "");
+    assert_says(&pipeline(folder.path(), &["dry-run", "--url", &url]), 1, &["sql/b.ipynb"]);
 }

@@ -32,3 +32,19 @@ fn paths_into_json_are_as_databricks_documents_them() {
         r#"amy|NULL|10|NULL|{"isbn": "a"}|["a",null]"#
     );
 }
+
+#[test]
+fn a_refresh_stores_values_and_applies_change_rules_in_the_dialect_of_their_definition() {
+    let (_server, db) = start();
+    db.run(
+        "CREATE TABLE t AS SELECT i AS id, i::text AS spelled FROM generate_series(1, 3) i;
+         CREATE PIPELINE p AS $$
+           CREATE MATERIALIZED VIEW m (n INT) AS SELECT spelled FROM t;
+           CREATE STREAMING TABLE s (n INT) AS SELECT spelled AS n FROM STREAM t;
+           CREATE STREAMING TABLE kept;
+           APPLY CHANGES INTO kept FROM STREAM t KEYS (id) APPLY AS DELETE WHEN id / 2 = 1 SEQUENCE BY spelled$$;
+         REFRESH PIPELINE p",
+    );
+    assert_eq!(db.row("SELECT sum(n), (SELECT sum(n) FROM s) FROM m"), "6|6");
+    assert_eq!(db.sorted("SELECT id FROM kept"), ["1", "3"]);
+}

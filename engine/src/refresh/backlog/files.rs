@@ -1,6 +1,6 @@
 //! The files that a flow has not read. A file is known by its path.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use lakewire_catalog::{Id, SourceFile};
@@ -8,9 +8,8 @@ use lakewire_planner::{BatchLimits, FileRead};
 use lakewire_values::{Error, Result, error};
 
 use crate::cancel::Cancel;
-use crate::files::{FileSource, InputFile};
+use crate::files::{FileSource, InputFile, file_key, files_read};
 use crate::refresh::binding::Prepared;
-use crate::transaction::Snapshot;
 
 #[derive(Default)]
 pub(super) struct FileBacklog {
@@ -19,24 +18,6 @@ pub(super) struct FileBacklog {
     /// Those that are recorded without being read.
     passed_over: Vec<SourceFile>,
     limits: Option<BatchLimits>,
-}
-
-/// A managed volume's files go by their place in the data directory, which may be moved.
-pub(in crate::refresh) fn file_key<'f>(snapshot: &Snapshot, file: &'f InputFile) -> &'f str {
-    let within = snapshot.core.layout.root.to_str().and_then(|root| file.path.strip_prefix(root)?.strip_prefix('/'));
-    within.unwrap_or(&file.path)
-}
-
-/// By key, the size and the time of change that each had then.
-pub(in crate::refresh) fn files_read(snapshot: &Snapshot, flow: Id) -> Result<HashMap<String, (i64, i64)>> {
-    let mut read = snapshot.core.reader.files_read(flow)?;
-    for own in snapshot.staged.files_read.iter().filter(|own| own.flow == flow) {
-        if own.reset {
-            read.clear();
-        }
-        read.extend(own.files.iter().map(|file| (file.path.clone(), (file.bytes, file.modified))));
-    }
-    Ok(read)
 }
 
 impl FileBacklog {

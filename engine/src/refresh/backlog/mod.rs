@@ -11,7 +11,6 @@ use lakewire_planner::KafkaRead;
 use lakewire_values::{Error, Result};
 
 use files::FileBacklog;
-pub(super) use files::{file_key, files_read};
 use tables::TableBacklog;
 
 use super::binding::Prepared;

@@ -23,7 +23,13 @@ impl TableBacklog {
         let (name, generation, latest) =
             (snapshot.root.full_name(table), snapshot.root.relation(table)?.generation, snapshot.version(table));
         let replaced = || {
-            error!(FeatureNotSupported, "{name} has been replaced or rewritten, so its stream cannot go on")
+            let is_attached = snapshot.root.get(table).is_some_and(|table| table.attachment().is_some());
+            let cause = if is_attached {
+                "rewritten, or its log was cleaned of unread versions"
+            } else {
+                "replaced or rewritten"
+            };
+            error!(FeatureNotSupported, "{name} has been {cause}, so its stream cannot go on")
                 .with_hint(format!("Start over with {start_over}, or use a materialized view."))
         };
         let seen = match cursor.source(table) {
@@ -136,7 +142,7 @@ fn starting_point(snapshot: &Snapshot, stream: TableStream, generation: u32) -> 
     };
     let oldest = snapshot.oldest_followable(table)?;
     if first < oldest {
-        return Err(Error::unsupported(format!("a stream of {name} from before it was replaced or rewritten"))
+        return Err(Error::unsupported(format!("a stream of {name} from before {}", snapshot.break_in_history(table)))
             .with_hint(format!("Start at version {oldest} or later, or leave the option out.")));
     }
     Ok(after(first - 1))

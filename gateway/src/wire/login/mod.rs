@@ -2,10 +2,8 @@
 
 mod scram;
 mod startup;
-mod throttle;
 
 use std::net::IpAddr;
-use std::time::Instant;
 
 use bytes::Bytes;
 use lakewire_engine::Session;
@@ -15,7 +13,6 @@ use tokio::time::{sleep, timeout};
 
 use self::scram::Challenge;
 use self::startup::{Opening, Startup};
-pub use self::throttle::Throttle;
 use super::codec::{Authentication, Reader, SMALL_MESSAGE_BYTES};
 use super::socket::Socket;
 use super::{Gateway, Hangup};
@@ -103,16 +100,8 @@ async fn authenticate(socket: &mut Socket, gateway: &Gateway, user: &str, peer: 
     let client_final = ask(socket, Authentication::SaslContinue(challenge.server_first())).await?;
     let claim = challenge.read_answer(&client_final)?;
     let signature = verifier.check_proof(claim.auth_message.as_bytes(), &claim.proof);
-    let delay = gateway.throttle.delay(peer, user, signature.is_some(), Instant::now());
-    let verdict = match delay {
-        None => Err(error!(InvalidAuthorizationSpecification, "too many failed logins for user \"{user}\"")
-            .with_hint("Try again in a minute.")),
-        Some(_) => {
-            signature.ok_or_else(|| error!(InvalidPassword, "password authentication failed for user \"{user}\""))
-        }
-    };
-    let verdict = verdict.inspect_err(|error| gateway.engine.record_failed_login(user, Some(peer), error));
-    if let Some(delay) = delay.filter(|delay| !delay.is_zero()) {
+    let (verdict, delay) = gateway.throttle.judge(&gateway.engine, peer, user, signature);
+    if !delay.is_zero() {
         gateway.stopping.run_until_cancelled(sleep(delay)).await.ok_or_else(Hangup::shutdown)?;
     }
     let signature = verdict?;

@@ -49,7 +49,8 @@ pub fn absolute_location(location: &str) -> Result<String> {
         return Err(error!(InvalidParameterValue, "the URL of a location cannot have a query or a fragment")
             .with_hint("Put a signature in a storage credential."));
     }
-    Ok(path.to_owned())
+    // Locations are compared by their parts.
+    Ok(path.split('/').filter(|part| *part != ".").collect::<Vec<_>>().join("/"))
 }
 
 impl<'a> Binder<'a> {

@@ -52,7 +52,13 @@ impl<'a> Binder<'a> {
     }
 
     pub(super) fn managed_location(&mut self, location: &Option<String>) -> Result<Option<String>> {
-        location.as_ref().map(|location| self.table_path(location, Privilege::CreateManagedStorage)).transpose()
+        let Some(location) = location else { return Ok(None) };
+        let path = self.table_path(location, Privilege::CreateManagedStorage)?;
+        // The other engine's vacuum would take our files for its own leavings.
+        self.expect_apart(&format!("{path}/__lakewire"), |object| {
+            object.attachment().map(|attachment| &attachment.location)
+        })?;
+        Ok(Some(path))
     }
 
     /// Two objects over the same files would each be a way around the other's grants and policies.

@@ -1,6 +1,7 @@
 //! Checking a whole pipeline, and finding what each node reads.
 
 use std::cell::Cell;
+use std::ops::Range;
 
 use lakewire_catalog::{Body, Change, Id, Kind, Membership, Namespace, Object, Privilege, Relation, Right, Root};
 use lakewire_syntax::ast::CreateMode;
@@ -31,6 +32,16 @@ pub fn bind_setup(context: Context<'_>, outline: &Outline) -> Result<Bound<Vec<C
 
 /// Nothing is stored. `starts_over` says which nodes are to be emptied, or with `None` that any may be if it must.
 pub fn validate(context: Context<'_>, outline: &Outline, starts_over: Option<&dyn Fn(usize) -> bool>) -> Result<Graph> {
+    validate_nodes(context, outline, starts_over, 0..outline.nodes.len())
+}
+
+/// Only these, and what they read.
+pub(super) fn validate_nodes(
+    context: Context<'_>,
+    outline: &Outline,
+    starts_over: Option<&dyn Fn(usize) -> bool>,
+    mut nodes: Range<usize>,
+) -> Result<Graph> {
     let root = context.grants.apply([&Change::put(outline.object.clone())])?;
     let setup = bind_setup(Context { root: &root, grants: &root, ..context }, outline)?;
     let root = root.apply(&setup.plan)?;
@@ -41,7 +52,7 @@ pub fn validate(context: Context<'_>, outline: &Outline, starts_over: Option<&dy
         root,
     };
     let mut walk = Walk { context, outline, starts_over, graph, path: Vec::new() };
-    (0..outline.nodes.len()).try_for_each(|node| walk.visit(node))?;
+    nodes.try_for_each(|node| walk.visit(node))?;
     for node in 0..outline.nodes.len() {
         walk.graph.inputs[node] = walk.inputs(node);
     }

@@ -10,7 +10,7 @@ use super::outline::{Declared, Outline};
 
 /// The binder's view of a pipeline, while it binds one statement of the source.
 pub(in crate::bind) struct Declaring<'a> {
-    pub(super) outline: &'a Outline,
+    pub outline: &'a Outline,
     pub(super) statement: &'a Declared,
     /// Each node's relation, and whether it may be read yet.
     pub(super) relations: &'a [Option<Id>],

@@ -16,6 +16,8 @@ pub struct Outline {
     /// The pipeline, as it was read.
     pub object: Object,
     pub nodes: Vec<Node>,
+    /// Whether it is bound only to tell a dataset's columns.
+    pub(in crate::bind) is_described: bool,
 }
 
 /// A dataset, a view or a sink.
@@ -87,7 +89,8 @@ impl Node {
 impl Outline {
     pub fn read(object: &Object) -> Result<Self> {
         let pipeline = object.pipeline().ok_or_else(|| Error::internal("a pipeline is none"))?;
-        let (mut outline, mut flows) = (Self { object: object.clone(), nodes: Vec::new() }, Vec::new());
+        let (mut outline, mut flows) =
+            (Self { object: object.clone(), nodes: Vec::new(), is_described: false }, Vec::new());
         for (file, text) in &pipeline.files {
             let mut chosen = Chosen::default();
             for source in parse_script(file, text, &pipeline.configuration)? {

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use lakewire_catalog::{Body, Id, Kind, Mode, Object, Pipeline, Privilege, RESET_ALLOWED, Right, Selection};
 use lakewire_syntax::ast::{CreateMode, CreatePipeline, Ident, Name, PipelineSetting, RefreshPipeline};
-use lakewire_values::{Error, Result, bail, error};
+use lakewire_values::{Digits, Error, Result, Type, bail, error};
 
-use super::graph::{Graph, validate};
+use super::graph::{Graph, validate, validate_nodes};
 use super::outline::Outline;
 use crate::bind::Binder;
 use crate::bind::ddl::{Slot, absolute_location, put, skip, steps};
@@ -14,23 +14,55 @@ use crate::bind::inspect::inspect;
 use crate::bind::outside::PathUse;
 use crate::{Caller, Command, Context, Inspect, LockMode, Step};
 
+/// The nearest of Spark's types.
+fn spark_type(ty: &Type) -> String {
+    match ty {
+        Type::Bool | Type::Int2 | Type::Int8 | Type::Date | Type::Interval => ty.to_string(),
+        Type::Int4 => "int".into(),
+        Type::Float4 => "float".into(),
+        Type::Float8 => "double".into(),
+        Type::Numeric(Digits::Declared { precision, scale }) => format!("decimal({precision},{scale})"),
+        Type::Numeric(Digits::Scaled(scale)) => format!("decimal({},{scale})", Digits::MAX),
+        Type::Numeric(Digits::Free) => format!("decimal({},{})", Digits::MAX, crate::columns::STORED_SCALE),
+        Type::Bytea => "binary".into(),
+        Type::Timestamp(_) => "timestamp_ntz".into(),
+        Type::Timestamptz(_) => "timestamp".into(),
+        Type::Array(element) => format!("array<{}>", spark_type(element)),
+        Type::Map(key, value) => format!("map<{},{}>", spark_type(key), spark_type(value)),
+        Type::Struct(fields) => {
+            let fields =
+                fields.iter().map(|field| format!("`{}`:{}", field.name.replace('`', "``"), spark_type(&field.ty)));
+            format!("struct<{}>", fields.collect::<Vec<_>>().join(","))
+        }
+        _ => "string".into(),
+    }
+}
+
 impl<'a> Binder<'a> {
     pub(in crate::bind) fn create_pipeline(&mut self, create: &CreatePipeline) -> Result<Command> {
         const TAG: &str = "CREATE PIPELINE";
         match self.claim(Id::SERVER, Kind::Pipeline, &create.name.name, create.mode)? {
             Slot::Taken(skipped) => skip(TAG, skipped),
             slot => {
-                let (outline, _) = self.drafted(create, slot)?;
+                let (outline, _) = self.drafted(create, slot).and_then(|object| self.checked(object))?;
                 steps(TAG, vec![put(outline.object)])
             }
         }
     }
 
-    pub(in crate::bind) fn explain_pipeline(&mut self, create: &CreatePipeline) -> Result<Command> {
+    pub(in crate::bind) fn explain_pipeline(
+        &mut self,
+        create: &CreatePipeline,
+        columns_of: Option<&Name>,
+    ) -> Result<Command> {
         let mode = if create.mode == CreateMode::IfNotExists { CreateMode::Create } else { create.mode };
         let slot = self.claim(Id::SERVER, Kind::Pipeline, &create.name.name, mode)?;
-        let (_, Graph { order, root, relations, .. }) = self.drafted(create, slot)?;
+        let object = self.drafted(create, slot)?;
         self.locks.clear();
+        if let Some(dataset) = columns_of {
+            return self.columns_of(object, dataset);
+        }
+        let (_, Graph { order, root, relations, .. }) = self.checked(object)?;
         let shown = |id| {
             root.get(id)
                 .filter(|object| root.is_private(object))
@@ -62,7 +94,22 @@ impl<'a> Binder<'a> {
         inspect(Inspect::Rows(rows), &["dataset", "type", "inputs", "columns"])
     }
 
-    fn drafted(&mut self, create: &CreatePipeline, slot: Slot<'a>) -> Result<(Outline, Graph)> {
+    fn columns_of(&mut self, object: Object, dataset: &Name) -> Result<Command> {
+        let (mut outline, owner) = self.outlined(object)?;
+        outline.is_described = true;
+        let pipeline = outline.object.pipeline().ok_or_else(|| Error::internal("a pipeline is none"))?;
+        let node = self.selected(&outline, &outline.relations(self.root), pipeline, dataset)?;
+        let Graph { root, relations, .. } =
+            validate_nodes(Context { caller: &owner, ..self.context }, &outline, None, node..node + 1)?;
+        let relation = root.relation(relations[node].ok_or_else(|| Error::internal("a node made nothing"))?)?;
+        let rows = relation
+            .columns
+            .iter()
+            .map(|column| vec![column.name.clone(), spark_type(&column.ty), relation.kind.keyword()]);
+        inspect(Inspect::Rows(rows.collect()), &["col_name", "data_type", "dataset_type"])
+    }
+
+    fn drafted(&mut self, create: &CreatePipeline, slot: Slot<'a>) -> Result<Object> {
         let old = if let Slot::Replacing(old) = slot { Some(old) } else { None };
         let is_named = create.settings.iter().any(|setting| matches!(setting, PipelineSetting::Catalog(_)));
         let mut pipeline = Pipeline {
@@ -88,18 +135,22 @@ impl<'a> Binder<'a> {
             new.since = old.since;
         }
         let body = Body::Pipeline(Box::new(pipeline));
-        self.checked(match old {
+        Ok(match old {
             Some(old) => Object { body, ..old.clone() },
             None => self.new_object(Id::SERVER, &create.name.name, &None, body)?,
         })
     }
 
-    fn checked(&mut self, object: Object) -> Result<(Outline, Graph)> {
+    /// With its owner, as whom it is bound.
+    fn outlined(&mut self, object: Object) -> Result<(Outline, Caller)> {
         // Its errors tell of all that its owner can read.
         self.needs.iter().try_for_each(|need| self.context.grants.check(*need))?;
         object.pipeline().map(|pipeline| self.usable_catalog(&pipeline.catalog)).transpose()?;
-        let outline = Outline::read(&object)?;
-        let owner = Caller { user: object.owner, ..self.context.caller.clone() };
+        Ok((Outline::read(&object)?, Caller { user: object.owner, ..self.context.caller.clone() }))
+    }
+
+    fn checked(&mut self, object: Object) -> Result<(Outline, Graph)> {
+        let (outline, owner) = self.outlined(object)?;
         let graph = validate(Context { caller: &owner, ..self.context }, &outline, None)?;
         Ok((outline, graph))
     }

@@ -60,7 +60,7 @@ impl Binder<'_> {
         };
         let declared: Vec<_> = declared.iter().filter(is_free).cloned().collect();
         files.hints.extend(declared);
-        let columns = self.file_columns(&files)?;
+        let columns = self.file_columns(&files, stream)?;
         self.text.recorded.file_schemas.insert(files.key.clone(), columns.clone());
         let (all, files) = ([columns.clone(), files.added_columns()].concat(), Arc::new(files));
         self.streams.files.extend(stream.then(|| (files.clone(), columns.clone())));
@@ -94,12 +94,42 @@ impl Binder<'_> {
         }
     }
 
-    fn file_columns(&mut self, files: &FileRead) -> Result<Vec<Field>> {
+    /// A pipeline's statement may name a column that only unread files have. What its flows know of the same files is
+    /// built on, so that the others are not opened again.
+    fn with_arrivals(&self, files: &FileRead, mut known: Option<Vec<Field>>) -> Option<Vec<Field>> {
+        let Some(declaring) = self.declaring else { return known };
+        let members = self.root.members(declaring.outline.object.id);
+        let own = declaring.old.map(|old| old.id);
+        let flows = members
+            .iter()
+            .flat_map(|member| self.root.flows(member.id))
+            .filter(|flow| self.root.cursor(flow.id).has_begun());
+        let readers = flows.filter_map(|flow| Some((flow, flow.definition()?.file_schemas.get(&files.key)?)));
+        // A new dataset infers its own types, unless it is only being described.
+        let may_borrow = known.is_some() || declaring.outline.is_described;
+        let Some((flow, theirs)) = readers.filter(|_| may_borrow).min_by_key(|(flow, _)| Some(flow.parent) != own)
+        else {
+            return known;
+        };
+        let columns = known.get_or_insert_with(|| theirs.clone());
+        if files.evolution.adds_columns() {
+            // A broken file is for the refresh to report.
+            for column in
+                theirs.iter().cloned().chain(self.context.host.infer_unread_columns(files, flow.id).unwrap_or_default())
+            {
+                columns.extend(Some(column).filter(|new| columns.iter().all(|old| !same_name(&old.name, &new.name))));
+            }
+        }
+        known
+    }
+
+    fn file_columns(&mut self, files: &FileRead, stream: bool) -> Result<Vec<Field>> {
         if let Some(declared) = &files.schema {
             return Ok(declared.clone());
         }
         let frozen = self.text.frozen.as_ref().and_then(|definition| definition.file_schemas.get(&files.key));
         let known = frozen.or_else(|| self.text.earlier_file_schemas.get(&files.key)).cloned();
+        let known = if stream { self.with_arrivals(files, known) } else { known };
         let infers = known.is_none() || self.text.infers_again;
         let inferred = if infers { self.context.host.infer_columns(files, self.text.samples)? } else { None };
         let mut columns = inferred.or(known).unwrap_or_default();

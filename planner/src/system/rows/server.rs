@@ -44,6 +44,7 @@ pub(super) fn rows(catalog: &Catalog, table: &str, out: &Output) -> Rows {
         | "refreshes"
         | "expectations"
         | "progress"
+        | "datasets"
         | "audit" => catalog.live.records(table).and_then(|records| {
             out.of(&records, |record, column| {
                 record.iter().find(|(name, _)| *name == column).map(|(_, value)| value.clone())

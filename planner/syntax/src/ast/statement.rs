@@ -69,7 +69,11 @@ pub enum Statement {
     CreateFlow(Box<CreateFlow>),
     CreateSink(Box<CreateSink>),
     CreatePipeline(Box<CreatePipeline>),
-    ExplainPipeline(Box<CreatePipeline>),
+    /// With COLUMNS OF, only that dataset is described, and only what it reads is checked.
+    ExplainPipeline {
+        create: Box<CreatePipeline>,
+        columns_of: Option<Name>,
+    },
     AlterPipeline {
         name: Ident,
         settings: Vec<PipelineSetting>,

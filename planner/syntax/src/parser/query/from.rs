@@ -254,6 +254,8 @@ impl Parser<'_> {
     fn alias_columns(&mut self, may_have_types: bool) -> Result<Vec<(Ident, Option<Type>)>> {
         // The first column decides for all.
         let typed = may_have_types && !matches!(self.ahead(2).key(), "," | ")");
-        self.parenthesized_list(|parser| Ok((parser.ident()?, typed.then(|| parser.data_type()).transpose()?)))
+        self.parenthesized_list(|parser| {
+            Ok((parser.new_name(Self::ident)?, typed.then(|| parser.data_type()).transpose()?))
+        })
     }
 }

@@ -52,7 +52,8 @@ impl Parser<'_> {
 
     fn common_table(&mut self) -> Result<CommonTable> {
         let name = self.ident()?;
-        let columns = self.optional_columns()?;
+        let column = |parser: &mut Self| parser.new_name(Self::ident);
+        let columns = if self.at("(") { self.parenthesized_list(column)? } else { Vec::new() };
         self.expect("as")?;
         self.eat_any(&["materialized", "not materialized"]);
         self.expect("(")?;

@@ -60,7 +60,7 @@ impl Parser<'_> {
             && self.at_any(&["create pipeline", "create or replace pipeline", "create or refresh pipeline"])
             && let Statement::CreatePipeline(create) = self.statement()?
         {
-            return Ok(Statement::ExplainPipeline(create));
+            return Ok(Statement::ExplainPipeline { create, columns_of: self.after("columns of", Self::name)? });
         }
         self.refuse_after("EXPLAIN", UNEXPLAINED)?;
         match self.data_statement()? {

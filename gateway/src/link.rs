@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
-use lakewire_engine::{Batch, Config, Engine, Format, Outcome, Session};
+use lakewire_engine::{Config, Engine, Session};
 use lakewire_values::{Error, Result};
 use tempfile::TempDir;
 
+use crate::answer::{self, Answer};
 use crate::client::{self, client_error};
 use crate::limits::Limits;
 use crate::serve::admin_password;
@@ -62,40 +63,15 @@ impl Link {
                 Ok(Table::from_answer(&client.simple_query(sql).await.map_err(client_error)?).unwrap_or_default())
             }
             Self::Session(session) => {
-                let outcome = run(session, sql).await;
-                if let Err(error) = &outcome {
-                    session.fail(error).await;
-                }
-                session.rest();
+                let outcome = answer::run(session, sql, usize::MAX).await;
                 session
                     .take_notices()
                     .iter()
                     .for_each(|notice| client::tell(notice.report.message(), notice.report.hint()));
-                outcome
+                let Answer { names, rows, .. } = outcome?;
+                let rows = rows.into_iter().map(|row| row.into_iter().map(Option::unwrap_or_default).collect());
+                Ok(Table { names, rows: rows.collect() })
             }
         }
     }
-}
-
-async fn run(session: &Session, sql: &str) -> Result<Table> {
-    let mut table = Table::default();
-    for statement in session.parse(sql.to_owned()).await? {
-        let Outcome::Rows(rows) = session.execute(statement, Default::default()).await? else { continue };
-        table.names = rows.columns().iter().map(|column| column.name.clone()).collect();
-        let width = table.names.len();
-        let mut batches = rows.encode(move |batch| texts(batch, width));
-        while let Some(rows) = batches.next().await? {
-            table.rows.extend(rows);
-        }
-    }
-    session.sync().await.map(|()| table)
-}
-
-fn texts(batch: &Batch, width: usize) -> Result<Vec<Vec<String>>> {
-    let mut cells = batch.cells();
-    let mut text = |row, column| {
-        let mut bytes = Vec::new();
-        cells.write(row, column, Format::Text, &mut bytes).map(|_| String::from_utf8_lossy(&bytes).into_owned())
-    };
-    (0..batch.rows()).map(|row| (0..width).map(|column| text(row, column)).collect()).collect()
 }

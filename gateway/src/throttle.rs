@@ -8,6 +8,8 @@ use std::hash::{BuildHasher, RandomState};
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
+use lakewire_engine::Engine;
+use lakewire_values::{Result, error};
 use parking_lot::Mutex;
 
 const FREE_FAILURES: u32 = 2;
@@ -46,8 +48,21 @@ fn network(address: IpAddr) -> IpAddr {
 }
 
 impl Throttle {
+    /// The answer to an attempt, and how long to hold it back. There is a `proof` if the password was right.
+    pub fn judge<T>(&self, engine: &Engine, address: IpAddr, user: &str, proof: Option<T>) -> (Result<T>, Duration) {
+        let delay = self.delay(address, user, proof.is_some(), Instant::now());
+        let verdict = match delay {
+            None => Err(error!(InvalidAuthorizationSpecification, "too many failed logins for user \"{user}\"")
+                .with_hint("Try again in a minute.")),
+            Some(_) => {
+                proof.ok_or_else(|| error!(InvalidPassword, "password authentication failed for user \"{user}\""))
+            }
+        };
+        (verdict.inspect_err(|error| engine.record_failed_login(user, Some(address), error)), delay.unwrap_or_default())
+    }
+
     /// How long to wait before answering an attempt, or `None` if it is to be turned away.
-    pub fn delay(&self, address: IpAddr, user: &str, succeeded: bool, now: Instant) -> Option<Duration> {
+    fn delay(&self, address: IpAddr, user: &str, succeeded: bool, now: Instant) -> Option<Duration> {
         let (mut failures, address) = (self.failures.lock(), network(address));
         let (of_user, of_address) = ((address, Some(self.hasher.hash_one(user))), (address, None));
         let is_recent = |seen: &Failures| seen.until + FORGOTTEN_AFTER > now;

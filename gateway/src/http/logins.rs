@@ -1,0 +1,116 @@
+//! Who is logged in to the console. Each login has one session, as a connection on the wire does.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use lakewire_engine::{Engine, Session, Status, Verifier};
+use lakewire_values::{Error, Result, error};
+use parking_lot::Mutex;
+use rand::distr::{Alphanumeric, SampleString};
+use tokio_util::sync::CancellationToken;
+
+use crate::answer::{self, Answer};
+
+const LIFETIME: Duration = Duration::from_secs(12 * 60 * 60);
+/// One more ends that user's oldest.
+const LOGINS_OF_USER: usize = 16;
+const TOKEN_CHARACTERS: usize = 43;
+const ANSWER_BYTES: usize = 16 << 20;
+
+#[derive(Default)]
+pub struct Logins(Mutex<HashMap<String, Arc<Login>>>);
+
+pub struct Login {
+    user: String,
+    /// A login ends when this is no longer the user's.
+    verifier: Verifier,
+    since: Instant,
+    ended: CancellationToken,
+    /// `None` once it has ended.
+    session: Arc<tokio::sync::Mutex<Option<Session>>>,
+}
+
+impl Logins {
+    /// Returns the login's token.
+    pub fn open(&self, user: String, verifier: Verifier, session: Session) -> String {
+        let (since, ended) = (Instant::now(), session.terminated().child_token());
+        let session = Arc::new(tokio::sync::Mutex::new(Some(session)));
+        tokio::spawn(close_at_end(session.clone(), ended.clone()));
+        let mut logins = self.0.lock();
+        let own: Vec<_> = logins.values().filter(|login| login.user == user && login.is_live()).collect();
+        if let Some(oldest) = own.iter().min_by_key(|login| login.since).filter(|_| own.len() >= LOGINS_OF_USER) {
+            oldest.end();
+        }
+        logins.retain(|_, login| login.is_live());
+        let token = Alphanumeric.sample_string(&mut rand::rng(), TOKEN_CHARACTERS);
+        logins.insert(token.clone(), Arc::new(Login { user, verifier, since, ended, session }));
+        token
+    }
+
+    pub fn find(&self, engine: &Engine, token: &str) -> Option<Arc<Login>> {
+        let login = self.0.lock().get(token).cloned()?;
+        if login.is_live() && engine.verifier(&login.user) == login.verifier {
+            return Some(login);
+        }
+        self.close(token);
+        None
+    }
+
+    pub fn close(&self, token: &str) {
+        let closed = self.0.lock().remove(token);
+        closed.inspect(|login| login.end());
+    }
+}
+
+impl Login {
+    fn is_live(&self) -> bool {
+        !self.ended.is_cancelled()
+    }
+
+    fn end(&self) {
+        self.ended.cancel();
+    }
+
+    /// The answer, and the notices. A statement whose answer nobody waits for any more is cancelled.
+    pub async fn run(&self, sql: String) -> Result<(Answer, Vec<String>)> {
+        let (session, abandoned) = (self.session.clone().lock_owned().await, self.ended.child_token());
+        let _unless_answered = abandoned.clone().drop_guard();
+        // A task of its own, so that the session is tidied even then.
+        let task = tokio::spawn(async move {
+            let session = session.as_ref().ok_or_else(logged_out)?;
+            let mut running = std::pin::pin!(answer::run(session, &sql, ANSWER_BYTES));
+            let mut outcome = tokio::select! {
+                biased;
+                outcome = &mut running => outcome,
+                () = abandoned.cancelled() => {
+                    session.canceller().cancel();
+                    running.await
+                }
+            };
+            let notices = session.take_notices().iter().map(|notice| notice.report.message().to_owned()).collect();
+            if !matches!(session.status(), Status::Idle) {
+                answer::run(session, "ROLLBACK", 0).await?;
+                outcome = outcome.and(Err(left_open()));
+            }
+            outcome.map(|answer| (answer, notices))
+        });
+        task.await.map_err(|cause| error!(InternalError, "the statement ended unexpectedly: {cause}"))?
+    }
+}
+
+async fn close_at_end(session: Arc<tokio::sync::Mutex<Option<Session>>>, ended: CancellationToken) {
+    ended.run_until_cancelled(tokio::time::sleep(LIFETIME)).await;
+    ended.cancel();
+    if let Some(session) = session.lock().await.take() {
+        session.close().await;
+    }
+}
+
+pub fn logged_out() -> Error {
+    error!(InvalidAuthorizationSpecification, "you are not logged in")
+}
+
+fn left_open() -> Error {
+    error!(FeatureNotSupported, "a transaction cannot outlast its request, and was rolled back")
+}
