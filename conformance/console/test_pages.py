@@ -105,7 +105,7 @@ def test_a_standalone_dataset_shows_its_refreshes_why_one_was_full_and_its_last_
     expect(page.locator(".node.outside .name")).to_have_text(["paid", "orders"])
     console.node("main.public.shares").click()
     expect(console.card("Columns").locator("tbody tr")).to_have_text(["storetext", "sharebigint"])
-    expect(page.locator(".facts")).to_contain_text(re.compile("EVERY 2 DAYSNext run"))
+    expect(page.locator(".facts")).to_contain_text(re.compile("Every 2 daysNext run"))
     db.execute("INSERT INTO orders VALUES ('Metz', 0)")
     console.press("Refresh")
     expect(console.card("Last error")).to_contain_text("division by zero")
@@ -169,6 +169,39 @@ def test_buttons_refresh_ask_before_a_full_refresh_pause_and_cancel(console, db,
     expect(page.locator(".facts")).to_contain_text("Canceled")
 
 
+def test_a_failed_first_update_is_drawn_whole_with_its_reason(console, db):
+    db.execute("CREATE SCHEMA f; CREATE TABLE f.zero AS SELECT 0 AS a")
+    db.execute("""CREATE PIPELINE failing SCHEMA f AS $$
+        CREATE MATERIALIZED VIEW good AS TABLE zero;
+        CREATE MATERIALIZED VIEW bad AS SELECT 1 DIV a AS b FROM good;
+        CREATE MATERIALIZED VIEW later AS TABLE bad$$""")
+    page = console.open("pipeline/failing")
+    console.press("Refresh")
+    expect(console.node("main.f.bad")).to_contain_text("division by zero")
+    expect(console.node("main.f.later")).to_contain_text("Skipped")
+    expect(page.locator(".edges path")).to_have_count(3)
+    expect(page.locator(".head").get_by_role("alert")).to_contain_text("update failed: division by zero")
+    console.photograph("failed")
+    console.node("main.f.bad").click()
+    expect(console.card("Last error")).to_contain_text("division by zero")
+    expect(page.locator("h1")).to_have_text("bad")
+
+
+def test_sample_rows_follow_a_refresh_and_each_kind_has_only_its_own_tabs(console, db, tmp_path):
+    db.execute("CREATE SCHEMA k; CREATE TABLE k.t AS SELECT 1 AS a; CREATE MATERIALIZED VIEW k.m AS TABLE k.t")
+    db.execute(f"CREATE SINK k.s USING DELTA OPTIONS (path '{tmp_path}/out') AS SELECT * FROM STREAM k.t")
+    page = console.open("dataset/main.k.m/sample")
+    expect(page.locator("td")).to_have_count(1)
+    db.execute("INSERT INTO k.t VALUES (2)")
+    console.press("Refresh")
+    expect(page.locator("td")).to_have_count(2)
+    console.open("dataset/main.k.t")
+    expect(page.locator(".tabs a")).to_have_text(["Overview", "Sample rows"])
+    console.open("dataset/main.k.s")
+    expect(page.locator(".tabs a")).to_have_text(["Overview", "Event log"])
+    expect(page.locator("main")).to_contain_text(f"{tmp_path}/out")
+
+
 def test_the_form_sets_a_pipelines_destination_and_mode(console, db, tmp_path):
     db.execute("CREATE PIPELINE form AS $$CREATE MATERIALIZED VIEW one AS SELECT 1 AS a$$")
     page = console.open("pipeline/form/settings")
@@ -213,7 +246,7 @@ def test_a_user_sees_and_does_only_what_is_granted(console, db):
     console.press("Refresh")
     expect(page.get_by_role("alert")).to_contain_text("42501")
     console.open("dataset/shop.silver.sales/sample")
-    expect(page.locator(".sample")).to_contain_text("42501")
+    expect(page.get_by_role("alert")).to_contain_text("42501")
 
 
 def test_names_comments_and_data_are_text(console, db):
@@ -234,5 +267,5 @@ def test_names_comments_and_data_are_text(console, db):
 
     db.execute("CREATE TABLE bystander (a int)")
     console.open("dataset/" + quote("main.public.bystander; DROP TABLE bystander; --", safe="") + "/sample")
-    expect(page.locator(".sample")).to_contain_text("42P01")
+    expect(page.get_by_role("alert")).to_contain_text("42P01")
     db.execute("TABLE bystander")

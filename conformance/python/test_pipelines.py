@@ -226,7 +226,10 @@ def test_a_topic_is_read_as_a_stream(project):
         ("return spark.conf.get('unset')", 7, '"unset"'),
         ("return dlt.read('faulty')", 7, "cycle: faulty reads faulty"),
         ("return dlt.read('around')", 7, "cycle"),
-        ("return t.where('missing > 1')", 4, 'column "missing" does not exist'),
+        ("return t.join(t.withColumn('id', t.id + 1)).select('id')", 7, '"id" is ambiguous'),
+        ("return t.join(t, t.id == t.id + 1)", 7, '"id" is ambiguous'),
+        ("return t.orderBy('id').agg(F.first('id'))", 7, "relies on the orderBy()"),
+        ("return t.where('missing > 1')", 7, 'column "missing" does not exist'),
         ("return t.select(F.soundex('id').alias('x'))", 4, "soundex"),
         ("pass", 4, "NoneType"),
     ],
@@ -251,3 +254,10 @@ def test_the_package_shadows_nothing_and_its_absence_is_explained(project):
     assert "pip" in project.command("run", status=1, python=str(bare))
     assert "LAKEWIRE_PYTHON" in project.command("run", status=1, python="/no/python")
     assert "declares no" in project.command("run", status=1)
+
+
+def test_a_file_may_read_a_table_before_it_declares_anything(project):
+    project.db.execute("CREATE TABLE early AS SELECT 1 AS a")
+    project.write("src/a.py", "import dlt\nrows = spark.table('early')\ndlt.table(name='copy')(lambda: rows)")
+    project.command("run")
+    assert project.rows("TABLE copy") == [(1,)]

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use lakewire_catalog::{Counts, Id, Kind, Right, Root, Tally, Technique};
 use lakewire_planner::system::Record;
-use lakewire_values::Interval;
+use lakewire_values::{Interval, Value};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -89,6 +89,8 @@ impl Status {
 /// In a continuous update, the counts and the time add up.
 pub(crate) struct Progress {
     pub name: String,
+    /// The datasets of its pipeline that it reads, directly or through views.
+    pub inputs: Vec<String>,
     pub kind: Kind,
     /// Its place in the order of dependency.
     pub position: usize,
@@ -132,6 +134,7 @@ impl Pipelines {
                     ("position", (dataset.position as i64 + 1).into()),
                     ("dataset", dataset.name.clone().into()),
                     ("type", dataset.kind.keyword().into()),
+                    ("inputs", Value::Array(dataset.inputs.iter().map(|name| name.clone().into()).collect())),
                     ("status", dataset.status.name().into()),
                     ("technique", dataset.technique.map(Technique::name).into()),
                     ("duration", Interval { micros, ..Interval::default() }.into()),

@@ -14,10 +14,12 @@ function branch(label, load) {
 }
 
 async function relations(catalog, schema) {
-  const lists = [];
-  for (const kind of ["TABLES", "VIEWS", "SINKS"]) lists.push(...(await run(`SHOW ${kind} IN ${quoted(catalog, schema)}`)).rows);
-  const names = [...new Set(lists.map(([, name]) => name))].sort();
-  return names.map((name) => h("a", { href: link("dataset", quoted(catalog, schema, name), "sample"), title: name }, name));
+  const tabOf = new Map();
+  for (const [kind, tab] of [["TABLES", "sample"], ["VIEWS", "sample"], ["SINKS", "overview"]]) {
+    (await run(`SHOW ${kind} IN ${quoted(catalog, schema)}`)).rows.forEach(([, name]) => tabOf.set(name, tab));
+  }
+  const entry = (name) => h("a", { href: link("dataset", quoted(catalog, schema, name), tabOf.get(name)), title: name }, name);
+  return [...tabOf.keys()].sort().map(entry);
 }
 
 export async function catalogTree() {

@@ -10,6 +10,8 @@ import { datasets, describePipeline } from "./model.js";
 import { command } from "./pipeline.js";
 
 const [CHARTED, LISTED] = [60, 8];
+const UNDESCRIBED = { columns: [], info: {} };
+const NO_SUCH_RELATION = "42P01";
 
 /** DESCRIBE EXTENDED has the columns, and then sections of facts. */
 async function describe(name, signal) {
@@ -45,13 +47,14 @@ function historyCards({ refreshes, full, failure, expectations }) {
     failure && card("Last error", problem({ message: failure.error ?? "The refresh failed. Only those who manage the dataset see why.", code: failure.sqlstate }), when(failure)),
     card("Refreshes", refreshChart(refreshes.toReversed()), table(["Started", "Status", "Trigger", "Technique", "Rows written#", "Time#"], recent)),
     full?.reason && card("Why the last full refresh was full", h("p", full.reason), when(full)),
-    checks.length > 0 && card("Expectations, in all recorded refreshes", table(["Name", "On violation", "Passed#", "Failed#"], checks)),
+    checks.length > 0 && card("Expectations, in the refreshes that succeeded", table(["Name", "On violation", "Passed#", "Failed#"], checks)),
   ];
 }
 
 function definitionCards({ columns, definition, info }) {
   return [
     columns.length > 0 && card("Columns", table(["Name", "Type", "Comment"], columns.map(([name, type, comment]) => [name, h("code", type), comment]))),
+    info.Target && card("Target", h("code", info.Target)),
     (definition ?? info["View Text"]) && card("Definition", h("pre", definition ?? info["View Text"])),
   ];
 }
@@ -81,29 +84,36 @@ export function datasetPage(signal, given, tab = "overview") {
     facts([
       ["Kind", format.words(dataset?.type ?? { MANAGED: "TABLE", EXTERNAL: "ATTACHED TABLE" }[info.Type] ?? info.Type)],
       ["Pipeline", dataset?.pipeline && h("a", { href: link("pipeline", dataset.pipeline) }, dataset.pipeline)],
-      ["Schedule", (pipeline?.Mode ?? info["Refresh Schedule"])?.replace(/^(MANUAL|TRIGGERED)$/, "When asked")],
+      ["Schedule", pipeline?.Paused ? "Paused" : info.Pipeline && !pipeline ? "With its pipeline" : format.schedule(pipeline?.Mode ?? info["Refresh Schedule"])],
       ["Next run", format.time(pipeline?.["Next Update"] ?? info["Next Refresh"])],
       ["Last refreshed", format.time(info["Last Refreshed"])],
       ["Owner", info.Owner],
     ]),
     tabs(pages[tab], Object.entries(pages)
-      .filter(([key]) => ({ sample: !isPrivate && dataset?.type !== "SINK", events: !isPrivate && dataset && dataset.type !== "VIEW" })[key] ?? true)
+      .filter(([key]) => key === "overview" || (info.Type && (key === "sample" ? dataset?.type !== "SINK" : dataset && dataset.type !== "VIEW")))
       .map(([key, label]) => [label, link("dataset", given, key)])),
   ]);
   const [past, present] = [region(".stack", historyCards), region(".stack", definitionCards)];
+  // Read again after each refresh.
+  const sample = region("div", () => sampleRows(signal, name));
   const fullName = query(`SELECT concat_ws('.', ${parts.map((part) => `quote_ident(${literal(part)})`).join(", ")}) AS name`, signal).then(([row]) => row.name);
 
   const reload = poll(signal, banner, async () => {
     const [dataset] = await datasets(`dataset = ${literal(await fullName)}`, signal);
     // One whose first refresh failed does not exist, but has that error to show.
     if (tab === "overview") past.show(await history(await fullName, signal));
-    const described = isPrivate ? { columns: [], info: {} } : await describe(name, signal);
+    const described = isPrivate ? UNDESCRIBED : await describe(name, signal).catch((error) => {
+      head.show(dataset, {}, null);
+      const hint = "A pipeline's dataset exists once a refresh of it has succeeded.";
+      throw error.code === NO_SUCH_RELATION ? Object.assign(error, { detail: null, hint }) : error;
+    });
+    if (tab === "sample") sample.show(described.info["Last Refreshed"]);
     head.show(dataset, described.info, dataset?.pipeline ? await describePipeline(quoted(dataset.pipeline), signal) : null);
     present.show(described);
   }, 2000);
 
   const events = h("div");
-  if (tab === "events") fullName.then((full) => events.replaceWith(eventLog(signal, { quotedName: name, name: full })));
+  if (tab === "events") fullName.then((full) => events.replaceWith(eventLog(signal, { quotedName: name, name: full })), () => {});
   const overview = () => [isPrivate && empty("Only its pipeline can read it. Its definition is in the pipeline's source."), h(".columns", past, present)];
-  return [banner, head, tab === "sample" ? sampleRows(signal, name) : tab === "events" ? events : overview()];
+  return [banner, head, tab === "sample" ? sample : tab === "events" ? events : overview()];
 }

@@ -19,3 +19,9 @@ export function time(text) {
   const date = new Date(text?.replace(" ", "T").replace(/\+00$/, "Z"));
   return isNaN(date) ? (text ?? "") : date.toLocaleString(undefined, { dateStyle: "medium", timeStyle: "medium" });
 }
+
+export function schedule(clause) {
+  const plain = { MANUAL: "When asked", TRIGGERED: "When asked", CONTINUOUS: "Continuously" }[clause];
+  if (plain || !clause) return plain;
+  return clause.startsWith("CRON") ? clause.replace(/^CRON '(.*)' AT TIME ZONE '(.*)'$/, "Cron $1 ($2)") : words(clause).replace(/\b1 (\w+)s$/, "$1");
+}

@@ -6,6 +6,7 @@ import { layOut, NODE, reach, reversed } from "./layout.js";
 
 /** A graph opens no smaller than its text can be read. Below `BRIEF`, a node shows only its name and its state's colour. */
 const [LEAST, BRIEF, READABLE, MOST] = [0.05, 0.55, 0.8, 1.5];
+const TAIL = 9;
 
 function contents(node) {
   const kind = node.type === "PATH" ? (node.dataset.startsWith("kafka") ? "Topic" : "Files") : format.words(node.type);
@@ -16,10 +17,12 @@ function contents(node) {
     failed > 0 && h("span.failed", `${format.count(failed)} failed`),
     dropped > 0 && h("span", `${format.count(dropped)} dropped`),
   ];
+  const letters = [...node.name];
   const hasRun = node.technique && !node.error;
   return [
     h(".kind", h("span", kind), node.state && badge(node.state)),
-    h(".name", node.name),
+    // A long name loses its middle, since such names often differ only at their ends.
+    h(".name", [letters.slice(0, -TAIL), letters.slice(-TAIL)].map((part) => h("span", part.join("")))),
     h(".place", node.place),
     node.error && h(".figures.failed", node.error),
     hasRun && h(".figures", figures.filter(Boolean).join(" · ")),

@@ -19,17 +19,27 @@ export async function describePipeline(quotedName, signal) {
   return Object.fromEntries(rows.map((row) => [row.info_name, row.info_value]));
 }
 
+/** Why its last update failed, which only its owner may read. */
+export async function updateError(pipeline, update, signal) {
+  const sql = `SELECT error FROM event_log(${literal(pipeline)})
+    WHERE origin.update_id = ${literal(update)} AND event_type = 'update_progress' AND error IS NOT NULL`;
+  const [event] = await query(sql, signal).catch(() => []);
+  const [cause] = event ? JSON.parse(event.error).exceptions : [];
+  return cause && { message: `The last update failed: ${cause.message}`, code: cause.sql_state };
+}
+
 /** The datasets of a pipeline, or of none, with what they read and the places that sinks write to. */
 export async function graph(pipeline, signal) {
   const own = await datasets(pipeline === null ? "pipeline IS NULL" : `pipeline = ${literal(pipeline)}`, signal);
   const nodes = new Map(own.map((row) => [row.dataset, row]));
   if (pipeline !== null) {
-    const progress = `SELECT dataset, type, status AS state, ${MEASURES}, extract(epoch FROM duration) AS seconds
+    const progress = `SELECT dataset, type, status AS state, ${MEASURES}, extract(epoch FROM duration) AS seconds, to_json(inputs) AS inputs
       FROM system.pipelines.progress WHERE pipeline = ${literal(pipeline)} ORDER BY position`;
     for (const row of await query(progress, signal)) {
       const known = nodes.get(row.dataset);
-      // One that is left out of this update still shows its last, and one that was dropped since is gone.
-      if (known ? row.state !== "EXCLUDED" : row.state !== "COMPLETED") nodes.set(row.dataset, { ...known, ...row });
+      // One that is left out of this update still shows its last.
+      if (!known) nodes.set(row.dataset, { ...row, isUnlisted: true });
+      else if (row.state !== "EXCLUDED") nodes.set(row.dataset, { ...known, ...row });
     }
   }
   const lineage = await query(
@@ -47,6 +57,11 @@ export async function graph(pipeline, signal) {
       add(edge.source, edge.source_type);
       edges.push([edge.source, edge.target]);
     }
+  }
+  // Lineage has only what exists, and that the user may see.
+  for (const { dataset, inputs, isUnlisted } of nodes.values()) {
+    const missing = JSON.parse(inputs ?? "[]").filter((input) => nodes.has(input) && (isUnlisted || nodes.get(input).isUnlisted));
+    edges.push(...missing.map((input) => [input, dataset]));
   }
   for (const edge of lineage.filter((edge) => edge.entity_type === "SINK" && nodes.has(edge.source) && !nodes.get(edge.source).isOutside)) {
     add(edge.target, edge.target_type);

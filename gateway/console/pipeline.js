@@ -24,8 +24,8 @@ export function pipelinePage(signal, name, tab = "graph") {
     `Fully refresh ${name}?`,
     "Its streaming tables are emptied and read their sources from the start. Rows that the sources no longer have are lost.",
   ];
-  const head = region("header.head", (info) => {
-    const isPaused = info.State === "PAUSED";
+  const head = region("header.head", (info, error) => {
+    const isPaused = Boolean(info.Paused);
     const buttons = [
       command("button.primary", "Refresh", `REFRESH PIPELINE ${pipeline} ASYNC`, reload),
       command("button", "Full refresh", `REFRESH PIPELINE ${pipeline} FULL ASYNC`, reload, { question }),
@@ -34,20 +34,22 @@ export function pipelinePage(signal, name, tab = "graph") {
     ];
     const last = info["Last Update State"];
     return [
-      h(".title", h("h1", name), badge(info.State), h(".actions", buttons)),
+      h(".title", h("h1", name), badge(info.State), isPaused && info.State !== "PAUSED" && badge("PAUSED"), h(".actions", buttons)),
       info.Comment && h("p.comment", info.Comment),
       facts([
         ["Last update", last && [badge(last), " ", format.time(info["Last Update Started"])]],
         ["Next update", format.time(info["Next Update"])],
-        ["Mode", ["TRIGGERED", "CONTINUOUS"].includes(info.Mode) ? format.words(info.Mode) : info.Mode],
-        ["Publishes to", `${info.Catalog}.${info.Schema}`],
+        ["Updates", format.schedule(info.Mode)],
+        ["Default schema", `${info.Catalog}.${info.Schema}`],
         ["Owner", info.Owner],
       ]),
+      error && problem(error),
     ];
   });
-  const graph = tab === "graph" && graphView("No datasets to show. A pipeline's first update makes them.");
+  const graph = tab === "graph" && graphView("No datasets to show. They appear as an update makes them.");
   const reload = poll(signal, banner, async () => {
-    head.show(await model.describePipeline(pipeline, signal));
+    const info = await model.describePipeline(pipeline, signal);
+    head.show(info, info["Last Update State"] === "FAILED" && (await model.updateError(name, info["Last Update"], signal)));
     if (graph) graph.show(await model.graph(name, signal));
   });
   const pages = { graph: "Graph", events: "Event log", settings: "Settings" };
@@ -62,5 +64,5 @@ export function pipelinePage(signal, name, tab = "graph") {
 export function standalonePage(signal) {
   const [banner, graph] = [h(".banner"), graphView("There are none. CREATE MATERIALIZED VIEW or CREATE STREAMING TABLE makes one.")];
   poll(signal, banner, async () => graph.show(await model.graph(null, signal)));
-  return [banner, h("header.head", h(".title", h("h1", "Standalone datasets")), h("p.comment", "Those that are in no pipeline, and what they read.")), graph];
+  return [banner, h("header.head", h(".title", h("h1", "Standalone datasets")), h("p.comment", "Those that are in none of the pipelines that you can see, and what they read.")), graph];
 }

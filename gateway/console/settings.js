@@ -24,7 +24,7 @@ export function settingsForm(signal, pipeline, then) {
 
     async function onsubmit(event) {
       event.preventDefault();
-      const changed = [...new FormData(event.target)].filter(([name, value]) => value !== (info[name] ?? ""));
+      const changed = [...new FormData(event.target)].map(([name, value]) => [name, value.trim()]).filter(([name, value]) => value !== (info[name] ?? ""));
       try {
         if (changed.length) await run(`ALTER PIPELINE ${pipeline} SET ${changed.map(([name, value]) => CLAUSES[name](value)).join(" ")}`);
         await draw();

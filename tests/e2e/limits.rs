@@ -166,3 +166,17 @@ fn a_client_that_stops_reading_or_vanishes_holds_no_lock() {
     }
     assert_eq!(db.row("TABLE t"), "3");
 }
+
+#[test]
+fn a_join_that_multiplies_a_few_rows_is_cancelled() {
+    let server = Server::start();
+    let db = server.connect();
+    db.run("CREATE TABLE n AS SELECT i::bigint, 0 AS k FROM generate_series(1, 5000) i; SET statement_timeout = 300");
+    for joined in [
+        "n a, n b, n c",
+        "n a JOIN n b USING (k) JOIN n c USING (k)",
+        "n a JOIN n b ON a.i <> b.i JOIN n c ON b.i <> c.i",
+    ] {
+        db.fails(&format!("SELECT sum((a.i + b.i + c.i) % 7) FROM {joined}"), "57014");
+    }
+}

@@ -16,7 +16,8 @@ use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::expressions::UnKnownColumn;
 use datafusion::physical_expr::{Partitioning, PhysicalExpr};
-use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
+use datafusion::physical_plan::coop::CooperativeExec;
+use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec, PartitionMode};
 use datafusion::physical_plan::limit::LocalLimitExec;
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricsSet, SpillMetrics};
 use datafusion::physical_plan::repartition::RepartitionExec;
@@ -39,10 +40,13 @@ const FILES: usize = 32;
 const MOST_DEALS: u64 = 3;
 const HASH_TABLE_BYTES_PER_ROW: usize = 40;
 
-pub(super) fn let_joins_spill(plan: Plan) -> Result<Plan> {
-    let wrap = |node: Plan| match node.downcast_ref::<HashJoinExec>().is_some_and(|join| !join.null_aware) {
-        true => Ok(Transformed::yes(SpillingJoin::over(node))),
-        false => Ok(Transformed::no(node)),
+pub(super) fn let_joins_spill_and_yield(plan: Plan) -> Result<Plan> {
+    let wrap = |node: Plan| {
+        let hash = node.downcast_ref::<HashJoinExec>();
+        let is_join = hash.is_some() || node.is::<CrossJoinExec>() || node.is::<NestedLoopJoinExec>();
+        let node = if hash.is_some_and(|join| !join.null_aware) { SpillingJoin::over(node) } else { node };
+        // A join can make batches for hours from one of its input's. Its task ends on a cancel only where it yields.
+        Ok(if is_join { Transformed::yes(Arc::new(CooperativeExec::new(node)) as Plan) } else { Transformed::no(node) })
     };
     plan.transform_up(wrap).map(|wrapped| wrapped.data).sql()
 }

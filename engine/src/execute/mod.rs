@@ -141,7 +141,7 @@ impl Execution {
         let state = if is_large { &PARALLEL } else { &SERIAL };
         let this = self.this.upgrade().ok_or_else(|| Error::internal("a plan outlived its statement"))?;
         let planner = DefaultPhysicalPlanner::with_extension_planners(vec![this]);
-        join::let_joins_spill(self.cancel.wait(planner.create_physical_plan(plan, &**state))?.sql()?)
+        join::let_joins_spill_and_yield(self.cancel.wait(planner.create_physical_plan(plan, &**state))?.sql()?)
     }
 
     fn is_large(&self, node: &LogicalPlan) -> bool {
@@ -156,7 +156,8 @@ impl Execution {
 
     pub fn run(&self, plan: Arc<dyn ExecutionPlan>) -> Result<Batches> {
         let Snapshot { core, root, .. } = self.snapshot.clone();
-        let context = TaskContext::from(&*SERIAL).with_runtime(core.memory.clone());
+        let config = SERIAL.config().clone().with_batch_size(memory::batch_rows(&core.memory));
+        let context = TaskContext::from(&*SERIAL).with_runtime(core.memory.clone()).with_session_config(config);
         // Operators spawn their tasks on whichever runtime is current as they are opened and polled.
         let runtime =
             if self.is_heavy.load(Ordering::Relaxed) { core.heavy_runtime.clone() } else { core.runtime.clone() };

@@ -43,6 +43,7 @@ pub(crate) fn describe(
         ("Storage", pipeline.storage.clone()),
         ("Mode", Some(pipeline.mode.to_string())),
         ("State", Some(state.into())),
+        ("Paused", pipeline.paused.then(|| "true".into())),
         ("Next Update", next.map(|next| time(next.timestamp_micros()))),
         ("Last Update", update.as_ref().map(|update| update.id.to_string())),
         ("Last Update Started", update.as_ref().map(|update| time(update.started))),

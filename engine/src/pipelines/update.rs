@@ -241,7 +241,21 @@ fn prepare(
         events.extend(object.kind().is_dataset().then(|| teller.flow_is(&name, status.name(), None)));
         let (position, (technique, counts, spent, since, error)) =
             (order.iter().position(|each| *each == node).unwrap_or(0), Default::default());
-        datasets.push(Progress { name, kind: object.kind(), position, status, technique, counts, spent, since, error });
+        let read = root.sources_of(object.id).into_iter();
+        let read = read.filter(|id| relations.contains(&Some(*id)) && root.kind_of(*id).is_dataset());
+        let inputs = read.map(|id| root.full_name(id)).collect();
+        datasets.push(Progress {
+            name,
+            inputs,
+            kind: object.kind(),
+            position,
+            status,
+            technique,
+            counts,
+            spent,
+            since,
+            error,
+        });
     }
     transaction.staged.events.extend(events.into_iter().chain([teller.update_is("RUNNING", None)]));
     transaction.commit()?;

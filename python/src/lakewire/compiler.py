@@ -25,6 +25,8 @@ File = tuple[str, str]
 Server = Callable[[Sequence[File], str], Shape]
 
 PROBE = "lakewire probe"
+# A pipeline must declare a dataset, and a file may read a table before it has.
+FILLER = "CREATE PRIVATE MATERIALIZED VIEW `lakewire filler` AS SELECT 1 AS one"
 
 
 @dataclass(eq=False)
@@ -140,7 +142,7 @@ class Compiler:
             ]
             files += [(name, each.declaration.sql(None)) for name, each in pending.items()]
             try:
-                return self._server([*files, (PROBE, f"CREATE {definition}")], PROBE)
+                return self._server([*files, (PROBE, f"{FILLER}; CREATE {definition}")], PROBE)
             except AnalysisException as error:
                 file, _, rest = str(error).partition(":")
                 message = rest.partition(": ")[2]

@@ -1,24 +1,17 @@
-"""PySpark's DataFrame: SQLFrame's, with what that lacks, and without what would need the rows."""
+"""PySpark's DataFrame: what is made of the relational operators, and refusals of what would need the rows."""
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
-from typing import TYPE_CHECKING, Any, NoReturn, Self, cast
+from types import SimpleNamespace
+from typing import Any, NoReturn, Self, cast
 
 from sqlframe.base import functions as F
 from sqlframe.base import types
-from sqlframe.base.catalog import Column as TypedColumn
 from sqlframe.base.column import Column
-from sqlframe.standalone.dataframe import StandaloneDataFrame
-from sqlframe.standalone.group import StandaloneGroupedData
-from sqlglot import exp
 
-from . import rendering, text
+from . import functions, text
 from .errors import PipelineError, refuse
-from .sources import Shape, Source
-
-if TYPE_CHECKING:
-    from .session import Session
+from .relations import Relation, flat
 
 NEED_DATA = [
     "approxQuantile",
@@ -53,20 +46,6 @@ def quoted(name: str) -> Column:
     return F.col(text.name(name))
 
 
-def named(selected: Any) -> Any:
-    """SQLFrame loses a column that has no name."""
-    tree = Column.ensure_col(selected).expression
-    if (
-        isinstance(tree, (exp.Alias, exp.Aliases, exp.Column, exp.Star))
-        or isinstance(tree, exp.Cast)
-        and tree.alias_or_name
-    ):
-        return selected
-    return selected.alias(
-        re.sub(r"\W+", "_", re.sub(r"\br[0-9a-f]{32}\.", "", tree.sql(rendering.DIALECT))).strip("_") or "_"
-    )
-
-
 def _suits(value: object, kind: types.DataType) -> bool:
     if isinstance(value, bool):
         return isinstance(kind, types.BooleanType)
@@ -77,139 +56,98 @@ def _listed(names: str | Sequence[str]) -> list[str]:
     return [name.lower() for name in ([names] if isinstance(names, str) else names)]
 
 
-class GroupedData(StandaloneGroupedData):
-    def agg(self, *exprs: Any) -> Any:
-        listed = [each if isinstance(each, dict) else named(each) for each in exprs]
-        result = super().agg(*listed)
-        aliased = [each for each in (*self.group_by_cols, *listed) if isinstance(each, Column)]
-        result._update_display_name_mapping(aliased, aliased)
-        return result
+class GroupedData:
+    def __init__(self, frame: "DataFrame", keys: Sequence[Any], grouping: str = "") -> None:
+        self._frame, self._keys, self._grouping = frame, flat(keys), grouping
+
+    def agg(self, *exprs: Any) -> "DataFrame":
+        if exprs and isinstance(exprs[0], Mapping):
+            exprs = tuple(
+                getattr(functions, function.replace("mean", "avg"))(name) for name, function in exprs[0].items()
+            )
+        return self._frame._aggregated(self._keys, flat(exprs), self._grouping)
+
+    def count(self) -> "DataFrame":
+        return self.agg(F.count("*").alias("count"))
+
+    def _of_each(self, function: str, names: Sequence[str]) -> "DataFrame":
+        names = names or [field.name for field in self._frame.schema if isinstance(field.dataType, NUMBERS)]
+        return self.agg(dict.fromkeys(names, function))
 
     def pivot(self, pivot_col: str, values: list[Any] | None = None) -> NoReturn:
         refuse("pivot()", "Aggregate when(condition, value) for each of its columns.")
 
-    def __getattr__(self, name: str) -> NoReturn:
+    def __getattr__(self, name: str) -> Callable[..., "DataFrame"]:
+        if name in ("sum", "avg", "mean", "min", "max"):
+            return lambda *names: self._of_each(name, names)
         if name.startswith(("apply", "transformWith", "cogroup")):
             refuse(f"{name}(), which runs Python on the rows,")
         raise AttributeError(f"GroupedData has no attribute '{name}'")
 
 
-class DataFrame(StandaloneDataFrame):
-    _group_data = GroupedData
-
-    @property
-    def _session(self) -> "Session":
-        return cast("Session", self.session)
-
-    def to_sql(self) -> str:
-        query = self.expression.copy()
-        self._set_display_names(query)
-        return rendering.render(query, self._session.sources)
-
-    def _sources(self) -> list[Source]:
-        return rendering.sources_in(self.expression, self._session.sources)
-
-    def _shape(self) -> Shape:
-        return self._session.describe(self.to_sql())
-
-    @property
-    def _typed_columns(self) -> list[TypedColumn]:
-        return [TypedColumn(name, None, kind, True, False, False) for name, kind in self._shape().columns]
-
+class DataFrame(Relation):
     @property
     def dtypes(self) -> list[tuple[str, str]]:
         return [(field.name, field.dataType.simpleString()) for field in self.schema]
 
     @property
-    def isStreaming(self) -> bool:
-        return any(source.shape.is_streaming for source in self._sources())
+    def na(self) -> SimpleNamespace:
+        return SimpleNamespace(fill=self.fillna, drop=self.dropna, replace=self.replace)
 
     def __getattr__(self, name: str) -> Column:
-        if name.lower() in (*self._columns, rendering.METADATA):
-            return cast(Column, self[name])
+        if not name.startswith("__") and self._scope.find([name]) or self._scope.named(name):
+            return cast(Column, self[text.name(name)])
         if name in RUN_PYTHON:
             refuse(f"{name}, which runs Python on the rows,")
         if name in WRITE:
             refuse(name, "Return the DataFrame from a table's function, or send it to a sink with append_flow.")
         raise AttributeError(f"a DataFrame has no method or column '{name}'")
 
-    def __getitem__(self, key: Any) -> Any:
-        if isinstance(key, Column):
-            return self.where(key)
-        if isinstance(key, (list, tuple)):
-            return self.select(*key)
-        return super().__getitem__(self.columns[key] if isinstance(key, int) else key)
+    def printSchema(self) -> None:
+        print("root", *(f" |-- {name}: {kind}" for name, kind in self.dtypes), sep="\n")
 
-    @property
-    def write(self) -> Any:
-        return self.__getattr__("write")
-
-    def withWatermark(self, eventTime: str, delayThreshold: str) -> Self:
-        if not self.isStreaming:
-            return self
-        clause = f"WATERMARK {text.name(eventTime)} DELAY OF INTERVAL {text.literal(delayThreshold)}"
-        shape = Shape(tuple((name, "") for name in self.columns), True)
-        marked = self._session.frame(Source(f"({self.to_sql()}) {clause}", shape))
-        return cast(Self, marked.copy(branch_id=self.branch_id))
+    def transform(self, func: Callable[..., Self], *args: Any, **kwargs: Any) -> Self:
+        return func(self, *args, **kwargs)
 
     def selectExpr(self, *expressions: str | list[str]) -> Self:
-        listed = [each for given in expressions for each in ([given] if isinstance(given, str) else given)]
-        return self.select(*map(self._session.expression, listed))
+        return self.select(*map(self.sparkSession.expression, flat(expressions)))
 
-    def select(self, *columns: Any, **options: Any) -> Self:
-        listed = columns[0] if columns and isinstance(columns[0], list) else columns
-        return super().select(*(own for each in listed for own in self._spread(each)), **options)
-
-    select.__wrapped__ = StandaloneDataFrame.select.__wrapped__  # type: ignore[attr-defined]
-
-    def _spread(self, selected: Any) -> list[Any]:
-        """SQLFrame knows no fields of a struct, and after a star it loses track of the other columns' spellings."""
-        selected = Column.ensure_col(selected)
-        tree = selected.expression
-        if isinstance(tree, exp.Star) and not self._has_twins():
-            return [quoted(name) for name in self.columns]
-        if isinstance(tree, exp.Column) and tree.is_star and tree.parts[0].name in self._columns:
-            path = ".".join(text.name(part.name) for part in tree.parts[:-1])
-            kind = super().select(F.col(path).alias("whole")).schema.fields[0].dataType
-            if isinstance(kind, types.StructType):
-                return [F.col(f"{path}.{text.name(field.name)}").alias(field.name) for field in kind]
-        return [named(selected)]
-
-    def _has_twins(self) -> bool:
-        return len(set(self._columns)) < len(self._columns)
+    def withColumn(self, colName: str, col: Column) -> Self:
+        return self.withColumns({colName: col})
 
     def withColumnRenamed(self, existing: str, new: str) -> Self:
         return self.withColumnsRenamed({existing: new})
 
-    def withColumnsRenamed(self, colsMap: dict[str, str]) -> Self:
-        if self._has_twins():
-            return super().withColumnsRenamed(colsMap)
-        # In place, SQLFrame would rename a column under the clause that orders by it, or rename it twice.
+    def withColumnsRenamed(self, colsMap: Mapping[str, str]) -> Self:
         names = self.columns
         for old, new in colsMap.items():
             names = [new if name.lower() == old.lower() else name for name in names]
         return self.toDF(*names)
 
-    def drop(self, *columns: Any) -> Self:
-        # After one drop, SQLFrame can no longer tell the two sides of a join apart.
-        joined, earlier = vars(self).get("_dropped", (self, ()))
-        result = super(DataFrame, joined).drop(*earlier, *columns)
-        vars(result)["_dropped"] = (joined, (*earlier, *columns))
-        return cast(Self, result)
-
-    def _spelled_also_as(self, other: Self) -> Self:
-        return self.copy(display_name_mapping=other.display_name_mapping | self.display_name_mapping)
-
-    def join(self, other: Self, on: Any = None, how: str = "inner", **options: Any) -> Self:
-        return super(DataFrame, self._spelled_also_as(other)).join(other, on, how, **options)
-
-    join.__wrapped__ = StandaloneDataFrame.join.__wrapped__  # type: ignore[attr-defined]
-
-    def crossJoin(self, other: Any) -> Self:
-        return super(DataFrame, self._spelled_also_as(other)).crossJoin(other)
-
     def unionByName(self, other: Self, allowMissingColumns: bool = False) -> Self:
-        return super().unionByName(other, allowMissingColumns)._spelled_also_as(self)._spelled_also_as(other)
+        names = self.columns + [name for name in other.columns if not self._scope.named(name)]
+
+        def widened(side: Self) -> Self:
+            lacking = [name for name in names if allowMissingColumns and not side._scope.named(name)]
+            return side.select(
+                *(F.lit(None).alias(name) if name in lacking else side[text.name(name)] for name in names)
+            )
+
+        return widened(self).union(widened(other))
+
+    def groupBy(self, *columns: Any) -> GroupedData:
+        return GroupedData(self, columns)
+
+    groupby = groupBy
+
+    def rollup(self, *columns: Any) -> GroupedData:
+        return GroupedData(self, columns, "ROLLUP")
+
+    def cube(self, *columns: Any) -> GroupedData:
+        return GroupedData(self, columns, "CUBE")
+
+    def agg(self, *exprs: Any) -> "DataFrame":
+        return self.groupBy().agg(*exprs)
 
     def unpivot(self, ids: Any, values: Any, variableColumnName: str, valueColumnName: str) -> Self:
         def names(given: Any) -> list[str]:
@@ -226,41 +164,12 @@ class DataFrame(StandaloneDataFrame):
 
     melt = unpivot
 
-    def toDF(self, *names: str) -> Self:
-        if len(names) != len(self._columns):
-            raise PipelineError(f"toDF() got {len(names)} names for {len(self._columns)} columns")
-        return self.select(*(quoted(old).alias(new) for old, new in zip(self.columns, names, strict=True)))
-
-    def dropDuplicates(self, subset: list[str] | None = None) -> Self:
-        if not subset:
-            return self.distinct()
-        keys = ", ".join(map(text.name, _listed(subset)))
-        place = self._session.expression(f"row_number() OVER (PARTITION BY {keys} ORDER BY {keys})")
-        return self.withColumn("__place", place).where("__place = 1").drop("__place")
-
-    drop_duplicates = dropDuplicates
-
-    def subtract(self, other: Self) -> Self:
-        return self.distinct().exceptAll(other)
-
-    def groupBy(self, *columns: Any, **options: Any) -> Any:
-        return super().groupBy(
-            *map(named, columns[0] if columns and isinstance(columns[0], list) else columns), **options
-        )
-
-    groupby = groupBy
-
-    def rollup(self, *columns: Any) -> GroupedData:
-        base = self.select("*")._convert_leaf_to_cte()
-        keys = base._ensure_and_normalize_cols(columns)
-        return GroupedData(base, [keys[:length] for length in range(len(keys), -1, -1)], self.last_op)
-
     def _changed(
         self, change: Callable[[types.StructField], Column | None], subset: str | Sequence[str] | None
     ) -> Self:
         """A value is put only in the columns of its own kind, and takes their types."""
         wanted = None if subset is None else _listed(subset)
-        if missing := set(wanted or ()) - set(self._columns):
+        if missing := set(wanted or ()) - set(_listed(self.columns)):
             raise PipelineError(f'there is no column "{min(missing)}"')
         fields = [field for field in self.schema if wanted is None or field.name.lower() in wanted]
         changes = {field.name: new.cast(field.dataType) for field in fields if (new := change(field)) is not None}
@@ -304,7 +213,7 @@ class DataFrame(StandaloneDataFrame):
         return self._changed(replaced, subset)
 
     def createOrReplaceTempView(self, name: str) -> None:
-        self._session.views[name.lower()] = self
+        self.sparkSession.views[name.lower()] = self
 
     createTempView = createOrReplaceTempView
 

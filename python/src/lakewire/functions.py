@@ -1,5 +1,8 @@
 """`pyspark.sql.functions`: SQLFrame's, but for those that it would not pass on as Spark means them."""
 
+import inspect
+import sys
+import traceback
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -8,11 +11,14 @@ from sqlframe.base.column import Column
 from sqlframe.base.functions import *  # noqa: F403
 from sqlframe.base.session import _BaseSession
 from sqlframe.base.types import DataType
+from sqlframe.base.window import WindowSpec
 from sqlglot import exp as nodes
 from sqlglot.dialects.spark import Spark
 
 from . import text
 from .errors import refuse
+from .relations import flat
+from .scopes import tree_of
 
 # The server knows Java's patterns. SQLGlot would translate them to strftime's and back, which loses some.
 _WITH_PATTERNS = ["date_format", "to_date", "to_timestamp", "try_to_timestamp", "unix_timestamp", "from_unixtime"]
@@ -28,7 +34,7 @@ def _with_pattern(function: str) -> Callable[..., Column]:
     def call(col: Any = None, format: str | Column | None = None, **named: Any) -> Column:
         subject = next(iter(named.values()), col)
         pattern = [] if format is None else [format if isinstance(format, Column) else base.lit(format)]
-        return call_function(function, *([] if subject is None else [subject]), *pattern).alias(function)
+        return call_function(function, *([] if subject is None else [subject]), *pattern)
 
     return call
 
@@ -40,15 +46,7 @@ def window(  # type: ignore[no-redef]
 
 
 def struct(*cols: Any) -> Column:  # type: ignore[no-redef]
-    """A field keeps its spelling, which shows in JSON."""
-    arguments = []
-    for number, column in enumerate(map(Column.ensure_col, cols[0] if isinstance(cols[0], (list, set)) else cols), 1):
-        if isinstance(column.expression, nodes.Star):
-            refuse('struct("*")', "Use struct(*df.columns).")
-        tree = column.expression
-        spelling = tree.meta.get("display_name") or (tree.name if isinstance(tree, nodes.Column) else "")
-        arguments += [base.lit(spelling if spelling and not spelling.endswith("__") else f"col{number}"), column]
-    return call_function("named_struct", *arguments).alias("struct")
+    return Column(nodes.Anonymous(this="struct", expressions=[tree_of(each) for each in flat(cols)]))
 
 
 def from_json(col: Any, schema: Any, options: dict[str, str] | None = None) -> Column:  # type: ignore[no-redef]
@@ -56,7 +54,27 @@ def from_json(col: Any, schema: Any, options: dict[str, str] | None = None) -> C
     settings = (
         [call_function("map", *(base.lit(str(word)) for pair in options.items() for word in pair))] if options else []
     )
-    return call_function("from_json", col, spelled, *settings).alias("from_json")
+    return call_function("from_json", col, spelled, *settings)
+
+
+def _shifted(function: str) -> Callable[..., Column]:
+    return lambda col, offset=1, default=None: call_function(function, col, base.lit(offset), base.lit(default))
+
+
+def _as_written(function: str) -> Callable[..., Column]:
+    return lambda col, value: call_function(function, col, value if isinstance(value, Column) else base.lit(value))
+
+
+def _lambda(function: Callable[..., Column]) -> nodes.Lambda:
+    """Its parameters are no columns, so that neither is taken for the other."""
+    depth = [frame.f_code for frame, _ in traceback.walk_stack(sys._getframe())].count(_lambda.__code__)
+    names = [f"{name}_{depth}" for name in inspect.signature(function).parameters]
+    body = function(*(Column(nodes.Var(this=text.name(name))) for name in names))
+    return nodes.Lambda(this=body.expression, expressions=[nodes.to_identifier(name, quoted=True) for name in names])
+
+
+def broadcast(df: Any) -> Any:  # type: ignore[no-redef]
+    return df
 
 
 def expr(str: str) -> Column:  # type: ignore[no-redef]
@@ -74,13 +92,32 @@ def _python_function(*_: Any, **__: Any) -> NoReturn:
 
 udf = udtf = pandas_udf = arrow_udf = _python_function
 globals().update({function: _with_pattern(function) for function in _WITH_PATTERNS})
+globals().update({function: _shifted(function) for function in ("lag", "lead")})
+globals().update({function: _as_written(function) for function in ("array_position", "try_element_at")})
 
 
 def keep_sparks_meaning() -> None:
     """Changes SQLFrame and SQLGlot for the whole process, which is the compiler's own."""
-    for function in [*_WITH_PATTERNS, "from_json", "named_struct"]:
+    for function in [*_WITH_PATTERNS, "from_json", "named_struct", "struct", "try_element_at"]:
         Spark.parser_class.FUNCTIONS.pop(function.upper(), None)
-    literal, cast = Column._lit, Column.cast
+    Spark.parser_class.FUNCTION_PARSERS.pop("STRUCT", None)
+    literal, cast, alias, isin, order = Column._lit, Column.cast, Column.alias, Column.isin, WindowSpec.orderBy
+
+    def marked_alias(column: Column, name: str, *names: str) -> Column:
+        aliased = alias(column, name, *names)
+        is_made_up = sys._getframe(1).f_globals.get("__name__", "").startswith("sqlframe.")
+        aliased.expression.meta.update(is_made_up=is_made_up, display_name=name)
+        return aliased
+
+    def new_order(window: WindowSpec, *cols: Any) -> WindowSpec:
+        unordered = WindowSpec(window.expression.copy())
+        unordered.expression.set("order", None)
+        return order(unordered, *(Column(tree_of(each)) for each in flat(cols)))
+
+    Column.alias = marked_alias  # type: ignore[assignment]
+    Column.isin = lambda column, *cols: isin(column, *cols) if flat(cols) else base.lit(False)  # type: ignore[method-assign]
+    base._get_lambda_from_func = _lambda  # type: ignore[assignment]
+    WindowSpec.orderBy = new_order  # type: ignore[assignment]
 
     def exact_literal(value: Any) -> Column:
         """To SQL, 1.5 is a decimal."""

@@ -34,7 +34,9 @@ def _add_field(
 
 
 def _modules(spark: Session) -> dict[str, ModuleType]:
-    finder = {"builder": SimpleNamespace(getOrCreate=lambda: spark)}
+    builder = SimpleNamespace(getOrCreate=lambda: spark)
+    builder.appName = builder.master = lambda _: builder
+    finder = {"builder": builder}
     sessions = type(
         "SparkSession",
         (),

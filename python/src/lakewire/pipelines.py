@@ -92,7 +92,9 @@ view = temporary_view = create_view = _Decorator("view")
 
 def _sql(expression: Expression) -> str:
     return (
-        expression if isinstance(expression, str) else rendering.render_expression(expression.column_expression.copy())
+        expression
+        if isinstance(expression, str)
+        else rendering.render_expression(rendering.unaliased(expression.expression))
     )
 
 

@@ -43,17 +43,17 @@ class Reader:
     def table(self, tableName: str) -> DataFrame:
         if (view := self._session.views.get(tableName.lower())) is not None:
             return view
-        name, options = text.qualified(tableName), dict(self._options)
+        name, options, alias = text.qualified(tableName), dict(self._options), text.name_parts(tableName)[-1]
         if self._is_streaming:
             listed = ", ".join(f"{text.name(key)} = {text.literal(value)}" for key, value in options.items())
-            return self._session.read_from(f"STREAM({name})" + (f" WITH ({listed})" if listed else ""))
+            return self._session.read_from(f"STREAM({name})" + (f" WITH ({listed})" if listed else ""), alias=alias)
         if "versionasof" in options:
             name += f" VERSION AS OF {int(str(options.pop('versionasof')))}"
         elif "timestampasof" in options:
             name += f" TIMESTAMP AS OF {text.literal(options.pop('timestampasof'))}"
         if options:
             refuse(f"the option {min(options)} on a table that is not streamed")
-        return self._session.read_from(name)
+        return self._session.read_from(name, alias=alias)
 
     def load(
         self,

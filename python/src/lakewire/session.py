@@ -6,15 +6,16 @@ from typing import Any, NoReturn
 
 from sqlframe.base import functions as F
 from sqlframe.base.column import Column
-from sqlframe.base.operations import Operation
 from sqlframe.standalone.session import StandaloneSession
-from sqlglot import exp, parse_one
+from sqlglot import ParseError, exp, parse_one
 
 from . import rendering, text
 from .errors import PipelineError, refuse
 from .frames import DataFrame
 from .readers import Reader
-from .sources import Shape, Source
+from .scopes import Scope
+from .sources import Shape
+from .steps import Attribute, Step
 
 _NO_DEFAULT: Any = object()
 
@@ -37,8 +38,6 @@ class Configuration:
 
 
 class Session(StandaloneSession):
-    _df = DataFrame
-
     def __init__(
         self, describe: Callable[[str], Shape] | None = None, configuration: Mapping[str, str] | None = None
     ) -> None:
@@ -47,7 +46,6 @@ class Session(StandaloneSession):
         if describe is not None:
             self.describe = describe
             self.conf = Configuration(configuration or {})
-            self.sources: dict[str, Source] = {}
             self.views: dict[str, DataFrame] = {}
 
     @property
@@ -87,20 +85,42 @@ class Session(StandaloneSession):
         return self.read_from(f"({query}\n)")
 
     def expression(self, sql: str) -> Column:
-        tree = parse_one(sql, dialect=rendering.DIALECT)
-        return Column(tree.this).alias(tree.alias) if isinstance(tree, exp.Alias) else Column(tree)
+        try:
+            tree = parse_one(sql, dialect=rendering.DIALECT)
+        except ParseError as error:
+            raise PipelineError(
+                f"cannot read the expression {sql!r}", "spark.sql() takes all of the dialect."
+            ) from error
+        for named in tree.find_all(exp.Alias, exp.Column):
+            named.meta["display_name"] = named.alias_or_name
+        return Column(tree)
 
-    def read_from(self, sql: str, *, omitted: tuple[str, ...] = (), has_file_metadata: bool = False) -> DataFrame:
+    def read_from(
+        self, sql: str, *, omitted: tuple[str, ...] = (), has_file_metadata: bool = False, alias: str = ""
+    ) -> DataFrame:
+        """`omitted` are left out of the DataFrame, though `*` would have them."""
         shape = self.describe(f"SELECT * FROM {sql}")
-        present = tuple(name for name, _ in shape.columns if name in omitted)
-        return self.frame(Source(sql, shape, present, has_file_metadata))
+        shown = [(Attribute(name), text.name(name)) for name, _ in shape.columns if name not in omitted]
+        kept = {Attribute("_metadata"): "`_metadata`"} if has_file_metadata else {}
+        # With a star, a dataset that returns its source as it is gains new columns without being compiled again.
+        step = Step(shown, ["FROM", sql], hidden=kept, selects="*" if len(shown) == len(shape.columns) else None)
+        scope = Scope(tuple(step.shown), tuple(kept), aliases=dict.fromkeys(step.shown, alias.lower()))
+        return DataFrame(self, step, scope, shape.is_streaming)
 
-    def frame(self, source: Source) -> DataFrame:
-        self.sources[source.stand_in] = source
-        columns = [F.col(text.name(name) if not name.isidentifier() else name).expression for name in source.names]
-        query = exp.Select().from_(source.stand_in).select(*columns)
-        spellings = {name.lower(): name for name in source.names}
-        return DataFrame(self, query, last_op=Operation.INIT, display_name_mapping=spellings)
+    def createDataFrame(self, data: Any, schema: Any = None, *_: Any, **__: Any) -> DataFrame:  # type: ignore[override]
+        rows = [dict(sorted(row.items())) if isinstance(row, dict) and schema is None else row for row in data]
+        return self.read_from(f"({text.without_parameters(self._sql_of(super().createDataFrame(rows, schema)))})")
+
+    def range(self, start: int, end: int | None = None, step: int = 1, *_: Any) -> DataFrame:
+        numbers = range(start) if end is None else range(start, end, step)
+        listed = f"sequence({numbers[0]}L, {numbers[-1]}L, {step}L)" if numbers else "CAST(array() AS array<bigint>)"
+        return self.read_from(f"(SELECT explode({listed}) AS id)")
+
+    def _sql_of(self, frame: Any) -> str:
+        """Of one of SQLFrame's own, which numbers its VALUES by a counter."""
+        query = frame.expression.copy()
+        frame._set_display_names(query)
+        return re.sub(r"\) AS a\d+\(", ") AS listed(", rendering.render_expression(query))
 
 
 def _spliced(value: Any) -> str:
