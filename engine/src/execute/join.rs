@@ -34,6 +34,7 @@ use super::streams::Streams;
 use crate::rows::Batches;
 
 type Plan = Arc<dyn ExecutionPlan>;
+type Choice = Shared<BoxFuture<'static, Result<(Plan, Size)>>>;
 
 const FILES: usize = 32;
 /// Rows that still do not fit after being dealt this often mostly share one key.
@@ -54,7 +55,7 @@ pub(super) fn let_joins_spill_and_yield(plan: Plan) -> Result<Plan> {
 struct SpillingJoin {
     planned: Plan,
     /// What all partitions run, once the build side has been seen.
-    chosen: OnceLock<Shared<BoxFuture<'static, Result<(Plan, Size)>>>>,
+    chosen: OnceLock<Choice>,
     metrics: ExecutionPlanMetricsSet,
 }
 

@@ -67,7 +67,7 @@ impl Execution {
             if let SourceKind::TableFiles { then: Some(then), .. } = kind {
                 scan.attachment = Some(then.clone());
             }
-            let scan = Scan { added, projection: Some(projection.clone()), filters: filters, ..scan }.plan()?;
+            let scan = Scan { added, projection: Some(projection.clone()), filters, ..scan }.plan()?;
             self.scans.lock().extend((self.snapshot.root.object(table)?.kind() != Kind::State).then(|| scan.clone()));
             Ok(scan)
         };
