@@ -68,7 +68,7 @@ def _as_written(function: str) -> Callable[..., Column]:
 def _lambda(function: Callable[..., Column]) -> nodes.Lambda:
     """Its parameters are no columns, so that neither is taken for the other."""
     depth = [frame.f_code for frame, _ in traceback.walk_stack(sys._getframe())].count(_lambda.__code__)
-    names = [f"{name}_{depth}" for name in inspect.signature(function).parameters]
+    names = [f"lambda {depth} {name}" for name in inspect.signature(function).parameters]
     body = function(*(Column(nodes.Var(this=text.name(name))) for name in names))
     return nodes.Lambda(this=body.expression, expressions=[nodes.to_identifier(name, quoted=True) for name in names])
 

@@ -14,7 +14,7 @@ from sqlglot import exp
 
 from . import rendering, text
 from .errors import AnalysisException, PipelineError, refuse
-from .scopes import INPUT, Reference, Resolver, Scope, name_of, refer_to, tree_of
+from .scopes import INPUT, METADATA, Reference, Resolver, Scope, name_of, refer_to, tree_of
 from .steps import Attribute, Step
 
 if TYPE_CHECKING:
@@ -108,7 +108,7 @@ class Relation:
         within = [each for each in self._scope.shown if not path or [self._scope.aliases.get(each)] == path]
         if path and within:
             keys = [each for each in self._scope.kept if [self._scope.aliases.get(each)] == path]
-            within = [each for each in keys if not each.name.startswith("_metadata")] + within
+            within = [each for each in keys if each.name != METADATA] + within
         if within:
             trees = [self._column(each).expression for each in within]
         else:
@@ -143,12 +143,18 @@ class Relation:
             (frame, old): new for frame in self._scope.lineage for old, new in copies.items()
         }
         redirects |= {key: now and copies.get(now, now) for key, now in scope.redirects.items()}
-        aliases = dict.fromkeys((*scope.shown, *scope.kept), name.lower())
-        aliased._scope = replace(scope, aliases=aliases, redirects=redirects)
+        kept = tuple(each for each in scope.kept if each.name == METADATA)
+        aliases = dict.fromkeys((*scope.shown, *kept), name.lower())
+        aliased._scope = replace(scope, kept=kept, aliases=aliases, redirects=redirects)
         return aliased
 
     def orderBy(self, *columns: Any, ascending: bool | Sequence[bool] = True) -> Self:
-        keys = [tree_of(self[each - 1] if isinstance(each, int) else each) for each in flat(columns)]
+        def placed(position: int) -> Any:
+            return self[position - 1] if position > 0 else self[-position - 1].desc()
+
+        keys = [tree_of(placed(each) if isinstance(each, int) else each) for each in flat(columns)]
+        if any((key.this if isinstance(key, exp.Ordered) else key).is_number for key in keys):
+            refuse("a number as a sort key", "Name the column.")
         directions = ascending if isinstance(ascending, Sequence) else [ascending] * len(keys)
 
         def pinned(node: exp.Expr) -> exp.Expr:
@@ -226,7 +232,9 @@ class Relation:
             return self
         column = self._step.names[self._scope.require([eventTime])[0]]
         clause = f") WATERMARK {column} DELAY OF INTERVAL {text.literal(delayThreshold)}"
-        return self._anew(Step(self._same_columns(), ["FROM (SELECT * FROM", self._step, clause]))
+        hidden = {each: self._step.names[each] for each in (*self._scope.kept, *self._scope.left_behind)}
+        step = Step(self._same_columns(), ["FROM (SELECT * FROM", self._step, clause], hidden=hidden)
+        return type(self)(self.sparkSession, step, self._scope, True)
 
     def _aggregated(self, keys: Sequence[Any], aggregates: Sequence[Any], grouping: str) -> Self:
         if self._order and any(tree_of(each).find(exp.First, exp.Last, exp.ArrayAgg) for each in aggregates):
@@ -235,7 +243,7 @@ class Relation:
         shown = self._selected([*keys, *aggregates], resolver)
         grouped = [resolver.sql(own) for key in keys for own in self._spread(tree_of(key))]
         # A number would be taken for a position.
-        listed = ", ".join(f"({sql} + 0)" if sql.isdigit() else sql for sql in grouped)
+        listed = ", ".join(f"({sql} + 0)" if sql.lstrip("-").isdigit() else sql for sql in grouped)
         clause = f" GROUP BY {f'{grouping} ({listed})' if grouping else listed}" if keys else ""
         return self._anew(Step(shown, ["FROM", self._step, INPUT + clause], uses=resolver.uses))
 

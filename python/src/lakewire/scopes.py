@@ -12,7 +12,7 @@ from sqlframe.base.column import Column
 from sqlglot import exp
 
 from . import rendering, text
-from .errors import AnalysisException
+from .errors import AnalysisException, refuse
 from .steps import Attribute
 
 # A DataFrame's number, and one of its columns.
@@ -20,6 +20,9 @@ Reference = tuple[int, Attribute]
 # A `df.column` is a column named by its place in this list, since SQLFrame copies trees.
 _REFERENCES: list[Reference] = []
 _REFERENCE = re.compile(r"lakewire_reference_(\d+)")
+# What a step calls the one that it reads.
+INPUT = "step"
+METADATA = "_metadata"
 
 
 def refer_to(frame: int, attribute: Attribute) -> Column:
@@ -62,7 +65,7 @@ def name_of(tree: exp.Expr) -> str:
 @dataclass(frozen=True)
 class Scope:
     shown: tuple[Attribute, ...]
-    # What any expression may name beside those: a file's metadata, and each side's key after a join by name.
+    # What any expression may use beside those: a file's metadata and, by its side only, a key of a join by name.
     kept: tuple[Attribute, ...] = ()
     # What a filter or a sort may still name, though it is no longer selected, latest first.
     left_behind: tuple[Attribute, ...] = ()
@@ -93,6 +96,8 @@ class Scope:
         for among in (self.shown, self.kept, *([each] for each in self.left_behind if looks_behind)):
             for alias, path in readings:
                 found = [each for each in among if path and self._is_called(each, path[0], alias)]
+                if among is self.kept and alias is None:
+                    found = [each for each in found if each.name == METADATA]
                 if len(found) > 1:
                     raise _ambiguous(path[0])
                 if found:
@@ -115,8 +120,10 @@ class Scope:
         theirs = {each: Attribute(each.name, each) if each in mine else each for each in (*right.shown, *right.kept)}
         redirects = dict(self.redirects)
         moved = [(frame, old) for frame in right.lineage for old, new in theirs.items() if new is not old]
-        for reference in [*moved, *right.redirects]:
+        for reference in [*moved, *right.redirects, *(each for each in self.redirects if each[0] in right.lineage)]:
             frame, there = reference[0], right.redirects.get(reference, reference[1])
+            if there and there not in theirs:
+                continue
             if frame not in self.lineage or frame == other != own:
                 redirects[reference] = there and theirs.get(there, there)
             elif frame != own or frame == other:
@@ -154,23 +161,34 @@ class Resolver:
         return found[0] if found and not found[1] else None
 
     def sql(self, tree: exp.Expr) -> str:
-        return rendering.render_expression(self._resolved(tree.copy(), in_lambda=False))
+        return rendering.render_expression(self._resolved(tree.copy(), frozenset()))
 
-    def _resolved(self, tree: exp.Expr, *, in_lambda: bool) -> exp.Expr:
+    def _resolved(self, tree: exp.Expr, parameters: frozenset[str]) -> exp.Expr:
+        """`parameters` are those of the lambdas around it."""
         if isinstance(tree, exp.Alias):
-            return self._resolved(tree.this, in_lambda=in_lambda)
-        if isinstance(tree, exp.Query) or rendering.is_unit(tree):
+            return self._resolved(tree.this, parameters)
+        if isinstance(tree, exp.Query):
+            # The server resolves these, by names alone.
+            for column in tree.find_all(exp.Column):
+                if not column.table and len(self._scope.named(column.name)) > 1:
+                    raise _ambiguous(column.name)
+            return tree
+        if rendering.is_unit(tree) or isinstance(tree, exp.Column) and _parts(tree)[0].lower() in parameters:
             return tree
         if isinstance(tree, exp.Column):
             attribute, path = self._scope.require(_parts(tree), looks_behind=self._looks_behind)
             place = self.place(attribute)
             # Or else a parameter, or the step itself, could be taken for a column of its name.
-            place = f"{INPUT}.{place}" if (in_lambda or path) and place.startswith("`") else place
+            place = f"{INPUT}.{place}" if (parameters or path) and place.startswith("`") else place
+            if (relation := place.partition(".")[0]) in parameters:
+                refuse(f'a lambda with the parameter "{relation}" that reads a column', "Rename the parameter.")
             return exp.Var(this=".".join([place, *map(text.name, path)]))
+        if isinstance(tree, exp.Lambda):
+            parameters |= {each.name.lower() for each in tree.expressions}
         if isinstance(tree, exp.Anonymous) and tree.name.lower() == "struct":
             tree = exp.Anonymous(this="named_struct", expressions=self._fields(tree.expressions))
         for child in list(tree.iter_expressions()):
-            resolved = self._resolved(child, in_lambda=in_lambda or isinstance(tree, exp.Lambda))
+            resolved = self._resolved(child, parameters)
             if resolved is not child:
                 child.replace(resolved)
         return tree
@@ -185,10 +203,6 @@ class Resolver:
                 is_named = isinstance(argument, (exp.Alias, exp.Column, exp.Dot))
                 pairs += [exp.Literal.string(name_of(argument) if is_named else f"col{number}"), argument]
         return pairs
-
-
-# What a step calls the one that it reads.
-INPUT = "step"
 
 
 def _parts(column: exp.Column) -> list[str]:

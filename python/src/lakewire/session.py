@@ -13,7 +13,7 @@ from . import rendering, text
 from .errors import PipelineError, refuse
 from .frames import DataFrame
 from .readers import Reader
-from .scopes import Scope
+from .scopes import METADATA, Scope
 from .sources import Shape
 from .steps import Attribute, Step
 
@@ -101,7 +101,7 @@ class Session(StandaloneSession):
         """`omitted` are left out of the DataFrame, though `*` would have them."""
         shape = self.describe(f"SELECT * FROM {sql}")
         shown = [(Attribute(name), text.name(name)) for name, _ in shape.columns if name not in omitted]
-        kept = {Attribute("_metadata"): "`_metadata`"} if has_file_metadata else {}
+        kept = {Attribute(METADATA): text.name(METADATA)} if has_file_metadata else {}
         # With a star, a dataset that returns its source as it is gains new columns without being compiled again.
         step = Step(shown, ["FROM", sql], hidden=kept, selects="*" if len(shown) == len(shape.columns) else None)
         scope = Scope(tuple(step.shown), tuple(kept), aliases=dict.fromkeys(step.shown, alias.lower()))
