@@ -1,6 +1,10 @@
 //! Stopping a statement: by a client's request, by its timeout, or because nobody wants its rows any more.
 
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
 use lakewire_values::{Error, Result, error};
@@ -90,6 +94,56 @@ impl Cancel {
 
     /// Blocks, which is safe on any thread of the engine's runtime.
     pub fn wait<T>(&self, work: impl Future<Output = T>) -> Result<T> {
-        tokio::task::block_in_place(|| Handle::current().block_on(self.guard(work)))
+        tokio::task::block_in_place(|| Handle::current().block_on(self.guard(remembering_wakes(work))))
+    }
+}
+
+struct Wakes {
+    came: AtomicBool,
+    thread: Waker,
+}
+
+impl Wake for Wakes {
+    fn wake(self: Arc<Self>) {
+        self.came.store(true, Ordering::SeqCst);
+        self.thread.wake_by_ref();
+    }
+}
+
+/// A poll may itself block, as for a subquery. A thread has one signal, so that inner wait would use up the outer's wake.
+async fn remembering_wakes<T>(work: impl Future<Output = T>) -> T {
+    let thread = poll_fn(|context| Poll::Ready(context.waker().clone())).await;
+    let (wakes, mut work) = (Arc::new(Wakes { came: AtomicBool::new(false), thread }), pin!(work));
+    let waker = Waker::from(wakes.clone());
+    poll_fn(|_| {
+        wakes.came.store(false, Ordering::SeqCst);
+        let polled = work.as_mut().poll(&mut Context::from_waker(&waker));
+        if polled.is_pending() && wakes.came.load(Ordering::SeqCst) {
+            wakes.thread.wake_by_ref();
+        }
+        polled
+    })
+    .await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn a_wait_inside_a_wait_does_not_lose_the_outer_ones_wake() {
+        let waiting = tokio::task::spawn_blocking(|| {
+            let (cancel, mut polls) = (Cancel::new(&CancellationToken::new(), Some(Duration::from_secs(60))), 0);
+            cancel.wait(poll_fn(|context| {
+                polls += 1;
+                if polls > 1 {
+                    return Poll::Ready(());
+                }
+                context.waker().wake_by_ref();
+                cancel.wait(tokio::time::sleep(Duration::from_millis(10))).unwrap();
+                Poll::Pending
+            }))
+        });
+        waiting.await.unwrap().unwrap();
     }
 }
