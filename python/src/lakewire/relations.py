@@ -14,7 +14,7 @@ from sqlglot import exp
 
 from . import rendering, text
 from .errors import AnalysisException, PipelineError, refuse
-from .scopes import INPUT, METADATA, Reference, Resolver, Scope, name_of, refer_to, tree_of
+from .scopes import INPUT, METADATA, Reference, Resolver, Scope, name_of, parts_of, refer_to, tree_of
 from .steps import Attribute, Step
 
 if TYPE_CHECKING:
@@ -104,7 +104,7 @@ class Relation:
         if not isinstance(star, exp.Star):
             yield tree
             return
-        path = [part.name for part in tree.parts[:-1]] if isinstance(tree, exp.Column) else []
+        path = parts_of(tree)[:-1] if isinstance(tree, exp.Column) else []
         within = [each for each in self._scope.shown if not path or [self._scope.aliases.get(each)] == path]
         if path and within:
             keys = [each for each in self._scope.kept if [self._scope.aliases.get(each)] == path]
@@ -161,7 +161,7 @@ class Relation:
             """By the time that it is used, a name may mean another column."""
             if not isinstance(node, exp.Column) or rendering.is_unit(node):
                 return node
-            attribute, path = self._scope.require([part.name for part in node.parts], looks_behind=True)
+            attribute, path = self._scope.require(parts_of(node), looks_behind=True)
             return (
                 exp.Dot.build([self._column(attribute).expression, *map(exp.to_identifier, path)])
                 if path

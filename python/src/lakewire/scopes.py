@@ -157,7 +157,7 @@ class Resolver:
 
     def plain(self, tree: exp.Expr) -> Attribute | None:
         """The column, if the expression is nothing more."""
-        found = self._scope.find(_parts(tree)) if isinstance(tree, exp.Column) else None
+        found = self._scope.find(parts_of(tree)) if isinstance(tree, exp.Column) else None
         return found[0] if found and not found[1] else None
 
     def sql(self, tree: exp.Expr) -> str:
@@ -173,10 +173,10 @@ class Resolver:
                 if not column.table and len(self._scope.named(column.name)) > 1:
                     raise _ambiguous(column.name)
             return tree
-        if rendering.is_unit(tree) or isinstance(tree, exp.Column) and _parts(tree)[0].lower() in parameters:
+        if rendering.is_unit(tree) or isinstance(tree, exp.Column) and parts_of(tree)[0].lower() in parameters:
             return tree
         if isinstance(tree, exp.Column):
-            attribute, path = self._scope.require(_parts(tree), looks_behind=self._looks_behind)
+            attribute, path = self._scope.require(parts_of(tree), looks_behind=self._looks_behind)
             place = self.place(attribute)
             # Or else a parameter, or the step itself, could be taken for a column of its name.
             place = f"{INPUT}.{place}" if (parameters or path) and place.startswith("`") else place
@@ -205,5 +205,5 @@ class Resolver:
         return pairs
 
 
-def _parts(column: exp.Column) -> list[str]:
+def parts_of(column: exp.Column) -> list[str]:
     return [part.name for part in column.parts]

@@ -109,7 +109,7 @@ class Session(StandaloneSession):
 
     def createDataFrame(self, data: Any, schema: Any = None, *_: Any, **__: Any) -> DataFrame:  # type: ignore[override]
         rows = [dict(sorted(row.items())) if isinstance(row, dict) and schema is None else row for row in data]
-        return self.read_from(f"({text.without_parameters(self._sql_of(super().createDataFrame(rows, schema)))})")
+        return self.read_from(f"({self._sql_of(super().createDataFrame(rows, schema))})")
 
     def range(self, start: int, end: int | None = None, step: int = 1, *_: Any) -> DataFrame:
         numbers = range(start) if end is None else range(start, end, step)
