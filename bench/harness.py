@@ -42,15 +42,15 @@ class Lakewire:
 
 
 @contextmanager
-def lakewire(binary: str, work: Path) -> Iterator[Lakewire]:
+def lakewire(binary: str, work: Path, *flags: str) -> Iterator[Lakewire]:
     """A new server, whose data directory is on the same disk as the inputs."""
-    with tempfile.TemporaryDirectory(dir=work) as data, lakewire_on(binary, data) as server:
+    with tempfile.TemporaryDirectory(dir=work) as data, lakewire_on(binary, data, *flags) as server:
         yield server
 
 
 @contextmanager
-def lakewire_on(binary: str, data: str) -> Iterator[Lakewire]:
-    command = [binary, "serve", "--listen", "127.0.0.1:0", "--data-dir", data]
+def lakewire_on(binary: str, data: str, *flags: str) -> Iterator[Lakewire]:
+    command = [binary, "serve", "--listen", "127.0.0.1:0", "--data-dir", data, *flags]
     environment = os.environ | {"LAKEWIRE_ADMIN_PASSWORD": PASSWORD, "LAKEWIRE_LOG": "warn"}
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as process:
         try:
@@ -89,9 +89,9 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - started
 
 
-def medians(*contenders: Callable[[], float]) -> list[float]:
+def medians(*contenders: Callable[[], float], runs: int = RUNS) -> list[float]:
     """Each returns its own time. They take turns, so that a slow spell of the machine falls on all alike."""
-    rounds = [[contender() for contender in contenders] for _ in range(RUNS + 1)]
+    rounds = [[contender() for contender in contenders] for _ in range(runs + 1)]
     return [statistics.median(times) for times in zip(*rounds[1:], strict=True)]
 
 

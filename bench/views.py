@@ -1,28 +1,18 @@
 """Refreshing materialized views of TPC-H, beside DuckDB and PostgreSQL computing them again.
 
 Usage: views.py BINARY WORK_FOLDER
-
-PostgreSQL takes part where LAKEWIRE_ORACLE_URL names a server, in a transaction that is rolled back.
 """
 
 import itertools
-import json
-import os
-import re
 import statistics
-import subprocess
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import psycopg
-from harness import Lakewire, duck, expect_equal, lakewire, medians, seconds, tpch
+from harness import Lakewire, expect_equal, lakewire, medians, seconds
+from shop import REVENUE, TABLES, duck_over, load, postgres_with, queries_of_tpch, rounded
 
-SUITE = Path(__file__).parent.parent / "tests/e2e/tpch"
-TABLES = ["region", "nation", "part", "supplier", "partsupp", "customer", "orders", "lineitem"]
-REVENUE = """SELECT o_orderpriority, l_shipmode, count(*) AS lines, sum(l_extendedprice * (1 - l_discount)) AS revenue
-             FROM lineitem JOIN orders ON l_orderkey = o_orderkey GROUP BY 1, 2"""
 # Keys are sparse: 6,000 of them are 1,500 orders, or 0.1% of those at scale factor 1.
 STEP = 6_000
 
@@ -32,10 +22,7 @@ class Shop:
 
     def __init__(self, server: Lakewire, work: Path, scale: int, tables: list[str]) -> None:
         self.server, self.batches = server, itertools.count()
-        server.run((SUITE / "schema.sql").read_text())
-        for table in tables:
-            columns = f"* EXCEPT (_rescued_data) FROM read_files('{tpch(work, table, scale)}')"
-            server.run(f"INSERT INTO {table} SELECT {columns}")
+        load(server, work, scale, tables)
 
     def append(self) -> None:
         """Copies of early orders and their lines, under new keys."""
@@ -60,33 +47,6 @@ class Shop:
         latest = f"SELECT technique FROM system.pipelines.refreshes WHERE dataset_name = '{view}' ORDER BY id DESC"
         return str(self.server.run(latest)[0][0])
 
-    def files(self, table: str) -> list[str]:
-        """Those of its latest version, by its Delta log."""
-        folder = Path(next(row[1] for row in self.server.run(f"DESCRIBE EXTENDED {table}") if row[0] == "Location"))
-        live: dict[str, bool] = {}
-        for commit in sorted(folder.glob("_delta_log/*[0-9].json")):
-            for action in map(json.loads, commit.read_text().splitlines()):
-                live |= {action[kind]["path"]: kind == "add" for kind in ("add", "remove") if kind in action}
-        # DuckDB plans by the size of the first.
-        return sorted((str(folder / path) for path in live if live[path]), key=os.path.getsize, reverse=True)
-
-
-def rounded(rows: list[tuple[Any, ...]]) -> list[str]:
-    """To 12 digits, since DuckDB's quotients are floats."""
-
-    def cell(value: object) -> str:
-        text = str(value).rstrip()
-        return f"{float(text):.12g}" if re.fullmatch(r"-?[\d.]+", text) else text
-
-    return sorted("|".join(map(cell, row)) for row in rows)
-
-
-def duck_over(shop: Shop, tables: list[str]) -> Any:
-    peer = duck()
-    for table in tables:
-        peer.execute(f"CREATE VIEW {table} AS FROM read_parquet({shop.files(table)})")
-    return peer
-
 
 def compare_change(shop: Shop, case: str, change: Callable[[], object], technique: str) -> None:
     def refresh() -> float:
@@ -96,7 +56,7 @@ def compare_change(shop: Shop, case: str, change: Callable[[], object], techniqu
         return time
 
     def recompute() -> float:
-        peer = duck_over(shop, TABLES[-2:])
+        peer = duck_over(shop.server, TABLES[-2:])
         answer: list[tuple[Any, ...]] = []
         time = seconds(lambda: answer.extend(peer.execute(REVENUE).fetchall()))
         expect_equal(rounded(shop.server.run("SELECT * FROM revenue")), rounded(answer))
@@ -106,39 +66,15 @@ def compare_change(shop: Shop, case: str, change: Callable[[], object], techniqu
     print(f"{case}: Lakewire {own * 1000:.1f} ms, DuckDB {theirs * 1000:.0f} ms, {theirs / own:.1f} times", flush=True)
 
 
-def time_postgres(work: Path, url: str) -> None:
-    with psycopg.connect(url) as postgres, postgres.transaction(force_rollback=True):
-        postgres.execute(b"CREATE SCHEMA bench; SET LOCAL search_path = bench;" + (SUITE / "schema.sql").read_bytes())
-        for table in TABLES[-2:]:
-            text = work / "postgres.csv"
-            duck().execute(f"COPY (FROM '{tpch(work, table, 1)}') TO '{text}' (HEADER false)")
-            with postgres.cursor().copy(f"COPY {table} FROM STDIN CSV".encode()) as copy, text.open("rb") as rows:
-                while chunk := rows.read(1 << 20):
-                    copy.write(chunk)
-            text.unlink()
-        postgres.execute(f"ANALYZE orders, lineitem; CREATE MATERIALIZED VIEW revenue AS {REVENUE}".encode())
+def time_postgres(work: Path) -> None:
+    with postgres_with(work, TABLES[-2:]) as postgres:
+        postgres.execute(f"CREATE MATERIALIZED VIEW revenue AS {REVENUE}".encode())
         [time] = medians(lambda: seconds(lambda: postgres.execute("REFRESH MATERIALIZED VIEW revenue")))
     print(f"PostgreSQL's REFRESH: {time * 1000:.0f} ms", flush=True)
 
 
-def tpch_queries() -> list[str]:
-    """From the source of the tpchgen crate, with the parameters of the tests."""
-    cargo = ["cargo", "metadata", "--format-version", "1", "--locked", "--filter-platform", "host-tuple"]
-    packages = json.loads(subprocess.run(cargo, check=True, capture_output=True).stdout)["packages"]
-    crate = Path(next(package["manifest_path"] for package in packages if package["name"] == "tpchgen")).parent
-    texts = re.findall(r'const Q\d+: &str = r#"(.*?)"#', (crate / "src/q_and_a/queries.rs").read_text(), re.S)
-    queries = []
-    for text, parameters in zip(texts, (SUITE / "parameters.txt").read_text().splitlines(), strict=True):
-        text = text.replace("day (3)", "day").replace(":s", "0")
-        for number, value in reversed(list(enumerate(parameters.split(","), 1))):
-            text = text.replace(f":{number}", value)
-        text = re.sub(r"create view (.*?\)) as(.*?);(.*?);\s*drop view.*", r"with \1 as (\2) \3", text, flags=re.S)
-        queries.append(text.strip().rstrip(";"))
-    return queries
-
-
 def compare_tpch(shop: Shop) -> None:
-    queries = dict(enumerate(tpch_queries(), 1))
+    queries = dict(enumerate(queries_of_tpch(), 1))
     for number, query in queries.items():
         shop.create(f"q{number}", "AUTO", query)
         shop.create(f"whole{number}", "FULL", query)
@@ -146,7 +82,7 @@ def compare_tpch(shop: Shop) -> None:
     for _ in range(3):
         shop.append()
         rounds.append([(shop.refresh(f"q{number}"), shop.refresh(f"whole{number} FULL")) for number in queries])
-    peer = duck_over(shop, TABLES)
+    peer = duck_over(shop.server, TABLES)
     gains: dict[str, list[float]] = {}
     for (number, query), times in zip(queries.items(), zip(*rounds, strict=True), strict=True):
         expect_equal(rounded(shop.server.run(f"SELECT * FROM q{number}")), rounded(peer.execute(query).fetchall()))
@@ -191,10 +127,7 @@ def main(binary: str, work: Path) -> None:
         shop = Shop(server, work, 10, TABLES[-2:])
         shop.create("revenue", "AUTO", REVENUE)
         compare_change(shop, "as many new rows at scale factor 10", shop.append, "INCREMENTAL")
-    if url := os.environ.get("LAKEWIRE_ORACLE_URL"):
-        time_postgres(work, url)
-    else:
-        print("PostgreSQL is left out, since LAKEWIRE_ORACLE_URL is not set")
+    time_postgres(work)
 
 
 if __name__ == "__main__":

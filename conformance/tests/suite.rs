@@ -1,6 +1,7 @@
 //! The suite as CI runs it.
 
 use lakewire_conformance::{Protocol, Result, Server, generator, script};
+use lakewire_tests::Worker;
 
 /// The URL of a PostgreSQL 15. Without one a test is skipped, except in CI.
 fn oracle_url() -> Option<String> {
@@ -31,14 +32,35 @@ async fn postgres_agrees_with_the_scripts() -> Result<()> {
     check_scripts(&oracle).await
 }
 
-#[tokio::test]
-async fn lakewire_agrees_with_postgres_on_generated_queries() -> Result<()> {
+async fn check_generated(lakewire: &lakewire_tests::Server, seed: u32, count: u32, views: bool) -> Result<()> {
     let Some(oracle) = oracle_url() else { return Ok(()) };
-    let lakewire = lakewire_tests::Server::start();
-    let count = if std::env::var_os("LAKEWIRE_TEST_ALL").is_some() { 20_000 } else { 500 };
-    let options = generator::Options { seed: 1, start: 0, count, shrink: 5, rejected: false };
+    let count = if std::env::var_os("LAKEWIRE_TEST_ALL").is_some() { count * 40 } else { count };
+    let options = generator::Options { seed, start: 0, count, shrink: 5, rejected: false, views };
     let report = generator::run(&Server::at(&lakewire.url()).await?, &Server::at(&oracle).await?, &options).await;
-    assert!(report.passed(), "\n{report}");
+    assert!(report.passed() && (report.rewritten > 0) == views, "\n{report}");
     println!("{report}");
     Ok(())
+}
+
+#[tokio::test]
+async fn lakewire_agrees_with_postgres_on_generated_queries() -> Result<()> {
+    check_generated(&lakewire_tests::Server::start(), 1, 500, false).await
+}
+
+#[tokio::test]
+async fn it_agrees_when_they_are_planned_as_large_queries() -> Result<()> {
+    check_generated(&lakewire_tests::Server::start_with(&["--parallel-rows", "0"]), 2, 300, false).await
+}
+
+#[tokio::test]
+async fn it_agrees_when_workers_run_them() -> Result<()> {
+    let workers = [(); 3].map(|()| Worker::start(&[], &[]));
+    check_generated(&lakewire_tests::Server::with_workers(&workers, &[], &[]), 3, 200, false).await?;
+    assert!(oracle_url().is_none() || workers.iter().all(|worker| worker.rows_read() > 0));
+    Ok(())
+}
+
+#[tokio::test]
+async fn it_agrees_when_materialized_views_answer_them() -> Result<()> {
+    check_generated(&lakewire_tests::Server::start(), 4, 200, true).await
 }

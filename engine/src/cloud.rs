@@ -35,14 +35,11 @@ impl Cloud {
 
     /// That of a URL's bucket, with the credential of the external location that covers it. `None` is the local disk.
     pub fn store_at(&self, root: &Root, url: &str) -> Result<Option<Arc<dyn ObjectStore>>> {
-        let credential = root.location_of(url).and_then(|(location, _)| match &location.body {
-            Body::ExternalLocation(location) => root.get(location.credential?),
-            _ => None,
-        });
-        let secrets = credential.and_then(|credential| {
-            if let Body::StorageCredential(secrets) = &credential.body { Some(secrets) } else { None }
-        });
-        split_url(url).map(|(bucket, _)| self.store(bucket, secrets)).transpose()
+        self.store_with(credential_at(root, url), url)
+    }
+
+    pub fn store_with(&self, credential: Option<&Secrets>, url: &str) -> Result<Option<Arc<dyn ObjectStore>>> {
+        split_url(url).map(|(bucket, _)| self.store(bucket, credential)).transpose()
     }
 
     fn store(&self, bucket: &str, credential: Option<&Secrets>) -> Result<Arc<dyn ObjectStore>> {
@@ -106,6 +103,12 @@ impl Cloud {
             }
         })
     }
+}
+
+/// That of the external location that covers the URL.
+pub(crate) fn credential_at<'r>(root: &'r Root, url: &str) -> Option<&'r Secrets> {
+    let Body::ExternalLocation(location) = &root.location_of(url)?.0.body else { return None };
+    if let Body::StorageCredential(secrets) = &root.get(location.credential?)?.body { Some(secrets) } else { None }
 }
 
 fn retry() -> RetryConfig {

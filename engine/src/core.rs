@@ -20,7 +20,9 @@ use crate::activity::Sessions;
 use crate::attached::Followed;
 use crate::audit::Audit;
 use crate::cloud::Cloud;
+use crate::execute::{DataCache, Workers};
 use crate::metrics::Metrics;
+use crate::plans::Plans;
 use crate::progress::{Pipelines, Refreshing};
 use crate::storage::{FileLists, Folder, Layout, Outbox};
 use crate::transaction::{Committer, Locks};
@@ -46,7 +48,12 @@ pub(crate) struct Core {
     pub locks: Locks,
     pub sessions: Sessions,
     pub file_lists: FileLists,
-    pub cloud: Cloud,
+    pub cloud: Arc<Cloud>,
+    pub data_cache: Arc<DataCache>,
+    pub plans: Plans,
+    /// A query over a table of more rows uses all cores.
+    pub parallel_rows: u64,
+    pub workers: Option<Workers>,
     pub audit: Audit,
     pub pipelines: Pipelines,
     pub refreshing: Refreshing,

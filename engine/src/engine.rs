@@ -10,27 +10,20 @@ use std::time::Duration;
 use lakewire_catalog::{AuditEvent, AuditKind, Body, Change, Id, Namespace, Object, Store, User, Verifier};
 use lakewire_values::{Error, Result};
 use rand::distr::{Alphanumeric, SampleString};
-use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 
 use crate::audit::Audit;
 use crate::cloud::Cloud;
 use crate::core::{Clock, Core, SystemClock, task_failure};
+use crate::execute::{Cluster, DataCache, WorkerAddress, Workers};
 use crate::session::{Session, drop_temporary_schemas};
 use crate::storage::{Layout, Outbox};
+use crate::threads::Threads;
 use crate::transaction::{Committer, Transaction};
 use crate::{execute, maintenance, scheduler};
 
 pub(crate) const FIRST_CATALOG: &str = "main";
-
-/// Parsing, binding and optimizing all recurse, as deeply as the parser allows. Only what is touched costs memory.
-const STACK_BYTES: usize = 256 << 20;
-
-/// A statement that waits for a lock holds a thread, and the one that it waits for must still get its own.
-const MAX_THREADS: usize = 16_384;
-
-/// A task may compute for seconds without yielding. With spare threads, timers and other queries still get their turn.
-const WORKERS_PER_CORE: usize = 4;
 
 pub struct Config {
     pub data_dir: PathBuf,
@@ -46,6 +39,13 @@ pub struct Config {
     pub file_retention: Duration,
     /// In bytes, for the sorts, aggregates and joins of all queries.
     pub memory_limit: usize,
+    /// In bytes, for decoded columns.
+    pub data_cache_size: usize,
+    /// A query over a table of more rows uses all cores, and has its joins ordered.
+    pub parallel_rows: u64,
+    pub workers: Option<(Vec<WorkerAddress>, Cluster)>,
+    /// A query over a table of more rows uses the workers.
+    pub distributed_rows: u64,
     pub idle_in_transaction_timeout: Duration,
     /// Whether schedules, triggers, continuous pipelines and maintenance run, and updates that were cut short run again.
     pub runs_unasked: bool,
@@ -53,6 +53,9 @@ pub struct Config {
 }
 
 impl Config {
+    pub const PARALLEL_ROWS: u64 = execute::PARALLEL_ROWS;
+    pub const DISTRIBUTED_ROWS: u64 = 5_000_000;
+
     pub fn new(data_dir: impl Into<PathBuf>) -> Self {
         Self {
             data_dir: data_dir.into(),
@@ -63,6 +66,10 @@ impl Config {
             event_retention: Duration::from_secs(60 * 86_400),
             file_retention: Duration::from_secs(7 * 86_400),
             memory_limit: usize::MAX / 2,
+            data_cache_size: 256 << 20,
+            parallel_rows: Self::PARALLEL_ROWS,
+            workers: None,
+            distributed_rows: Self::DISTRIBUTED_ROWS,
             idle_in_transaction_timeout: Duration::ZERO,
             runs_unasked: true,
             clock: Arc::new(SystemClock),
@@ -82,32 +89,9 @@ struct Opened {
     _ownership: File,
 }
 
-/// Runtimes that may be dropped from within another.
-struct Threads(Vec<Runtime>);
-
-impl Threads {
-    fn start(&mut self, name: &str) -> Result<Handle> {
-        let runtime = Builder::new_multi_thread()
-            .thread_name(name)
-            .worker_threads(WORKERS_PER_CORE * execute::cores())
-            .thread_stack_size(STACK_BYTES)
-            .max_blocking_threads(MAX_THREADS)
-            .enable_all()
-            .build()
-            .map_err(|cause| Error::io("start the engine's threads", &cause))?;
-        Ok(self.0.push_mut(runtime).handle().clone())
-    }
-}
-
-impl Drop for Threads {
-    fn drop(&mut self) {
-        self.0.drain(..).for_each(Runtime::shutdown_background);
-    }
-}
-
 impl Engine {
     pub async fn open(config: Config) -> Result<Self> {
-        let (mut threads, runs_unasked) = (Threads(Vec::new()), config.runs_unasked);
+        let (mut threads, runs_unasked) = (Threads::default(), config.runs_unasked);
         let (runtime, heavy_runtime) = (threads.start("engine")?, threads.start("heavy")?);
         let mut opened = runtime.spawn_blocking(|| recover(config, heavy_runtime)).await.map_err(task_failure)??;
         opened.threads = threads;
@@ -176,6 +160,7 @@ impl Engine {
         core.stopping.cancel();
         core.background.close();
         core.background.wait().await;
+        core.plans.clear();
         if let Err(error) = self.0.core.run(move || core.committer.strike_published(&core)).await {
             tracing::warn!("{error}");
         }
@@ -203,7 +188,14 @@ fn recover(config: Config, heavy_runtime: Handle) -> Result<Opened> {
         locks: Default::default(),
         sessions: Default::default(),
         file_lists: Default::default(),
-        cloud: Cloud::new(config.instance_credentials),
+        cloud: Arc::new(Cloud::new(config.instance_credentials)),
+        data_cache: DataCache::new(config.data_cache_size),
+        plans: Default::default(),
+        parallel_rows: config.parallel_rows,
+        workers: config
+            .workers
+            .map(|(addresses, cluster)| Workers::new(addresses, cluster, config.distributed_rows))
+            .transpose()?,
         audit: Audit::new(micros(config.audit_retention)),
         pipelines: Default::default(),
         refreshing: Default::default(),
@@ -229,7 +221,7 @@ fn recover(config: Config, heavy_runtime: Handle) -> Result<Opened> {
         secret,
         generated_password,
         last_session: AtomicI32::new(0),
-        threads: Threads(Vec::new()),
+        threads: Threads::default(),
         _ownership: ownership,
     })
 }

@@ -14,6 +14,7 @@ type Labels<const N: usize> = [(&'static str, &'static str); N];
 pub(crate) struct Metrics {
     pub statements: Counter,
     pub errors: Family<Labels<1>, Counter>,
+    pub reused_plans: Counter,
     pub commits: Counter,
     pub compactions: Counter,
     pub refreshes: Family<Labels<2>, Counter>,
@@ -23,9 +24,9 @@ pub(crate) struct Metrics {
 
 impl Default for Metrics {
     fn default() -> Self {
-        let (statements, errors, commits, compactions, refreshes, refreshed_rows) = Default::default();
+        let (statements, errors, reused_plans, commits, compactions, refreshes, refreshed_rows) = Default::default();
         let refresh_seconds = Histogram::new(exponential_buckets(0.01, 4.0, 9));
-        Self { statements, errors, commits, compactions, refreshes, refreshed_rows, refresh_seconds }
+        Self { statements, errors, reused_plans, commits, compactions, refreshes, refreshed_rows, refresh_seconds }
     }
 }
 
@@ -34,6 +35,7 @@ impl Metrics {
         let mut all = Registry::with_prefix("lakewire");
         all.register("statements", "Statements begun", self.statements.clone());
         all.register("errors", "Statements that failed, by SQLSTATE", self.errors.clone());
+        all.register("reused_plans", "Queries that ran by a cached plan", self.reused_plans.clone());
         all.register("commits", "Transactions committed", self.commits.clone());
         all.register("compactions", "Background merges of small files", self.compactions.clone());
         all.register("refreshes", "Refreshes, by technique and status", self.refreshes.clone());
@@ -42,6 +44,7 @@ impl Metrics {
         let levels = [
             ("sessions", "Clients logged in", core.sessions.count()),
             ("query_memory_bytes", "Memory that sorts, aggregates and joins hold", core.memory.memory_pool.reserved()),
+            ("data_cache_bytes", "Memory that cached columns hold", core.data_cache.bytes() as usize),
             ("unpublished_versions", "Commits that have yet to reach their Delta logs", core.outbox.unpublished()),
         ];
         levels.into_iter().for_each(|(name, help, level)| all.register(name, help, ConstGauge::new(level as i64)));

@@ -3,25 +3,22 @@
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch};
-use datafusion::arrow::datatypes::{DataType, Decimal128Type};
+use datafusion::arrow::array::RecordBatch;
 use futures::stream::BoxStream;
-use futures::{Stream, StreamExt};
-use lakewire_planner::{Column, columns};
-use lakewire_values::{Env, Error, Result, Type, Value, binary, text};
+use futures::{Stream, StreamExt, TryStreamExt, stream};
+use lakewire_planner::Column;
+use lakewire_values::{Env, Error, Result};
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 use tokio_util::sync::DropGuard;
 
 use crate::cancel::{Cancel, Canceller, cancelled};
+use crate::cells::Batch;
+
+/// A result of no more than this is encoded on the socket's thread.
+const AT_HAND_BYTES: usize = 64 << 10;
 
 pub(crate) type Batches = BoxStream<'static, Result<RecordBatch>>;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Format {
-    Text,
-    Binary,
-}
 
 /// A command tag, which may wait for the count of rows sent.
 #[derive(Clone, Debug)]
@@ -53,9 +50,22 @@ pub struct Rows {
     pub(crate) batches: Batches,
     pub(crate) tag: Tag,
     pub(crate) delivery: Delivery,
+    /// Whether all its batches are there already, and so small that any thread may encode them.
+    pub(crate) is_at_hand: bool,
 }
 
 impl Rows {
+    /// Waits for its first batch and for what follows. If that is the end, the result needs no thread of its own.
+    pub(crate) fn awaited(mut self) -> Result<Self> {
+        let first: Vec<_> = self.delivery.cancel.wait(until_second(&mut self.batches))?;
+        self.is_at_hand = match &first[..] {
+            [Ok(only)] => only.get_array_memory_size() <= AT_HAND_BYTES,
+            other => other.is_empty(),
+        };
+        let rest = if matches!(first[..], [Ok(_), Ok(_)]) { self.batches } else { stream::empty().boxed() };
+        Ok(Self { batches: stream::iter(first).chain(rest).boxed(), ..self })
+    }
+
     pub fn columns(&self) -> &[Column] {
         &self.columns
     }
@@ -65,7 +75,10 @@ impl Rows {
     }
 
     pub fn encode<T: Send + 'static>(self, encode: impl FnMut(&Batch) -> Result<T> + Send + 'static) -> RowStream<T> {
-        RowStream::spawn(self.delivery.clone(), self.encoded(encode))
+        match self.is_at_hand {
+            true => RowStream(Flow::AtHand(self.encoded(encode).boxed())),
+            false => RowStream::spawn(self.delivery.clone(), self.encoded(encode)),
+        }
     }
 
     pub(crate) fn encoded<T>(
@@ -77,11 +90,20 @@ impl Rows {
     }
 }
 
+/// The first two items, or fewer if the stream ends or fails.
+async fn until_second(batches: &mut Batches) -> Vec<Result<RecordBatch>> {
+    match batches.next().await {
+        Some(Ok(first)) => [Ok(first)].into_iter().chain(batches.next().await).collect(),
+        other => other.into_iter().collect(),
+    }
+}
+
 /// Dropping it stops the query.
-pub struct RowStream<T> {
-    receiver: mpsc::Receiver<Result<Option<T>>>,
-    canceller: Canceller,
-    _stop: DropGuard,
+pub struct RowStream<T>(Flow<T>);
+
+enum Flow<T> {
+    AtHand(BoxStream<'static, Result<T>>),
+    Produced { receiver: mpsc::Receiver<Result<Option<T>>>, canceller: Canceller, _stop: DropGuard },
 }
 
 impl<T: Send + 'static> RowStream<T> {
@@ -90,11 +112,15 @@ impl<T: Send + 'static> RowStream<T> {
         let (sender, receiver) = mpsc::channel(3);
         let stop = cancel.token.clone().drop_guard();
         Producer { items: AssertUnwindSafe(items).catch_unwind().boxed(), cancel, sender, runtime }.resume();
-        Self { receiver, canceller, _stop: stop }
+        Self(Flow::Produced { receiver, canceller, _stop: stop })
     }
 
     pub async fn next(&mut self) -> Result<Option<T>> {
-        match self.canceller.token().run_until_cancelled(self.receiver.recv()).await {
+        let (receiver, canceller) = match &mut self.0 {
+            Flow::AtHand(items) => return items.try_next().await,
+            Flow::Produced { receiver, canceller, .. } => (receiver, canceller),
+        };
+        match canceller.token().run_until_cancelled(receiver.recv()).await {
             Some(Some(item)) => item,
             // The end is a message of its own, so that a result that was cut short never looks whole.
             Some(None) => Err(Error::internal("a result ended without its last message")),
@@ -135,50 +161,5 @@ impl<T: Send + 'static> Producer<T> {
                 self.resume();
             }
         });
-    }
-}
-
-pub struct Batch {
-    batch: RecordBatch,
-    columns: Arc<[Column]>,
-    env: Env,
-}
-
-impl Batch {
-    pub fn rows(&self) -> usize {
-        self.batch.num_rows()
-    }
-
-    pub fn cells(&self) -> Cells<'_> {
-        Cells { arrays: self.batch.columns(), columns: &self.columns, env: &self.env, scratch: String::new() }
-    }
-}
-
-pub struct Cells<'a> {
-    arrays: &'a [ArrayRef],
-    columns: &'a [Column],
-    env: &'a Env,
-    scratch: String,
-}
-
-impl Cells<'_> {
-    /// Appends a value, or says that it is NULL by returning false.
-    pub fn write(&mut self, row: usize, column: usize, format: Format, out: &mut Vec<u8>) -> Result<bool> {
-        let (array, ty) = (&self.arrays[column], &self.columns[column].ty);
-        self.scratch.clear();
-        if let (Format::Text, DataType::Decimal128(_, scale), true) = (format, array.data_type(), array.is_valid(row)) {
-            text::write_decimal(array.as_primitive::<Decimal128Type>().value(row), *scale as u8, &mut self.scratch);
-        } else {
-            match (columns::value(array, row), format) {
-                (Value::Null, _) => return Ok(false),
-                (Value::Text(text), _) if matches!(ty, Type::Text | Type::Varchar(_)) => {
-                    out.extend_from_slice(text.as_bytes())
-                }
-                (value, Format::Text) => text::write(&value, ty, self.env, &mut self.scratch),
-                (value, Format::Binary) => binary::write(&value, ty, self.env, out)?,
-            }
-        }
-        out.extend_from_slice(self.scratch.as_bytes());
-        Ok(true)
     }
 }

@@ -35,6 +35,7 @@ static SETTINGS: &[Setting] = &[
     setting("bytea_output", "hex", false, Rule::Only(&[])),
     setting("client_encoding", "UTF8", true, Rule::Only(&["utf-8", "'utf-8'", "unicode", "sql_ascii"])),
     setting("client_min_messages", "notice", false, Rule::Checked(message_level)),
+    setting("data_cache", "on", false, Rule::Checked(flag)),
     setting("DateStyle", "ISO, MDY", true, Rule::Only(&["iso", "iso,mdy", "mdy", "iso, us"])),
     setting("default_transaction_isolation", "read committed", false, Rule::Checked(isolation)),
     setting("default_transaction_read_only", "off", true, Rule::Checked(flag)),
@@ -49,6 +50,7 @@ static SETTINGS: &[Setting] = &[
     setting("lc_collate", "C.UTF-8", false, Rule::Fixed),
     setting("lc_ctype", "C.UTF-8", false, Rule::Fixed),
     setting("lock_timeout", "0", false, Rule::Only(&[])),
+    setting("materialized_view_rewrite", "on", false, Rule::Checked(flag)),
     setting("max_identifier_length", "63", false, Rule::Fixed),
     setting("max_index_keys", "32", false, Rule::Fixed),
     setting("password_encryption", "scram-sha-256", false, Rule::Only(&[])),
@@ -66,7 +68,7 @@ static SETTINGS: &[Setting] = &[
     setting("transaction_read_only", "off", false, Rule::Checked(flag)),
 ];
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(crate) struct Settings {
     pub catalog: Id,
     /// What RESET goes back to, then what SET gave, then what SET LOCAL gave.

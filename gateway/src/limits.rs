@@ -3,8 +3,8 @@
 use std::fs;
 use std::time::Duration;
 
-use clap::Parser;
 use clap::builder::RangedU64ValueParser;
+use clap::{Args, Parser};
 use lakewire_values::datetime::MICROS_PER_DAY;
 use lakewire_values::limits::{DECOMPRESSED_BYTES, JSON_DEPTH, LINE_BYTES, Limit, SQL_DEPTH};
 use lakewire_values::{Env, Interval, Type, Value, text};
@@ -15,10 +15,8 @@ const ASSUMED_MEMORY: usize = 8 << 30;
 #[derive(Clone, Copy, Parser)]
 #[command(about = None, long_about = None, next_help_heading = "Limits")]
 pub struct Limits {
-    /// The memory for all sorts, aggregates and joins, as in 4GB; by default 60% of the machine's or the container's
-    #[arg(long, env = "LAKEWIRE_MEMORY_LIMIT", value_name = "SIZE", value_parser = size)]
-    memory_limit: Option<usize>,
-
+    #[command(flatten)]
+    pub memory: Memory,
     /// How many clients may be logged in, and how many more may be logging in
     #[arg(long, env = "LAKEWIRE_MAX_CONNECTIONS", value_name = "COUNT", default_value_t = 1000, value_parser = clap::value_parser!(u16).range(1..))]
     pub max_connections: u16,
@@ -65,9 +63,25 @@ impl Limits {
         LINE_BYTES.set(self.max_line_length);
         DECOMPRESSED_BYTES.set(self.max_decompressed_size);
     }
+}
 
-    pub fn memory(&self) -> usize {
+#[derive(Clone, Copy, Args)]
+pub struct Memory {
+    /// The memory for all sorts, aggregates and joins, as in 4GB; by default 60% of the machine's or the container's
+    #[arg(long, env = "LAKEWIRE_MEMORY_LIMIT", value_name = "SIZE", value_parser = size)]
+    memory_limit: Option<usize>,
+    /// The memory for decoded columns, beside that; by default a quarter as much
+    #[arg(long, env = "LAKEWIRE_DATA_CACHE_SIZE", value_name = "SIZE", value_parser = size)]
+    data_cache_size: Option<usize>,
+}
+
+impl Memory {
+    pub fn for_queries(&self) -> usize {
         self.memory_limit.unwrap_or_else(|| machine_memory() / 10 * 6)
+    }
+
+    pub fn for_data_cache(&self) -> usize {
+        self.data_cache_size.unwrap_or_else(|| self.for_queries() / 4)
     }
 }
 

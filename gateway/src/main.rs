@@ -15,6 +15,7 @@ mod table;
 mod throttle;
 mod tls;
 mod wire;
+mod worker;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -39,6 +40,8 @@ struct Cli {
 enum Command {
     /// Run the server
     Serve(Box<serve::Options>),
+    /// Run parts of a server's large queries
+    Worker(worker::Options),
     /// Make, check or run a pipeline from a folder of SQL and Python files
     #[command(subcommand)]
     Pipeline(pipeline::Command),
@@ -74,6 +77,7 @@ fn run(command: Command) -> Result<()> {
     match &command {
         // A target matches by prefix, so this covers every Lakewire crate. What the kernel logs, it also returns.
         Command::Serve(options) => logging::start("warn,lakewire=info,buoyant_kernel=off", options.log_format),
+        Command::Worker(options) => logging::start("warn,lakewire=info", options.log_format),
         _ => logging::start("warn,buoyant_kernel=off", logging::Format::Text),
     }?;
     let runtime = tokio::runtime::Builder::new_multi_thread()
@@ -84,6 +88,7 @@ fn run(command: Command) -> Result<()> {
         .map_err(|cause| Error::io("start the I/O threads", &cause))?;
     let result = match command {
         Command::Serve(options) => runtime.block_on(serve::run(*options)),
+        Command::Worker(options) => runtime.block_on(worker::run(options)),
         Command::Cp(options) => runtime.block_on(copy::run(options)),
         Command::Pipeline(command) => runtime.block_on(pipeline::run(command)),
         Command::Backup { data_dir, destination, instance_credentials } => {

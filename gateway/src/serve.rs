@@ -2,7 +2,6 @@
 
 use std::env::{self, VarError};
 use std::io::{self, Write};
-use std::net::ToSocketAddrs;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -14,7 +13,8 @@ use lakewire_values::{Result, bail, error};
 use crate::limits::{Limits, interval};
 use crate::logging;
 use crate::server::{self, Server};
-use crate::tls::{Required, Tls};
+use crate::tls::{Required, Tls, is_beyond_loopback};
+use crate::worker::Workers;
 
 /// Not a flag, since a command line is visible to every user of the machine.
 const ADMIN_PASSWORD: &str = "LAKEWIRE_ADMIN_PASSWORD";
@@ -75,8 +75,13 @@ pub struct Options {
     #[arg(long, env = "LAKEWIRE_INSTANCE_CREDENTIALS", value_parser = BoolishValueParser::new())]
     instance_credentials: bool,
 
+    /// A query uses all cores, and has its joins reordered, if it reads a table of more rows
+    #[arg(long, env = "LAKEWIRE_PARALLEL_ROWS", value_name = "COUNT", default_value_t = Config::PARALLEL_ROWS)]
+    parallel_rows: u64,
     #[command(flatten)]
     limits: Limits,
+    #[command(flatten)]
+    workers: Workers,
 }
 
 impl Options {
@@ -109,17 +114,14 @@ impl Options {
     }
 }
 
-/// An address that does not resolve is reported when it is bound.
-fn is_beyond_loopback(listen: &str) -> bool {
-    listen.to_socket_addrs().into_iter().flatten().any(|address| !address.ip().to_canonical().is_loopback())
-}
-
 pub async fn run(options: Options) -> Result<()> {
     let tls = options.tls()?;
     let mut config = Config::new(options.data_dir);
     config.instance_credentials = options.instance_credentials;
     (config.audit_retention, config.event_retention) = (options.audit_retention, options.event_retention);
     (config.file_retention, config.warehouse) = (options.file_retention, options.warehouse);
+    config.parallel_rows = options.parallel_rows;
+    options.workers.configure(&mut config, options.allow_plaintext)?;
     config.admin_password = admin_password()?;
     // Caught from here on, so that a signal cannot come between generating a password and showing it.
     let stop = server::stop_signal()?;

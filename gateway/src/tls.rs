@@ -1,6 +1,6 @@
 //! The server's TLS certificate, and whether clients must use it.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, ToSocketAddrs};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -30,7 +30,7 @@ impl Tls {
     }
 
     pub fn load(certificate: &Path, key: &Path, required: Required) -> Result<Self> {
-        let chain = read_chain(certificate).map_err(|cause| unreadable("certificate", certificate, cause))?;
+        let chain = read_chain(certificate)?;
         let private_key = PrivateKeyDer::from_pem_file(key).map_err(|cause| unreadable("private key", key, cause))?;
         // Other crates compile in a second provider, which leaves rustls without a default.
         let config = ServerConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
@@ -43,9 +43,15 @@ impl Tls {
     }
 }
 
-fn read_chain(path: &Path) -> Result<Vec<CertificateDer<'static>>, pem::Error> {
-    let chain: Vec<_> = CertificateDer::pem_file_iter(path)?.collect::<Result<_, _>>()?;
-    if chain.is_empty() { Err(pem::Error::NoItemsFound) } else { Ok(chain) }
+/// An address that does not resolve is reported when it is bound.
+pub fn is_beyond_loopback(listen: &str) -> bool {
+    listen.to_socket_addrs().into_iter().flatten().any(|address| !address.ip().to_canonical().is_loopback())
+}
+
+pub fn read_chain(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
+    let chain = CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+    let chain = chain.and_then(|chain| if chain.is_empty() { Err(pem::Error::NoItemsFound) } else { Ok(chain) });
+    chain.map_err(|cause| unreadable("certificate", path, cause))
 }
 
 fn unreadable(what: &str, path: &Path, cause: pem::Error) -> Error {

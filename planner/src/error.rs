@@ -1,16 +1,21 @@
 //! Carrying errors through DataFusion and back.
 
 use std::error::Error as StdError;
+use std::fmt;
 
 use datafusion::arrow::error::ArrowError;
 use datafusion::error::DataFusionError;
-use lakewire_values::{Error, Result, error};
+use lakewire_values::{Error, Result, SqlState, error};
+use serde_json::json;
 
 /// Recovers the error that a kernel or a source raised, or else gives DataFusion's own a SQLSTATE.
 pub fn sql_error(failure: &DataFusionError) -> Error {
     let causes = || std::iter::successors(Some(failure as &dyn StdError), |cause| (*cause).source());
     if let Some(ours) = causes().find_map(|cause| cause.downcast_ref::<Error>()) {
         return ours.clone();
+    }
+    if let Some(ours) = causes().find_map(|cause| Carried::read(&cause.to_string())) {
+        return ours;
     }
     if let Some(cause) =
         causes().find(|cause| cause.is::<datafusion::object_store::Error>() && cause.to_string().contains("://"))
@@ -58,6 +63,34 @@ pub trait IntoDataFusion<T> {
 
 impl<T> IntoDataFusion<T> for Result<T> {
     fn external(self) -> Result<T, DataFusionError> {
-        self.map_err(|error| DataFusionError::External(Box::new(error)))
+        self.map_err(|error| DataFusionError::External(Box::new(Carried(error))))
+    }
+}
+
+/// Only its text gets from a worker to the server, so that holds the whole error.
+#[derive(Debug)]
+struct Carried(Error);
+
+impl Carried {
+    const MARK: &str = "SQL error ";
+
+    fn read(text: &str) -> Option<Error> {
+        let (code, message, detail, hint): (String, String, Option<String>, Option<String>) =
+            serde_json::from_str(text.strip_prefix(Self::MARK)?).ok()?;
+        let error = detail.into_iter().fold(Error::new(SqlState::from_code(&code)?, message), Error::with_detail);
+        Some(hint.into_iter().fold(error, Error::with_hint))
+    }
+}
+
+impl fmt::Display for Carried {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self(error) = self;
+        write!(out, "{}{}", Self::MARK, json!([error.state().code(), error.message(), error.detail(), error.hint()]))
+    }
+}
+
+impl StdError for Carried {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        Some(&self.0)
     }
 }

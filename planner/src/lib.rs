@@ -6,7 +6,8 @@
 //!    PostgreSQL type, and builds a DataFusion plan in which every cast is explicit. Views are bound in place.
 //! 2. On the way it notes each privilege that the statement needs, and each lock. The plan stays sealed in a
 //!    [`Bound`] until [`Bound::authorize`] has checked those privileges.
-//! 3. The engine optimizes the plan with [`optimize::optimize`], and turns each [`Source`] leaf into a scan.
+//! 3. The engine lets a materialized view stand in for parts of the plan by its [`Summary`], optimizes the plan with
+//!    [`optimize::optimize`], and turns each [`Source`] leaf into a scan.
 //! 4. As it runs, the `kernels` apply PostgreSQL's functions to Arrow [`columns`].
 //!
 //! A materialized view is refreshed by the [`incremental`] rules where it can be.
@@ -25,6 +26,8 @@ mod kafka;
 mod kernels;
 pub mod optimize;
 mod options;
+pub mod portable;
+mod rewrite;
 mod source;
 pub mod system;
 
@@ -37,4 +40,5 @@ pub use fence::Fence;
 pub use files::*;
 pub use kafka::{KafkaPosition, KafkaRead, Subscription};
 pub use kernels::Meters;
+pub use rewrite::Summary;
 pub use source::*;

@@ -75,8 +75,8 @@ fn after_zorder_a_filter_on_either_column_skips_row_groups() {
     db.run("CREATE TABLE t AS SELECT i * 7919 % 1024 AS x, i / 1024 AS y FROM generate_series(0::bigint, 524287) i");
     let rows_scanned = |filter: &str| {
         let plan = db.rows(&format!("EXPLAIN ANALYZE SELECT x + y FROM t WHERE {filter}")).join("\n");
-        let (_, scan) = plan.split_once("DataSourceExec").unwrap();
-        let count = scan.split_once("output_rows=").unwrap().1.split(',').next().unwrap();
+        let (_, scan) = plan.split_once("TableScanExec").unwrap();
+        let count = scan.split_once("rows_read=").unwrap().1.split([',', ']']).next().unwrap();
         count.trim_end_matches(" K").parse::<f64>().unwrap() * 1000.0
     };
     let summary = "SELECT count(DISTINCT x * 1024 + y), sum(x * y) FROM t";

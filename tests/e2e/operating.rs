@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::support::sqlstate;
 
-fn get(server: &Server, path: &str) -> (u16, String) {
+pub fn get(server: &Server, path: &str) -> (u16, String) {
     block_on(async {
         let answer = reqwest::Client::builder().no_proxy().build()?.get(server.http_url() + path).send().await?;
         Ok::<_, reqwest::Error>((answer.status().as_u16(), answer.text().await?))

@@ -19,15 +19,15 @@ use crate::support::sqlstate;
 const SSL_REQUEST: [u8; 8] = [0, 0, 0, 8, 4, 210, 22, 47];
 
 /// A self-signed certificate for 127.0.0.1, and the paths of its two files.
-struct Identity {
+pub struct Identity {
     der: CertificateDer<'static>,
-    certificate: String,
+    pub certificate: String,
     key: String,
     folder: Folder,
 }
 
 impl Identity {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let (folder, made) = (Folder::new(), rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap());
         Self {
             der: made.cert.der().clone(),
@@ -37,7 +37,7 @@ impl Identity {
         }
     }
 
-    fn flags(&self) -> [&str; 4] {
+    pub fn flags(&self) -> [&str; 4] {
         ["--tls-cert", &self.certificate, "--tls-key", &self.key]
     }
 

@@ -23,6 +23,7 @@ pub mod s3;
 mod server;
 pub mod tools;
 pub mod wire;
+mod workers;
 
 use std::thread;
 use std::time::{Duration, Instant};
@@ -30,6 +31,7 @@ use std::time::{Duration, Instant};
 pub use connection::{Connection, block_on};
 pub use folder::Folder;
 pub use server::{ADMIN_PASSWORD, Exit, Process, Server, lakewire, serve};
+pub use workers::{WORKER_SECRET, Worker};
 
 /// Turns a hang into a failure. It is far longer than anything takes, so it says nothing about speed.
 pub const PATIENCE: Duration = Duration::from_secs(300);

@@ -11,7 +11,7 @@ use crate::{Connection, Folder, eventually};
 
 pub const ADMIN_PASSWORD: &str = "correct-horse-battery";
 
-const READY: &str = "Lakewire is listening on ";
+const READY: &str = " is listening on ";
 
 /// The binary under test, with none of the caller's `LAKEWIRE_*` settings but the log filter, and none of
 /// their cloud credentials.
@@ -102,7 +102,7 @@ impl Server {
     }
 
     pub fn log(&self) -> String {
-        self.process.read("stderr")
+        self.process.log()
     }
 
     pub fn data(&self) -> &Folder {
@@ -174,6 +174,10 @@ impl Process {
 
     pub fn stdout(&self) -> String {
         self.read("stdout")
+    }
+
+    pub fn log(&self) -> String {
+        self.read("stderr")
     }
 
     pub fn is_running(&mut self) -> bool {

@@ -24,7 +24,7 @@ use self::node::Node;
 use self::report::Finding;
 use self::types::Ty;
 use self::verdict::{Verdict, judge};
-use crate::answer::Answer;
+use crate::answer::{Answer, Table};
 use crate::compare::Tolerance;
 use crate::server::{Database, Session};
 use crate::{Protocol, Result, Server};
@@ -51,6 +51,9 @@ pub struct Options {
     /// Also list the queries that PostgreSQL rejects
     #[arg(long)]
     pub rejected: bool,
+    /// First make each query a materialized view on the server, which may then answer it
+    #[arg(long)]
+    pub views: bool,
 }
 
 pub async fn run(server: &Server, oracle: &Server, options: &Options) -> Report {
@@ -137,6 +140,9 @@ impl Pair {
         for number in (options.start..).take(options.count as usize) {
             let case = Case::new(options.seed, number);
             let expected = ask(&mut self.oracle, &case).await?;
+            if options.views {
+                report.rewritten += usize::from(self.materialize(&case, &expected).await?);
+            }
             let actual = ask(&mut self.server, &case).await.map_err(|error| format!("query {number}: {error}"))?;
             let verdict = judge(&expected, &actual, case.query.is_ordered(), case.tolerance);
             report.count(verdict, !matches!(expected, Answer::Failed(_)));
@@ -158,6 +164,17 @@ impl Pair {
     async fn execute(&mut self, sql: &str) -> Result<()> {
         self.oracle.execute(sql).await?;
         self.server.execute(sql).await
+    }
+
+    /// Says whether the server now rewrites the query. Some results cannot be stored.
+    async fn materialize(&mut self, case: &Case, expected: &Answer) -> Result<bool> {
+        let Answer::Rows(Table { columns, .. }) = expected else { return Ok(false) };
+        let names = Vec::from_iter((0..columns.len()).map(|number| format!("c{number}"))).join(", ");
+        self.server.execute(&format!("drop materialized view if exists m; set time zone '{}'", case.zone)).await?;
+        let create = format!("create materialized view m ({names}) refresh policy full as {}", case.query);
+        self.server.ask(&create.as_str().into(), Protocol::Simple).await?;
+        let plan = self.server.ask(&format!("explain {}", case.query).as_str().into(), Protocol::Simple).await?;
+        Ok(format!("{plan:?}").contains("Rewritten to read"))
     }
 
     /// Takes any smaller query that goes wrong in the same way, until none does.

@@ -19,6 +19,8 @@ pub struct Report {
     seed: u32,
     total: usize,
     accepted: usize,
+    /// How many were answered from a materialized view.
+    pub rewritten: usize,
     verdicts: BTreeMap<Verdict, usize>,
     findings: Vec<Finding>,
     /// Why the run ended early, such as a server that went away.
@@ -34,7 +36,15 @@ pub(super) struct Finding {
 
 impl Report {
     pub(super) fn new(seed: u32) -> Self {
-        Self { seed, total: 0, accepted: 0, verdicts: BTreeMap::new(), findings: Vec::new(), interruption: None }
+        Self {
+            seed,
+            total: 0,
+            accepted: 0,
+            rewritten: 0,
+            verdicts: BTreeMap::new(),
+            findings: Vec::new(),
+            interruption: None,
+        }
     }
 
     pub(super) fn count(&mut self, verdict: Verdict, accepted: bool) {
@@ -93,6 +103,9 @@ impl fmt::Display for Report {
         writeln!(f, "{} queries of seed {}", self.total, self.seed)?;
         for (verdict, count) in &self.verdicts {
             writeln!(f, "{count:>7} {}", verdict.describe())?;
+        }
+        if self.rewritten > 0 {
+            writeln!(f, "{} of them were answered from a materialized view", self.rewritten)?;
         }
         writeln!(f, "PostgreSQL accepts {:.2}% (at least {LEAST_ACCEPTED_PERCENT}%)", self.accepted_percent())?;
         writeln!(f, "The server refuses {:.2}% of those (under {REFUSED_PERCENT_LIMIT}%)", self.refused_percent())?;

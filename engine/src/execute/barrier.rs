@@ -66,15 +66,15 @@ fn place(
 
 /// Passes rows on, and nothing that is known about their order.
 #[derive(Debug)]
-struct Barrier {
+pub(super) struct Barrier {
     input: Arc<dyn ExecutionPlan>,
     /// Whether it reads the partitions one after another, which gives a UNION ALL the order that PostgreSQL's has.
-    serial: bool,
+    pub serial: bool,
     properties: Arc<PlanProperties>,
 }
 
 impl Barrier {
-    fn over(input: Arc<dyn ExecutionPlan>, serial: bool) -> Arc<dyn ExecutionPlan> {
+    pub fn over(input: Arc<dyn ExecutionPlan>, serial: bool) -> Arc<dyn ExecutionPlan> {
         let partitions =
             Partitioning::UnknownPartitioning(if serial { 1 } else { input.output_partitioning().partition_count() });
         let properties = PlanProperties::new(

@@ -1,4 +1,4 @@
-//! A [`Fence`] in a physical plan. It passes rows on, and lets no projection be computed below it.
+//! A [`Fence`](lakewire_planner::Fence) in a physical plan. It passes rows on, and lets no projection be computed below it.
 
 use std::fmt;
 use std::sync::Arc;
@@ -10,19 +10,19 @@ use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::*;
 use futures::StreamExt;
-use lakewire_planner::{Fence, IntoDataFusion, IntoSql};
+use lakewire_planner::{IntoDataFusion, IntoSql};
 use lakewire_values::Error;
 
 #[derive(Clone, Debug)]
 pub(crate) struct FenceExec {
     input: Arc<dyn ExecutionPlan>,
-    name: String,
+    pub name: String,
     pub opaque: bool,
 }
 
 impl FenceExec {
-    pub fn over(input: Arc<dyn ExecutionPlan>, fence: &Fence) -> Arc<dyn ExecutionPlan> {
-        Arc::new(Self { input, name: fence.name.clone(), opaque: fence.opaque })
+    pub fn over(input: Arc<dyn ExecutionPlan>, name: String, opaque: bool) -> Arc<dyn ExecutionPlan> {
+        Arc::new(Self { input, name, opaque })
     }
 }
 

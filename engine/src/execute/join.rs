@@ -17,6 +17,7 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::expressions::UnKnownColumn;
 use datafusion::physical_expr::{Partitioning, PhysicalExpr};
 use datafusion::physical_plan::coop::CooperativeExec;
+use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec, PartitionMode};
 use datafusion::physical_plan::limit::LocalLimitExec;
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricsSet, SpillMetrics};
@@ -25,12 +26,15 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::spill::{SpillManager, get_record_batch_memory_size};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties};
+use datafusion_distributed::NetworkBoundaryExt;
 use futures::future::{BoxFuture, Shared};
 use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
 use lakewire_planner::{IntoDataFusion, IntoSql};
 use lakewire_values::{Error, Result};
 
+use super::sideways::{Awaited, await_keys};
 use super::streams::Streams;
+use super::table::KeyFilter;
 use crate::rows::Batches;
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -41,19 +45,26 @@ const FILES: usize = 32;
 const MOST_DEALS: u64 = 3;
 const HASH_TABLE_BYTES_PER_ROW: usize = 40;
 
-pub(super) fn let_joins_spill_and_yield(plan: Plan) -> Result<Plan> {
-    let wrap = |node: Plan| {
-        let hash = node.downcast_ref::<HashJoinExec>();
-        let is_join = hash.is_some() || node.is::<CrossJoinExec>() || node.is::<NestedLoopJoinExec>();
-        let node = if hash.is_some_and(|join| !join.null_aware) { SpillingJoin::over(node) } else { node };
-        // A join can make batches for hours from one of its input's. Its task ends on a cancel only where it yields.
-        Ok(if is_join { Transformed::yes(Arc::new(CooperativeExec::new(node)) as Plan) } else { Transformed::no(node) })
-    };
-    plan.transform_up(wrap).map(|wrapped| wrapped.data).sql()
+/// The last step before a plan runs. It leaves alone what other processes run.
+pub(crate) fn prepare_joins(mut node: Plan) -> DfResult<Plan> {
+    if node.is_network_boundary() {
+        return Ok(node);
+    }
+    let mut awaited = None;
+    if let Some(join) = node.downcast_ref::<HashJoinExec>().filter(|join| !join.null_aware) {
+        let (left, (right, keys)) = (join.left().clone(), await_keys(join)?);
+        (node, awaited) = (replace_children_if_necessary(node, vec![left, right])?, Some(keys));
+    }
+    let node = node.map_children(|child| prepare_joins(child).map(Transformed::yes))?.data;
+    let is_join = node.is::<HashJoinExec>() || node.is::<CrossJoinExec>() || node.is::<NestedLoopJoinExec>();
+    let node = awaited.into_iter().fold(node, SpillingJoin::over);
+    // A join can make batches for hours from one of its input's. Its task ends on a cancel only where it yields.
+    Ok(if is_join { Arc::new(CooperativeExec::new(node)) } else { node })
 }
 
 struct SpillingJoin {
     planned: Plan,
+    awaited: Vec<Awaited>,
     /// What all partitions run, once the build side has been seen.
     chosen: OnceLock<Choice>,
     metrics: ExecutionPlanMetricsSet,
@@ -84,8 +95,8 @@ impl Join {
         self.planned.downcast_ref().ok_or_else(|| Error::internal("a join is none"))
     }
 
-    /// Reads the partitions as far as they fit. They are given back whole.
-    async fn gather(&self, mut partitions: Vec<Batches>) -> Result<(Vec<Batches>, Size)> {
+    /// Reads the partitions as far as they fit, and hands on their keys if they all do. They are given back whole.
+    async fn gather(&self, mut partitions: Vec<Batches>, awaited: &[Awaited]) -> Result<(Vec<Batches>, Size)> {
         let pool = self.context.memory_pool();
         let limit = if let MemoryLimit::Finite(limit) = pool.memory_limit() { limit } else { usize::MAX };
         let (room, mut held) = (MemoryConsumer::new("JoinInput").register(pool), vec![Vec::new(); partitions.len()]);
@@ -96,7 +107,7 @@ impl Join {
             && let Some((number, batch)) = arriving.try_next().await?
         {
             let bytes = get_record_batch_memory_size(&batch) + batch.num_rows() * HASH_TABLE_BYTES_PER_ROW;
-            held[number].push(Ok(batch));
+            held[number].push(batch);
             size = match room.try_grow(bytes) {
                 Ok(()) if room.size() < limit / 64 => Size::Small,
                 // The rest of the memory is for other operators and other queries.
@@ -105,16 +116,27 @@ impl Join {
             };
         }
         drop(arriving);
+        for (key, slot) in awaited {
+            let keys = held.iter().flatten().map(|batch| key.evaluate(batch)?.into_array(batch.num_rows()));
+            slot.fill(if size == Size::TooLarge {
+                None
+            } else {
+                keys.collect::<DfResult<_>>().and_then(KeyFilter::new).sql()?
+            });
+        }
         Ok((
-            held.into_iter().zip(partitions).map(|(held, rest)| stream::iter(held).chain(rest).boxed()).collect(),
+            held.into_iter()
+                .zip(partitions)
+                .map(|(held, rest)| stream::iter(held).map(Ok).chain(rest).boxed())
+                .collect(),
             size,
         ))
     }
 
-    async fn choose(self) -> Result<(Plan, Size)> {
+    async fn choose(self, awaited: Vec<Awaited>) -> Result<(Plan, Size)> {
         let (left, right) = (self.hash()?.left().clone(), self.hash()?.right().clone());
         let build = partitions(&left, &self.context)?.into_iter().map(|rows| rows.fuse().boxed()).collect();
-        let (build, size) = self.gather(build).await?;
+        let (build, size) = self.gather(build, &awaited).await?;
         if size != Size::TooLarge {
             let children = vec![Streams::once(left.schema(), build), right];
             let join = self.hash()?.builder().with_new_children(children).sql()?;
@@ -160,7 +182,7 @@ impl Join {
     }
 
     async fn pair(self, build: Batches, probe: Batches, deals: u64) -> Result<Batches> {
-        let (build, size) = self.gather(vec![build.fuse().boxed()]).await?;
+        let (build, size) = self.gather(vec![build.fuse().boxed()], &[]).await?;
         if size == Size::TooLarge && deals < MOST_DEALS {
             return Ok(self.in_files(stream::select_all(build).boxed(), probe, deals));
         }
@@ -227,8 +249,8 @@ fn with_own_text(batch: RecordBatch) -> DfResult<RecordBatch> {
 }
 
 impl SpillingJoin {
-    fn over(planned: Plan) -> Plan {
-        Arc::new(Self { planned, chosen: OnceLock::new(), metrics: ExecutionPlanMetricsSet::new() })
+    fn over(planned: Plan, awaited: Vec<Awaited>) -> Plan {
+        Arc::new(Self { planned, awaited, chosen: OnceLock::new(), metrics: ExecutionPlanMetricsSet::new() })
     }
 }
 
@@ -267,7 +289,7 @@ impl ExecutionPlan for SpillingJoin {
     fn with_new_children(self: Arc<Self>, children: Vec<Plan>) -> DfResult<Plan> {
         let join =
             self.planned.downcast_ref::<HashJoinExec>().ok_or_else(|| Error::internal("a join is none")).external()?;
-        join.builder().with_new_children(children)?.reset_state().build_exec().map(Self::over)
+        Ok(Self::over(join.builder().with_new_children(children)?.reset_state().build_exec()?, self.awaited.clone()))
     }
 
     fn metrics(&self) -> Option<MetricsSet> {
@@ -283,7 +305,10 @@ impl ExecutionPlan for SpillingJoin {
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> DfResult<SendableRecordBatchStream> {
         let chosen = self.chosen.get_or_init(|| {
             let spilled = SpillMetrics::new(&self.metrics, partition);
-            Join { planned: self.planned.clone(), context: context.clone(), spilled }.choose().boxed().shared()
+            Join { planned: self.planned.clone(), context: context.clone(), spilled }
+                .choose(self.awaited.clone())
+                .boxed()
+                .shared()
         });
         let run = move |chosen: Result<(Plan, Size)>| {
             let (plan, size) = chosen.external()?;

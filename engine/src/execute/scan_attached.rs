@@ -47,7 +47,7 @@ impl Scan<'_> {
         });
 
         let rows: i64 = files.iter().map(|(file, _)| file.rows).sum();
-        let partitions = if rows > PARALLEL_ROWS { cores().min(files.len()) } else { 1 };
+        let partitions = if rows as u64 > PARALLEL_ROWS { cores().min(files.len()) } else { 1 };
         let label = format!("DeltaScan: {} of {} files", files.len(), self.files.len());
         let mut scan = Streams::new(label, schema, partitions, move |partition| {
             let own: Vec<_> = files.iter().skip(partition).step_by(partitions).cloned().collect();

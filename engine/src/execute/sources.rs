@@ -18,19 +18,37 @@ use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_planner::{ExtensionPlanner, PhysicalPlanner};
 use lakewire_catalog::Kind;
-use lakewire_planner::{IntoDataFusion, IntoSql, Source, SourceKind, columns, optimize, system};
+use lakewire_planner::optimize::Expected;
+use lakewire_planner::{Fence, IntoDataFusion, IntoSql, Source, SourceKind, columns, optimize, system};
 use lakewire_values::functions::Args;
 use lakewire_values::{Error, Result, Value};
 use parking_lot::Mutex;
 
+use super::expected::ExpectedExec;
 use super::scan::{Added, Scan};
-use super::{Execution, FenceExec, SERIAL, TableFile};
+use super::table::{Table, TableScanExec};
+use super::{Execution, FenceExec, Planned, SERIAL, TableFile};
+use crate::cloud::credential_at;
 use crate::events::event_rows;
 use crate::files::{Decoding, FileSource, Reading, batches};
 use crate::kafka;
 
+pub(super) struct Leaves {
+    pub execution: Arc<Execution>,
+    pub manner: Manner,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Manner {
+    Query,
+    /// A refresh's search for a few keys. DataFusion's scan finds them by the files' page indexes, and fills no cache.
+    Lookup,
+    /// The part of a query that workers run.
+    Spread,
+}
+
 #[async_trait]
-impl ExtensionPlanner for Execution {
+impl ExtensionPlanner for Leaves {
     async fn plan_extension(
         &self,
         _: &dyn PhysicalPlanner,
@@ -40,22 +58,38 @@ impl ExtensionPlanner for Execution {
         _: &dyn Session,
         _: &PhysicalPlanningContext,
     ) -> DfResult<Option<Arc<dyn ExecutionPlan>>> {
-        Ok(node.as_any().downcast_ref().map(|fence| FenceExec::over(inputs[0].clone(), fence)))
+        let node = node.as_any();
+        Ok(if let Some(Expected { rows, .. }) = node.downcast_ref() {
+            Some(Arc::new(ExpectedExec { input: inputs[0].clone(), rows: *rows }))
+        } else if let Some(Planned { physical, .. }) = node.downcast_ref() {
+            Some(physical.clone())
+        } else {
+            node.downcast_ref()
+                .map(|fence: &Fence| FenceExec::over(inputs[0].clone(), fence.name.clone(), fence.opaque))
+        })
     }
 
     async fn plan_table_scan(
         &self,
         _: &dyn PhysicalPlanner,
         scan: &TableScan,
-        _: &dyn Session,
+        session: &dyn Session,
         _: &PhysicalPlanningContext,
     ) -> DfResult<Option<Arc<dyn ExecutionPlan>>> {
-        scan.source.downcast_ref::<Source>().map(|source| self.leaf(source, scan)).transpose().external()
+        let leaf = |source| self.execution.leaf(source, scan, self.manner, session.config().target_partitions());
+        scan.source.downcast_ref::<Source>().map(leaf).transpose().external()
     }
 }
 
 impl Execution {
-    fn leaf(&self, Source { kind, schema }: &Source, scan: &TableScan) -> Result<Arc<dyn ExecutionPlan>> {
+    fn leaf(
+        &self,
+        Source { kind, schema }: &Source,
+        scan: &TableScan,
+        manner: Manner,
+        partitions: usize,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let fetch = scan.fetch;
         let projection = scan.projection.clone().unwrap_or_else(|| (0..schema.fields().len()).collect());
         let (projected, filters) = (Arc::new(schema.project(&projection).sql()?), &scan.filters);
         let in_memory = |batches: Vec<RecordBatch>| -> Result<Arc<dyn ExecutionPlan>> {
@@ -67,8 +101,41 @@ impl Execution {
             if let SourceKind::TableFiles { then: Some(then), .. } = kind {
                 scan.attachment = Some(then.clone());
             }
-            let scan = Scan { added, projection: Some(projection.clone()), filters, ..scan }.plan()?;
-            self.scans.lock().extend((self.snapshot.root.object(table)?.kind() != Kind::State).then(|| scan.clone()));
+            let (scan, object) = (
+                Scan { added, projection: Some(projection.clone()), filters, ..scan },
+                self.snapshot.root.object(table)?,
+            );
+            let is_plain = matches!(kind, SourceKind::Table { row_ids: false, .. }) && scan.attachment.is_none();
+            let mut rows_elsewhere = 0;
+            let scan = if is_plain && manner != Manner::Lookup && !files.is_empty() {
+                let skipping = scan.skipping_predicate(schema)?;
+                let mut table = Table {
+                    name: object.name.clone(),
+                    credential: credential_at(&self.snapshot.root, &scan.folder.to_string()).cloned(),
+                    folder: scan.folder,
+                    files: files.to_vec(),
+                    schema: schema.clone(),
+                    cache: self.snapshot.core.data_cache.clone(),
+                    keeps_columns: self.snapshot.uses_data_cache,
+                };
+                skipping.iter().try_for_each(|predicate| table.skip_files(predicate))?;
+                // Above a scan of one partition, an operator would take a worker's share for the whole.
+                let (partitions, rows) = if manner == Manner::Spread {
+                    (partitions, table.rows())
+                } else {
+                    (partitions.min(table.parts()), 0)
+                };
+                let mut scan = TableScanExec::new(table, projection.clone(), projected.clone(), partitions);
+                (scan.skipping, scan.fetch, rows_elsewhere) = (skipping, fetch, rows);
+                Arc::new(scan)
+            } else {
+                scan.plan()?
+            };
+            if object.kind() != Kind::State {
+                let (scans, elsewhere) = &mut *self.scans.lock();
+                scans.push(scan.clone());
+                *elsewhere += rows_elsewhere;
+            }
             Ok(scan)
         };
         let changed = |table, taken: &[TableFile], with_changes: bool| {

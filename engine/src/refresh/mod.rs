@@ -20,7 +20,7 @@ use uuid::Uuid;
 
 pub(crate) use background::refresh_in_background;
 pub(crate) use binding::acting_as;
-pub(crate) use view::explain_refresh;
+pub(crate) use view::{explain_refresh, fingerprint};
 
 use crate::cancel::Cancel;
 use crate::core::Core;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures::{StreamExt, stream};
 use lakewire_catalog::Trigger;
 use lakewire_catalog::{Id, Manner};
-use lakewire_planner::{Column, Command, Operation, Query, columns};
+use lakewire_planner::{Column, Command, Operation, columns};
 use lakewire_values::text::quote_ident;
 use lakewire_values::{Field, Notice, Result, error};
 
@@ -14,19 +14,31 @@ use super::{Outcome, explain, inspect};
 use crate::copy::copy_in;
 use crate::execute::{self, Execution};
 use crate::files::Row;
+use crate::plans::PlanKey;
 use crate::refresh::{Request, explain_refresh};
 use crate::rows::{Batches, Delivery};
 use crate::{CopyOut, Rows, Tag};
 
 impl State {
-    pub fn run(&mut self, command: Command, execution: Arc<Execution>, alone: bool) -> Result<Started> {
+    pub fn run(
+        &mut self,
+        command: Command,
+        execution: Arc<Execution>,
+        alone: bool,
+        key: Option<PlanKey>,
+    ) -> Result<Started> {
         Ok(Started::Outcome(match command {
-            Command::Query(query) => Outcome::Rows(self.query(query, &execution)?),
+            Command::Query(query) => Outcome::Rows(self.query(query, &execution, key)?),
             Command::CopyOut { query, format } => {
-                Outcome::CopyOut(CopyOut::new(self.query(query, &execution)?, format))
+                Outcome::CopyOut(CopyOut::new(self.query(query, &execution, None)?, format))
             }
             Command::Explain { query, analyze, verbose, columns } => {
-                self.listing(columns, explain::rows(&execution, query.plan, analyze, verbose)?, Tag::Fixed("EXPLAIN"))?
+                let (plan, views) = self.rewritten(query.plan, &execution)?;
+                self.listing(
+                    columns,
+                    explain::rows(&execution, plan, &views, analyze, verbose)?,
+                    Tag::Fixed("EXPLAIN"),
+                )?
             }
             Command::ExplainRefresh { changes, view, full, creating, columns } => {
                 let trigger = if creating { Trigger::Create } else { Trigger::Manual };
@@ -101,17 +113,13 @@ impl State {
         Ok(())
     }
 
-    fn delivery(&self, execution: &Execution) -> Delivery {
+    pub fn delivery(&self, execution: &Execution) -> Delivery {
         let (env, cancel) = (execution.env.clone(), execution.cancel.clone());
         Delivery { env, cancel, canceller: self.canceller.clone(), runtime: self.core.runtime.clone() }
     }
 
-    fn rows(&self, columns: Vec<Column>, batches: Batches, tag: Tag, delivery: Delivery) -> Rows {
-        Rows { columns: columns.into(), batches, tag, delivery }
-    }
-
-    pub fn query(&self, Query { plan, columns }: Query, execution: &Execution) -> Result<Rows> {
-        Ok(self.rows(columns, execution.stream(plan)?, Tag::Counting("SELECT"), self.delivery(execution)))
+    pub fn rows(&self, columns: Vec<Column>, batches: Batches, tag: Tag, delivery: Delivery) -> Rows {
+        Rows { columns: columns.into(), batches, tag, delivery, is_at_hand: false }
     }
 
     /// A result that the engine has made itself.

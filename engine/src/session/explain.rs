@@ -6,33 +6,46 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::display::DisplayableExecutionPlan;
 use futures::TryStreamExt;
-use lakewire_planner::Fence;
+use lakewire_catalog::Id;
+use lakewire_planner::optimize::Expected;
+use lakewire_planner::{Fence, IntoSql};
 use lakewire_values::Result;
 
-use crate::execute::{Execution, FenceExec};
+use crate::execute::{Execution, FenceExec, Planned, SpreadExec, extension, prepare_joins};
 use crate::files::Row;
 
 /// The logical plan, or with `analyze` or `verbose` the physical one.
-pub(super) fn rows(execution: &Execution, plan: LogicalPlan, analyze: bool, verbose: bool) -> Result<Vec<Row>> {
+pub(super) fn rows(
+    execution: &Execution,
+    plan: LogicalPlan,
+    views: &[Id],
+    analyze: bool,
+    verbose: bool,
+) -> Result<Vec<Row>> {
     let (logical, physical) = execution.plan(plan)?;
+    let physical = prepare_joins(physical).sql()?;
     if analyze {
-        execution.cancel.wait(execution.run(physical.clone())?.try_for_each(async |_| Ok(())))??;
+        execution.cancel.wait(execution.run_prepared(physical.clone())?.try_for_each(async |_| Ok(())))??;
     }
-    let mut lines = Vec::new();
+    let rewrite = |view: &Id| {
+        vec![format!("Rewritten to read the materialized view {}", execution.snapshot.root.full_name(*view)).into()]
+    };
+    let mut lines = Vec::from_iter(views.iter().map(rewrite));
     if analyze || verbose {
         let step = |node: &Arc<dyn ExecutionPlan>| {
             let shown = if analyze { DisplayableExecutionPlan::with_metrics } else { DisplayableExecutionPlan::new };
             let is_opaque = node.downcast_ref::<FenceExec>().is_some_and(|fence| fence.opaque);
-            (
-                shown(node.as_ref()).one_line().to_string(),
-                node.children().into_iter().filter(|_| !is_opaque).cloned().collect(),
-            )
+            let inputs = node.children().into_iter().chain(node.downcast_ref().map(SpreadExec::stages));
+            (shown(node.as_ref()).one_line().to_string(), inputs.filter(|_| !is_opaque).cloned().collect())
         };
         outline(&physical, 0, &step, &mut lines);
     } else {
         let step = |node: &LogicalPlan| {
             let is_opaque = Fence::of(node).is_some_and(|fence| fence.opaque);
-            (node.display().to_string(), node.inputs().into_iter().filter(|_| !is_opaque).cloned().collect())
+            let inputs = node.inputs().into_iter().chain(extension(node).map(|part: &Planned| &part.logical));
+            // An estimate may tell of rows that the reader cannot see.
+            let inputs = inputs.map(|input| extension::<Expected>(input).map_or(input, |_| input.inputs()[0]));
+            (node.display().to_string(), inputs.filter(|_| !is_opaque).cloned().collect())
         };
         outline(&logical, 0, &step, &mut lines);
     }

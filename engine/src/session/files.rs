@@ -36,7 +36,7 @@ impl State {
             }
             FileCommand::Export { path, query, format: Some(format) } => {
                 let rows = write_file(snapshot, &path, true, cancel, |file| {
-                    let (mut copy, mut rows) = (CopyOut::new(self.query(*query, &execution)?, format), 0);
+                    let (mut copy, mut rows) = (CopyOut::new(self.query(*query, &execution, None)?, format), 0);
                     while let Some(chunk) = cancel.wait(copy.chunks.next())?? {
                         file.write_all(&chunk.bytes).map_err(write_failure)?;
                         rows += chunk.rows;

@@ -9,11 +9,12 @@ mod files;
 mod history;
 mod inspect;
 mod prepared;
+mod query;
 mod state;
 mod steps;
 mod temporary;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,7 +22,7 @@ use std::time::Duration;
 use futures::FutureExt;
 use lakewire_catalog::{Id, Namespace};
 use lakewire_planner::Parameters;
-use lakewire_syntax::ast::Parsed;
+use lakewire_syntax::ast::{self, Parsed};
 use lakewire_values::{Dialect, Error, Notice, Result, error};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
@@ -37,6 +38,9 @@ use crate::engine::FIRST_CATALOG;
 use crate::settings::Settings;
 use crate::{Canceller, CopyIn, CopyOut, Rows};
 
+const RECENT_QUERIES: usize = 16;
+const RECENT_BYTES: usize = 2048;
+
 #[derive(Clone)]
 pub struct Statement {
     parsed: Arc<Parsed>,
@@ -44,6 +48,12 @@ pub struct Statement {
     text: Arc<str>,
     /// Whether it is the only one of its message.
     alone: bool,
+}
+
+impl Statement {
+    fn is_query(&self) -> bool {
+        matches!(self.parsed.statement, ast::Statement::Query(_))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,6 +80,8 @@ pub struct Session {
     state: Arc<Mutex<State>>,
     /// What the client was last told.
     reported: Mutex<HashMap<&'static str, String>>,
+    /// Short queries that need not be parsed again, the latest first.
+    recent: Mutex<VecDeque<Statement>>,
 }
 
 impl Session {
@@ -116,7 +128,8 @@ impl Session {
         core.sessions.insert(id, activity);
         let state = State::new(core.clone(), id, user_id, address, settings, canceller.clone());
         state.audit_login();
-        Ok(Self { id, core, canceller, terminated, state: Arc::new(Mutex::new(state)), reported: Mutex::default() })
+        let (reported, recent) = Default::default();
+        Ok(Self { id, core, canceller, terminated, state: Arc::new(Mutex::new(state)), reported, recent })
     }
 
     fn run<T, F>(&self, work: F) -> impl Future<Output = Result<T>> + Send + use<T, F>
@@ -144,7 +157,22 @@ impl Session {
 
     pub async fn parse(&self, sql: String) -> Result<Vec<Statement>> {
         self.canceller.reset();
-        self.run(move |state| parse(&sql, state.settings.dialect())).await
+        let dialect = self.state.lock().settings.dialect();
+        if let Some(known) =
+            self.recent.lock().iter().find(|known| *known.text == *sql && known.parsed.dialect == dialect)
+        {
+            return Ok(vec![known.clone()]);
+        }
+        let statements = self.core.run(move || parse(&sql, dialect)).await?;
+        if let [only] = &statements[..]
+            && only.is_query()
+            && only.text.len() <= RECENT_BYTES
+        {
+            let mut recent = self.recent.lock();
+            recent.truncate(RECENT_QUERIES - 1);
+            recent.push_front(only.clone());
+        }
+        Ok(statements)
     }
 
     pub async fn execute(&self, statement: Statement, parameters: Parameters) -> Result<Outcome> {

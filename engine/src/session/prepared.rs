@@ -1,4 +1,4 @@
-//! Prepared statements. Only their description is kept: each run binds anew, and so sees every change and revoke.
+//! Prepared statements. Only their description is kept, so each run sees every change and revoke.
 
 use std::collections::HashMap;
 use std::sync::Arc;

@@ -10,7 +10,7 @@ use lakewire_planner::{Bound, Caller, Column, Command, Context, Parameters, bind
 use lakewire_syntax::ast;
 use lakewire_syntax::hide_secrets;
 use lakewire_values::text::quote_ident;
-use lakewire_values::{Env, Notice, Result, Type, Value, bail, error};
+use lakewire_values::{Env, Notice, Result, Type, Value, Witness, bail, error};
 
 use super::block::Block;
 use super::cursors::Cursors;
@@ -112,7 +112,8 @@ impl State {
         let (settings, statement_time) = (&self.settings, self.core.clock.now().timestamp_micros());
         // A statement means what it did when it was parsed.
         let dialect = self.latest.as_ref().map(|statement| statement.parsed.dialect).unwrap_or_default();
-        let env = Env { time_zone: settings.time_zone()?, transaction_time, statement_time, dialect, ..Env::default() };
+        let (time_zone, clock_words) = (settings.time_zone()?, Witness::watching());
+        let env = Env { time_zone, transaction_time, statement_time, clock_words, dialect, ..Env::default() };
         let (user, session_user, process_id) = (self.role(settings, &grants)?, self.session_user, self.process_id);
         let mut caller = Caller {
             user,
@@ -175,6 +176,7 @@ impl State {
         self.notices.begin_statement();
         self.block();
         self.apply_setting_changes()?;
+        self.transaction().uses_data_cache = self.settings.is("data_cache", "on");
         self.report_activity(Some(statement));
         let tag = match tree {
             ast::Statement::Transaction(control) => self.control(control)?,
@@ -207,7 +209,7 @@ impl State {
             ast::Statement::Close { name } => self.cursors.close(name.as_ref())?,
             // There is no LISTEN, so the session listens to nothing already.
             ast::Statement::Unlisten => "UNLISTEN",
-            // No plan outlives its statement.
+            // A kept plan is only ever the one that planning anew would give.
             ast::Statement::DiscardPlans => "DISCARD PLANS",
             ast::Statement::DiscardTemporary => {
                 let name = Caller::temporary_schema_of(self.process_id);
@@ -218,10 +220,14 @@ impl State {
             }
             ast::Statement::DiscardAll => self.discard_all()?,
             _ => {
+                let key = self.plan_key(statement, &parameters);
+                if let Some((kept, root)) = key.as_ref().map(|key| self.kept_plan(key)).transpose()?.flatten() {
+                    return self.query_again(&kept, root).map(Outcome::Rows).map(Started::Outcome);
+                }
                 let (command, execution) = self.authorize(tree, parameters, self.new_cancel())?;
                 self.audit_change(statement, &command, &execution.snapshot.root);
                 fault_point("statement.panic");
-                let started = self.run(command, execution, statement.alone)?;
+                let started = self.run(command, execution, statement.alone, key)?;
                 return self.transaction().attached_target().map(|_| started);
             }
         };

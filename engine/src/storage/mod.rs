@@ -30,7 +30,7 @@ pub(crate) use log::{
 };
 pub(crate) use outbox::{CHECKPOINT_INTERVAL, Outbox};
 pub(crate) use statistics::{file_statistics, statistics_of};
-pub(crate) use writer::{FILE_BYTES, TableWriter};
+pub(crate) use writer::{FILE_BYTES, ROW_GROUP_ROWS, TableWriter};
 
 pub(crate) type Files = Vec<Arc<DataFile>>;
 

@@ -17,19 +17,23 @@ use crate::faults::fault_point;
 const LOG_RETENTION: i64 = 30 * MICROS_PER_DAY;
 
 impl Core {
+    fn oldest_root_in_use(&self) -> i64 {
+        self.plans.clear();
+        self.committer.oldest_root_in_use()
+    }
+
     fn retention_cutoff(&self) -> i64 {
         self.clock.now().timestamp_micros().saturating_sub(self.file_retention)
     }
 
     /// Whatever was let go of or left before this time is read by nobody.
     fn unread_before(&self) -> i64 {
-        self.retention_cutoff().min(self.committer.oldest_root_in_use())
+        self.retention_cutoff().min(self.oldest_root_in_use())
     }
 
     /// The files that versions have let go of, and those that a crash or a rollback left and no version ever had.
     pub fn expired_files(&self, table: Id, home: &Home) -> Result<Vec<String>> {
-        let (folder, in_use, unread_before) =
-            (self.folder(home)?, self.committer.oldest_root_in_use(), self.unread_before());
+        let (folder, in_use, unread_before) = (self.folder(home)?, self.oldest_root_in_use(), self.unread_before());
         let needed_after = self.committer.root().oldest_version_needed(table).unwrap_or(i64::MAX);
         let until = self.reader.version_at(table, in_use)?.unwrap_or(-1).min(needed_after);
         let found = folder.list("")?.into_iter().chain(folder.list("_change_data/")?);

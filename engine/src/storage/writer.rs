@@ -19,9 +19,11 @@ use super::{Files, Folder};
 use crate::faults::fault_point;
 
 pub(crate) const FILE_BYTES: usize = 128 << 20;
-const ROW_GROUP_ROWS: usize = 128 << 10;
+pub(crate) const ROW_GROUP_ROWS: usize = 128 << 10;
 /// A row group of wide rows is cut short, since it is held in memory until it is whole.
 const ROW_GROUP_BYTES: usize = 64 << 20;
+/// A column with more distinct values than fit is smaller, and quicker to read, without a dictionary.
+const DICTIONARY_BYTES: usize = 128 << 10;
 /// How much is held in memory to be partitioned or clustered at once.
 const ARRANGED_BYTES: usize = 128 << 20;
 
@@ -125,6 +127,7 @@ impl TableWriter {
             self.folder.create(self.names.push_mut(format!("{}-{}.snappy.parquet", self.prefix, Uuid::new_v4())))?;
         let properties = WriterProperties::builder()
             .set_compression(Compression::SNAPPY)
+            .set_dictionary_page_size_limit(DICTIONARY_BYTES)
             .set_max_row_group_row_count(Some(ROW_GROUP_ROWS));
         // Arrow's own schema would name string views, which older readers lack.
         let options = ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true);

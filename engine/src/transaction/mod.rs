@@ -44,6 +44,7 @@ pub(crate) struct Transaction {
     pub held_versions: Vec<(Id, i64)>,
     pub staged: Staged,
     pub notices: Notices,
+    pub uses_data_cache: bool,
     held: Vec<Lock>,
     /// Every file that it wrote, to remove those that do not commit.
     written: Vec<(Folder, String)>,
@@ -78,6 +79,7 @@ impl Transaction {
             held_versions: Vec::new(),
             staged,
             notices,
+            uses_data_cache: true,
             held,
             written,
             replayed: None,
@@ -110,7 +112,13 @@ impl Transaction {
                 Arc::make_mut(&mut root).set_version(table, version);
             }
         }
-        Ok(Snapshot { core: self.core.clone(), root, staged: self.staged.clone(), notices: self.notices.clone() })
+        Ok(Snapshot {
+            core: self.core.clone(),
+            root,
+            staged: self.staged.clone(),
+            notices: self.notices.clone(),
+            uses_data_cache: self.uses_data_cache,
+        })
     }
 
     /// The latest grants, which hold whatever the isolation level.

@@ -22,6 +22,7 @@ pub(crate) struct Snapshot {
     pub root: Arc<Root>,
     pub staged: Staged,
     pub notices: Notices,
+    pub uses_data_cache: bool,
 }
 
 impl Snapshot {

@@ -1,18 +1,21 @@
 //! What a plan's result depends on, apart from the rows of its tables.
 
+use std::collections::BTreeSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{Expr, LogicalPlan, Volatility};
-use lakewire_values::{Type, any_oid};
+use lakewire_catalog::Id;
 
-use crate::kernels::{Call, Subquery, called};
+use crate::kernels::{Call, Subquery, called, names_objects};
 use crate::system::SYSTEM;
 use crate::{Source, SourceKind};
 
 pub struct Reliance {
     /// Something that may change while no table does, as a reason for a full refresh.
     pub untracked: Option<String>,
+    /// Those whose latest versions it reads.
+    pub tables: BTreeSet<Id>,
     /// Of its constants and types, which binding fixes. It is the same when a source is renamed or gains a column.
     hasher: DefaultHasher,
 }
@@ -48,7 +51,7 @@ pub(super) enum Found<'p> {
 
 impl Reliance {
     pub fn of(plan: &LogicalPlan) -> Self {
-        let mut reliance = Self { untracked: None, hasher: DefaultHasher::new() };
+        let mut reliance = Self { untracked: None, tables: BTreeSet::new(), hasher: DefaultHasher::new() };
         plan.schema().fields().iter().for_each(|field| field.data_type().hash(&mut reliance.hasher));
         walk(plan, &mut |found| {
             let untracked = match found {
@@ -62,6 +65,10 @@ impl Reliance {
                 Found::Source(SourceKind::Events(_)) => Some("it reads an event log".into()),
                 Found::Source(SourceKind::System { table, .. }) => {
                     Some(format!("it reads the system table {}", table.name))
+                }
+                Found::Source(SourceKind::Table { table, .. }) => {
+                    reliance.tables.insert(*table);
+                    None
                 }
                 Found::Source(_) => None,
             };
@@ -84,7 +91,6 @@ impl Reliance {
         let name = function.name();
         if let Some((call, _)) = called::<Call>(expr) {
             (&call.arg_types, &call.result).hash(&mut self.hasher);
-            let names_objects = |ty: &Type| matches!(ty.element().unwrap_or(ty), any_oid!());
             let is_system = SYSTEM.overloads(name).iter().any(|known| std::ptr::eq(known, call.function.0));
             if is_system || call.arg_types.iter().chain([&call.result]).any(names_objects) {
                 return Some(format!("its call of {name}() looks into the catalog or the session"));

@@ -1,21 +1,24 @@
 //! Applies a row of a signature table to columns.
 
-use datafusion::arrow::array::ArrayRef;
-use datafusion::arrow::datatypes::DataType;
-use datafusion::common::ScalarValue;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, AsArray, Date32Array, UInt32Array};
+use datafusion::arrow::compute::take;
+use datafusion::arrow::datatypes::{DataType, Date32Type};
+use datafusion::common::{HashMap, ScalarValue};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 use lakewire_values::functions::{self, Args, Body, Function};
 use lakewire_values::{Env, Error, Result, Type, Value, bail};
 
-use super::{FunctionRef, any_signature, vectorized};
+use super::{FunctionRef, any_signature, internal, vectorized};
 use crate::{IntoDataFusion, IntoSql, columns};
 
 /// The most rows that set-returning calls may yield for one batch, where they are held at once.
 const MAX_SET_ROWS: usize = 50_000_000;
 
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Call {
     pub function: FunctionRef,
     pub arg_types: Vec<Type>,
@@ -23,7 +26,9 @@ pub(crate) struct Call {
     pub result: Type,
     /// `Some(all)` applies the function to the first argument and each element of the second, as ANY and ALL do.
     pub quantifier: Option<bool>,
-    env: Env,
+    pub env: Env,
+    /// The name that a worker knows it by.
+    pub label: Option<String>,
     signature: Signature,
 }
 
@@ -34,11 +39,15 @@ impl Call {
             functions::Volatility::Stable => Volatility::Stable,
             functions::Volatility::Volatile => Volatility::Volatile,
         });
-        Self { function: FunctionRef(function), arg_types, result, quantifier: None, env, signature }
+        Self { function: FunctionRef(function), arg_types, result, quantifier: None, env, label: None, signature }
     }
 
     pub fn on(self, args: Vec<Expr>) -> Expr {
         ScalarUDF::new_from_impl(self).call(args)
+    }
+
+    pub fn is_cast(&self) -> bool {
+        ["cast", "assign"].iter().any(|name| self.function == FunctionRef(internal(name)))
     }
 
     fn evaluate(&self, args: &[ColumnarValue], rows: usize) -> Result<ArrayRef> {
@@ -47,6 +56,31 @@ impl Call {
         {
             return Ok(result);
         }
+        match self.distinct_days(args) {
+            Some((distinct, count, places)) => take(&self.row_by_row(&distinct, count)?, &places, None).sql(),
+            None => self.row_by_row(args, rows),
+        }
+    }
+
+    /// A batch has few dates. If only they vary: the arguments with each date once, their count, and each row's place.
+    fn distinct_days(&self, args: &[ColumnarValue]) -> Option<(Vec<ColumnarValue>, usize, UInt32Array)> {
+        let mut varying = args.iter().enumerate().filter(|(_, arg)| matches!(arg, ColumnarValue::Array(_)));
+        let (Some((index, ColumnarValue::Array(days))), None) = (varying.next(), varying.next()) else { return None };
+        let days =
+            days.as_primitive_opt::<Date32Type>().filter(|_| self.signature.volatility != Volatility::Volatile)?;
+        let (mut known, mut distinct) = (HashMap::new(), Vec::new());
+        let place = |day| {
+            *known.entry(day).or_insert_with(|| {
+                distinct.push(day);
+                distinct.len() as u32 - 1
+            })
+        };
+        let (places, mut args) = (UInt32Array::from_iter_values(days.iter().map(place)), args.to_vec());
+        args[index] = ColumnarValue::Array(Arc::new(Date32Array::from(distinct)));
+        Some((args, known.len(), places))
+    }
+
+    fn row_by_row(&self, args: &[ColumnarValue], rows: usize) -> Result<ArrayRef> {
         let mut values = Vec::with_capacity(args.len());
         let mut varying = Vec::new();
         for (index, arg) in args.iter().enumerate() {
@@ -72,7 +106,7 @@ impl Call {
         columns::array(results, &self.result)
     }
 
-    fn apply(&self, values: &[Value<'_>], set_rows: &mut usize) -> Result<Value<'static>> {
+    pub fn apply(&self, values: &[Value<'_>], set_rows: &mut usize) -> Result<Value<'static>> {
         if self.function.strict && values.iter().any(Value::is_null) {
             return Ok(Value::Null);
         }
@@ -113,7 +147,7 @@ impl Call {
 
 impl ScalarUDFImpl for Call {
     fn name(&self) -> &str {
-        self.function.name
+        self.label.as_deref().unwrap_or(self.function.name)
     }
 
     fn signature(&self) -> &Signature {

@@ -12,6 +12,7 @@ use datafusion::logical_expr::{Accumulator, AggregateUDF, AggregateUDFImpl, Sign
 use lakewire_values::compare::{compare, write_key};
 use lakewire_values::functions::{Body, Function, Group};
 use lakewire_values::{Env, Error, Field, Result, Type, Value};
+use serde::{Deserialize, Serialize};
 
 use super::{FunctionRef, any_signature};
 use crate::{IntoDataFusion, columns};
@@ -28,11 +29,13 @@ pub(crate) struct Fold {
     /// Whether all the values of a group are the same, so that any will do for good.
     pub is_representative: bool,
     pub result: Type,
-    env: Env,
+    pub env: Env,
+    /// The name that a worker knows it by.
+    pub label: Option<String>,
     signature: Signature,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct FoldKey {
     pub ty: Type,
     pub descending: bool,
@@ -50,6 +53,7 @@ impl Fold {
             is_representative: false,
             result,
             env,
+            label: None,
             signature,
         }
     }
@@ -100,7 +104,7 @@ impl Fold {
 
 impl AggregateUDFImpl for Fold {
     fn name(&self) -> &str {
-        self.function.name
+        self.label.as_deref().unwrap_or(self.function.name)
     }
 
     fn signature(&self) -> &Signature {

@@ -15,7 +15,7 @@ pub(crate) fn internal(name: &str) -> &'static Function {
     &INTERNAL.overloads(name)[0]
 }
 
-static INTERNAL: LazyLock<Table> = LazyLock::new(|| {
+pub(crate) static INTERNAL: LazyLock<Table> = LazyLock::new(|| {
     let mut table = Table::default();
     table.scalar("cast(any) any", |args| convert(args, Context::Explicit));
     table.scalar("assign(any) any", |args| convert(args, Context::Assignment));

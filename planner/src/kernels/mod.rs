@@ -21,13 +21,13 @@ use std::sync::{Arc, OnceLock};
 use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::{Expr, ScalarUDFImpl, Signature, TypeSignature, Volatility};
 use lakewire_values::functions::Function;
-use lakewire_values::{Error, Result};
+use lakewire_values::{Error, Result, Type, any_oid};
 
 pub(crate) use call::Call;
 pub(crate) use changes::{Action, EVENT_FIELDS};
 pub(crate) use fold::{Fold, FoldKey};
 pub(crate) use host::HostCall;
-pub(crate) use internal::internal;
+pub(crate) use internal::{INTERNAL, internal};
 pub(crate) use lambda::Lambda;
 pub(crate) use meter::Meter;
 pub use meter::Meters;
@@ -52,6 +52,16 @@ pub(crate) fn can_fail(expr: &Expr) -> bool {
         None => matches!(expr, Expr::ScalarFunction(_)),
     };
     expr.exists(|expr| Ok(fails(expr))).unwrap_or(true)
+}
+
+/// Whether its values are read and written by looking into the catalog.
+pub(crate) fn names_objects(ty: &Type) -> bool {
+    match ty {
+        Type::Array(element) => names_objects(element),
+        Type::Record(fields) | Type::Struct(fields) => fields.iter().any(|field| names_objects(&field.ty)),
+        Type::Map(key, value) => names_objects(key) || names_objects(value),
+        other => matches!(other, any_oid!()),
+    }
 }
 
 fn any_signature(volatility: Volatility) -> Signature {

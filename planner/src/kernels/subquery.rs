@@ -91,11 +91,20 @@ impl Subquery {
     fn evaluate(&self, args: &[ColumnarValue], rows: usize) -> Result<Vec<Value<'static>>> {
         let columns = args.iter().map(|arg| arg.to_array(rows)).collect::<Result<Vec<_>, _>>().sql()?;
         let (outer, sought) = columns.split_at(self.parameters.len());
+        let common = (outer.is_empty() && rows > 0).then(|| self.answer(Vec::new())).transpose()?;
+        let mut key = Key::new();
         let one = |row| {
             let outer = outer.iter().map(|column| ScalarValue::try_from_array(column, row));
-            Ok(match self.answer(outer.collect::<Result<_, _>>().sql()?)?.as_ref() {
+            let answer = match &common {
+                Some(common) => common,
+                None => &self.answer(outer.collect::<Result<_, _>>().sql()?)?,
+            };
+            Ok(match answer.as_ref() {
                 Answer::Value(value) => value.clone(),
-                Answer::Rows(set) => set.contains(sought.iter().map(|column| columns::value(column, row))).into(),
+                Answer::Rows(set) => {
+                    write_row_key(sought.iter().map(|column| columns::value(column, row)), &set.types, &mut key);
+                    set.contains(&key).into()
+                }
             })
         };
         (0..rows).map(one).collect()
@@ -158,15 +167,17 @@ type Key = Vec<Option<Vec<u8>>>;
 
 impl RowSet {
     fn new<'a>(types: &[Type], rows: impl Iterator<Item = (&'a RecordBatch, usize)>) -> Self {
-        let keys =
-            rows.map(|(batch, row)| key(batch.columns().iter().map(|column| columns::value(column, row)), types));
+        let keys = rows.map(|(batch, row)| {
+            let mut key = Key::new();
+            write_row_key(batch.columns().iter().map(|column| columns::value(column, row)), types, &mut key);
+            key
+        });
         let (with_nulls, whole) = keys.partition(|key| key.contains(&None));
         Self { types: types.to_vec(), whole, with_nulls }
     }
 
-    fn contains<'a>(&self, row: impl Iterator<Item = Value<'a>>) -> Option<bool> {
-        let sought = key(row, &self.types);
-        if self.whole.contains(&sought) {
+    fn contains(&self, sought: &Key) -> Option<bool> {
+        if self.whole.contains(sought) {
             return Some(true);
         }
         let might_equal = |other: &Key| {
@@ -178,15 +189,17 @@ impl RowSet {
     }
 }
 
-fn key<'a>(row: impl Iterator<Item = Value<'a>>, types: &[Type]) -> Key {
-    let part = |(value, ty): (Value, &Type)| {
-        (!value.is_null()).then(|| {
-            let mut bytes = Vec::new();
+/// Uses the room that the key already has.
+fn write_row_key<'a>(row: impl Iterator<Item = Value<'a>>, types: &[Type], key: &mut Key) {
+    key.resize(types.len(), None);
+    for ((value, ty), part) in row.zip(types).zip(key) {
+        let mut bytes = part.take().unwrap_or_default();
+        if !value.is_null() {
+            bytes.clear();
             write_key(&value, ty, &mut bytes);
-            bytes
-        })
-    };
-    row.zip(types).map(part).collect()
+            *part = Some(bytes);
+        }
+    }
 }
 
 impl ScalarUDFImpl for Subquery {

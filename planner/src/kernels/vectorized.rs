@@ -32,7 +32,9 @@ pub(super) fn evaluate(call: &Call, args: &[ColumnarValue], rows: usize) -> Opti
             let all_sound = result.as_primitive::<Float64Type>().iter().flatten().all(sound);
             all_sound.then_some(result)
         }
-        (op @ ("+" | "-" | "*"), [Type::Numeric(_), Type::Numeric(_)]) => decimal(op, &column(0)?, &column(1)?, result),
+        (op @ ("+" | "-" | "*"), [Type::Numeric(_), Type::Numeric(_)]) => small_decimals(op, args, &result)
+            .filter(|values| values.len() == rows)
+            .or_else(|| decimal(op, &column(0)?, &column(1)?, result)),
         ("cast" | "assign", [from]) if is_exact_cast(from, &call.result) => {
             cast_with_options(&column(0)?, &result, &CastOptions { safe: false, ..CastOptions::default() }).ok()
         }
@@ -59,6 +61,50 @@ fn arithmetic(op: &str, left: &dyn Datum, right: &dyn Datum) -> Option<ArrayRef>
         _ => numeric::rem,
     };
     kernel(left, right).ok()
+}
+
+/// Computes in 64 bits without checks, and sees afterwards from the greatest operands that none was needed.
+fn small_decimals(op: &str, args: &[ColumnarValue], result: &DataType) -> Option<ArrayRef> {
+    let &DataType::Decimal128(precision, scale) = result else { return None };
+    let [left, right] = [0, 1].map(|side| args[side].to_array(1).ok());
+    let (left, right) = (left?, right?);
+    let (left, right) = (left.as_primitive_opt::<Decimal128Type>()?, right.as_primitive_opt::<Decimal128Type>()?);
+    let factor = |side: &PrimitiveArray<Decimal128Type>| 10i64.checked_pow(u32::try_from(scale - side.scale()).ok()?);
+    let (one, other) = if op == "*" { (1, 1) } else { (factor(left)?, factor(right)?) };
+    let product = |left: i64, right: i64| i128::from(left) * i128::from(right);
+    let (values, greatest) = match op {
+        "*" => pairwise(left, right, product),
+        "+" => pairwise(left, right, |left, right| product(left, one) + product(right, other)),
+        _ => pairwise(left, right, |left, right| product(left, one) - product(right, other)),
+    }?;
+    let bound =
+        if op == "*" { product(greatest.0, greatest.1) } else { product(greatest.0, one) + product(greatest.1, other) };
+    let nulls = [left, right].map(|side| side.nulls().filter(|nulls| nulls.null_count() > 0));
+    if bound >= 10i128.pow(precision.into()) || nulls.iter().flatten().any(|nulls| nulls.len() != values.len()) {
+        return None;
+    }
+    let values = PrimitiveArray::<Decimal128Type>::new(values.into(), NullBuffer::union(nulls[0], nulls[1]));
+    Some(Arc::new(values.with_data_type(result.clone())))
+}
+
+/// A side of one value stands for all rows. Gives a bound on each side's magnitudes too, if they fit.
+fn pairwise(
+    left: &PrimitiveArray<Decimal128Type>,
+    right: &PrimitiveArray<Decimal128Type>,
+    apply: impl Fn(i64, i64) -> i128,
+) -> Option<(Vec<i128>, (i64, i64))> {
+    let magnitude = |side: &[i128]| {
+        let bits = side.iter().fold(0, |bits, value| bits | (value ^ (value >> 127)));
+        i64::try_from(bits).ok()?.checked_add(1)
+    };
+    let (left, right) = (&left.values()[..], &right.values()[..]);
+    let greatest = (magnitude(left)?, magnitude(right)?);
+    let values = match (left, right) {
+        (&[left], _) => right.iter().map(|right| apply(left as i64, *right as i64)).collect(),
+        (_, &[right]) => left.iter().map(|left| apply(*left as i64, right as i64)).collect(),
+        _ => left.iter().zip(right).map(|(left, right)| apply(*left as i64, *right as i64)).collect(),
+    };
+    Some((values, greatest))
 }
 
 fn decimal(op: &str, left: &ArrayRef, right: &ArrayRef, result: DataType) -> Option<ArrayRef> {

@@ -3,12 +3,14 @@
 //! SQL promises no order, but PostgreSQL stops at the first operand that decides, and queries rely on it. DataFusion
 //! computes both sides for a whole batch, so an operand that can fail is moved into a CASE.
 
+use std::sync::Arc;
+
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::expr::Case;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
-use datafusion::logical_expr::utils::split_binary_owned;
-use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator, binary_expr, lit};
+use datafusion::logical_expr::utils::{split_binary_owned, split_conjunction_owned};
+use datafusion::logical_expr::{BinaryExpr, Expr, Filter, LogicalPlan, Operator, binary_expr, lit};
 
 use crate::bind::plan;
 use crate::kernels::{Lambda, called, can_fail};
@@ -18,7 +20,15 @@ const MAX_NESTING: usize = 8;
 
 pub(super) fn guard_fallible_operands(plan: LogicalPlan) -> Result<LogicalPlan> {
     let guard = |node: LogicalPlan| match node {
-        LogicalPlan::Filter(_) => node.map_expressions(|predicate| Ok(Transformed::yes(condition(predicate)?))),
+        // The safe conditions get a filter of their own, which a scan can take apart.
+        LogicalPlan::Filter(Filter { predicate, mut input, .. }) => {
+            let (fallible, safe): (Vec<_>, Vec<_>) = split_conjunction_owned(predicate).into_iter().partition(can_fail);
+            for conditions in [safe, fallible].into_iter().filter(|conditions| !conditions.is_empty()) {
+                let predicate = condition(plan::balanced(conditions, Operator::And))?;
+                input = Arc::new(LogicalPlan::Filter(Filter::try_new(predicate, input)?));
+            }
+            Ok(Transformed::yes(Arc::unwrap_or_clone(input)))
+        }
         LogicalPlan::Join(mut join) => {
             join.filter = join.filter.map(condition).transpose()?;
             Ok(Transformed::yes(LogicalPlan::Join(join)))

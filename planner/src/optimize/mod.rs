@@ -3,8 +3,13 @@
 //! The binder has already settled every type, so DataFusion's analyzer never runs, and only the rules listed here do.
 
 mod correlation;
+mod dates;
+mod estimate;
+mod expected;
 mod filters;
 mod guard;
+mod join_order;
+mod repeats;
 mod subqueries;
 
 use std::sync::{Arc, LazyLock};
@@ -18,6 +23,10 @@ use datafusion::logical_expr::{Expr, LogicalPlan, lit};
 use datafusion::optimizer::*;
 use lakewire_values::Result;
 
+pub use estimate::{Facts, TableFacts};
+pub use expected::{Expected, with_expected_rows};
+pub use repeats::repeated_aggregates;
+
 use crate::{IntoDataFusion, IntoSql};
 
 /// No result is this long, and the sum of two such counts cannot overflow.
@@ -28,9 +37,10 @@ static NORMALIZER: LazyLock<Optimizer> = LazyLock::new(|| optimizer(false));
 
 /// The rules that are only for a plan that is about to run repeat a limit in several places, and name new columns.
 fn optimizer(is_final: bool) -> Optimizer {
-    let rules: [(Arc<dyn OptimizerRule + Send + Sync>, bool); 13] = [
+    let rules: [(Arc<dyn OptimizerRule + Send + Sync>, bool); 14] = [
         (Arc::new(optimize_unions::OptimizeUnions::new()), true),
         (Arc::new(simplify_expressions::SimplifyExpressions::new()), true),
+        (Arc::new(dates::CompareDates), true),
         (Arc::new(extract_equijoin_predicate::ExtractEquijoinPredicate::new()), true),
         (Arc::new(eliminate_duplicated_expr::EliminateDuplicatedExpr::new()), true),
         (Arc::new(eliminate_filter::EliminateFilter::new()), true),
@@ -46,9 +56,23 @@ fn optimizer(is_final: bool) -> Optimizer {
     Optimizer::with_rules(rules.into_iter().filter_map(|(rule, applies)| applies.then_some(rule)).collect())
 }
 
-/// May run the plan's uncorrelated subqueries, and so may block.
-pub fn optimize(plan: LogicalPlan, state: &SessionState) -> Result<LogicalPlan> {
-    guard(apply(&OPTIMIZER, subqueries::to_joins(plan, false)?, state)?)
+/// May run the plan's uncorrelated subqueries, and so may block. Without `facts`, joins stay in their written order.
+pub fn optimize(plan: LogicalPlan, state: &SessionState, facts: Option<Facts<'_>>) -> Result<LogicalPlan> {
+    let plan = apply(&OPTIMIZER, subqueries::to_joins(plan, false)?, state)?;
+    match facts.filter(|_| plan.exists(|node| Ok(matches!(node, LogicalPlan::Join(_)))).unwrap_or(false)) {
+        Some(facts) => guard(prune_columns(join_order::order_joins(plan, facts).sql()?)?),
+        None => guard(plan),
+    }
+}
+
+/// Whether any subquery is left to be run by the plan itself.
+pub fn calls_subqueries(plan: &LogicalPlan) -> bool {
+    plan.exists(|node| Ok(node.expressions().iter().any(subqueries::has_subquery))).unwrap_or(true)
+}
+
+pub(crate) fn prune_columns(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let pruner = Optimizer::with_rules(vec![Arc::new(optimize_projections::OptimizeProjections::new())]);
+    pruner.optimize(plan, &OptimizerContext::new(), |_, _| {}).sql()
 }
 
 /// All that a plan still needs, to run, if it was put together from normalized parts.

@@ -25,7 +25,7 @@ struct Rewriter {
     constants_too: bool,
 }
 
-fn has_subquery(expr: &Expr) -> bool {
+pub(super) fn has_subquery(expr: &Expr) -> bool {
     expr.exists(|expr| Ok(called::<Subquery>(expr).is_some())).unwrap_or(false)
 }
 

@@ -22,7 +22,7 @@ mod types;
 mod value;
 
 pub use dialect::{Dialect, SqlText};
-pub use env::{Env, NameSource, Names};
+pub use env::{Env, NameSource, Names, Witness};
 pub use error::{Error, Notice, Result, Severity, SqlState};
 pub use types::{Digits, Field, Type};
 pub use value::{Interval, Value};

@@ -2,8 +2,9 @@
 
 use std::fmt::Display;
 
-use lakewire_tests::Connection;
-use lakewire_tests::tools::Oracle;
+use lakewire_tests::s3::S3;
+use lakewire_tests::tools::{Oracle, oracle_url};
+use lakewire_tests::{Connection, Server, Worker, eventually};
 use tpchgen::distribution::Distributions;
 use tpchgen::generators::{
     CustomerGenerator, LineItemGenerator, NationGenerator, OrderGenerator, PartGenerator, PartSuppGenerator,
@@ -11,8 +12,6 @@ use tpchgen::generators::{
 };
 use tpchgen::q_and_a::queries;
 use tpchgen::text::TextPool;
-
-use crate::support::start;
 
 const SCALE: f64 = 0.01;
 
@@ -68,12 +67,42 @@ fn same_row(ours: &str, theirs: &str) -> bool {
 fn load(db: &Connection, tables: &[(&str, String)]) {
     db.run(include_str!("schema.sql"));
     for (table, rows) in tables {
-        db.copy_in(&format!("COPY {table} FROM STDIN (DELIMITER '|')"), rows.as_bytes().chunks(1 << 16)).unwrap();
+        // A file for each worker.
+        let lines = Vec::from_iter(rows.split_inclusive('\n'));
+        for third in lines.chunks(lines.len().div_ceil(3)) {
+            db.copy_in(&format!("COPY {table} FROM STDIN (DELIMITER '|')"), third.concat().as_bytes().chunks(1 << 16))
+                .unwrap();
+        }
     }
 }
 
 #[test]
 fn all_22_queries_give_postgresqls_answers() {
+    check(&Server::start().connect());
+}
+
+#[test]
+fn they_do_when_planned_as_large_queries() {
+    check(&Server::start_with(&["--parallel-rows", "0"]).connect());
+}
+
+#[test]
+fn they_do_on_three_workers_over_s3_and_each_reads_its_share() {
+    let (Some(s3), Some(_)) = (S3::start(), oracle_url()) else { return };
+    let workers = [(); 3].map(|()| Worker::start(&s3.variables(), &[]));
+    let server = Server::with_workers(&workers, &s3.variables(), &["--warehouse", "s3://lake/tpch"]);
+    let db = server.connect();
+    check(&db);
+    for (number, parameters) in (1..).zip(PARAMETERS.lines()).filter(|(number, _)| *number != 15) {
+        let plan = db.rows(&format!("EXPLAIN {}", query(number, parameters))).join("\n");
+        assert!(plan.contains("Workers: 3"), "Q{number} stays on the server: {plan}");
+    }
+    eventually("the tasks end", || workers.iter().all(|worker| worker.tasks_running() == 0));
+    let shares = workers.each_ref().map(Worker::rows_read);
+    assert!(shares.iter().all(|share| *share > shares.iter().sum::<u64>() / 6), "{shares:?}");
+}
+
+fn check(db: &Connection) {
     let Some(oracle) = Oracle::create() else { return };
     let (postgres, tables) = (oracle.connect(), generate());
     load(&postgres, &tables);
@@ -87,8 +116,7 @@ fn all_22_queries_give_postgresqls_answers() {
     };
     let cases: Vec<_> = (1..).zip(PARAMETERS.lines()).map(answer).collect();
 
-    let (_server, db) = start();
-    load(&db, &tables);
+    load(db, &tables);
     let mut faults = Vec::new();
     for (number, sql, expected) in cases {
         match db.try_rows(&sql) {

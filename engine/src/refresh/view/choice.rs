@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use datafusion::logical_expr::LogicalPlan;
-use lakewire_catalog::{Basis, Id, Namespace, RefreshPolicy, Root};
+use lakewire_catalog::{Basis, Id, Namespace, RefreshPolicy, Relation, Root};
+use lakewire_planner::Refresh;
 use lakewire_planner::incremental::{Reliance, Strategy};
 use lakewire_values::{Error, Result, error};
 
@@ -39,15 +40,18 @@ pub(super) fn obstacle(root: &Root, table: Id, reason: &str) -> String {
     format!("{} {reason}", root.full_name(table))
 }
 
+/// Equal for two bindings of a view that give the same rows from the same sources.
+pub(crate) fn fingerprint(reliance: Reliance, view: &Relation, refresh: &Refresh, plan: &LogicalPlan) -> u64 {
+    let rules = Vec::from_iter(view.expectations.iter().map(|rule| (&rule.predicate, rule.on_violation.name())));
+    reliance.fingerprint((view.generation, rules, refresh.protection, plan.schema().fields().len()))
+}
+
 impl Run<'_> {
     pub(super) fn choose(&mut self, bound: &Prepared, plan: &LogicalPlan) -> Result<Choice> {
         let (root, view) = (&bound.snapshot.root, self.request.dataset);
         let (relation, cursor, reliance) = (root.relation(view)?, root.cursor(view), Reliance::of(plan));
         let (policy, untracked) = (relation.policy, reliance.untracked.clone());
-        let rules =
-            Vec::from_iter(relation.expectations.iter().map(|rule| (&rule.predicate, rule.on_violation.name())));
-        let query =
-            reliance.fingerprint((relation.generation, rules, bound.plan.protection, plan.schema().fields().len()));
+        let query = fingerprint(reliance, relation, &bound.plan, plan);
         let views = bound.plan.views.iter().map(|view| Ok((*view, root.object(*view)?.generation())));
         let basis = Basis { query, views: views.collect::<Result<_>>()?, ..cursor.basis.clone().unwrap_or_default() };
         let sources = Sources::find(&bound.snapshot, &bound.plan, &cursor)?;

@@ -16,6 +16,7 @@ use lakewire_planner::incremental::{Evaluator, RowChange, Stop, Strategy};
 use lakewire_planner::{Operation, Write, bind_recompute};
 use lakewire_values::{Error, Result};
 
+pub(crate) use choice::fingerprint;
 pub(crate) use explain::explain_refresh;
 
 use self::choice::{Choice, Way, strict_refusal};

@@ -295,7 +295,7 @@ impl Decoder {
             Keyword::Month(month) => self.named_month(month),
             Keyword::Weekday => self.claim(WEEKDAY),
             Keyword::DaysFromToday(days) => {
-                self.set_days(split(env.time_zone.wall_time(env.transaction_time)).0 + days)
+                self.set_days(split(env.time_zone.wall_time(env.time_of_clock_words())).0 + days)
             }
             Keyword::Epoch => self.set_special(Moment::Finite { days: 0, time: 0, zone: Some(TimeZone::UTC) }),
             Keyword::Infinity { negative } => self.set_special(Moment::Infinite { negative }),
@@ -303,8 +303,8 @@ impl Decoder {
     }
 
     fn now(&mut self, env: &Env) -> Parse<()> {
-        let offset = env.time_zone.offset_at(env.transaction_time);
-        let (days, time) = split(env.transaction_time.saturating_add(offset * MICROS_PER_SECOND));
+        let offset = env.time_zone.offset_at(env.time_of_clock_words());
+        let (days, time) = split(env.time_of_clock_words().saturating_add(offset * MICROS_PER_SECOND));
         self.set_days(days)?;
         self.set_time(time)?;
         self.set_zone(TimeZone::fixed(offset))

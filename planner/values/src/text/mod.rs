@@ -97,7 +97,10 @@ pub fn write(value: &Value<'_>, ty: &Type, env: &Env, out: &mut String) {
         (Value::Float(value), _) => write_float8(*value, out),
         (Value::Numeric(value), Type::Numeric(digits)) => numeric::write(value, *digits, out),
         (Value::Numeric(value), _) => numeric::write(value, Digits::Free, out),
-        (Value::Text(text), _) => out.push_str(&padded(text, ty)),
+        (Value::Text(text), _) => {
+            out.push_str(text);
+            out.extend(std::iter::repeat_n(' ', padding(text, ty)));
+        }
         (Value::Bytes(bytes), _) => bytea::write(bytes, out),
         (Value::Date(days), _) => datetime::write_date(*days, out),
         (Value::Time(micros), _) => datetime::write_time(*micros, out),
@@ -150,11 +153,15 @@ pub fn from_utf8(bytes: &[u8]) -> Result<&str> {
 
 /// A string with the trailing spaces of its type, if that is `char(n)`.
 pub(crate) fn padded<'a>(text: &'a str, ty: &Type) -> Cow<'a, str> {
-    let Type::Bpchar(Some(length)) = ty else { return text.into() };
-    match (*length as usize).saturating_sub(text.chars().count()) {
+    match padding(text, ty) {
         0 => text.into(),
         missing => [text, &" ".repeat(missing)].concat().into(),
     }
+}
+
+/// The count of spaces that follow a `char(n)`, which is stored without them.
+pub fn padding(text: &str, ty: &Type) -> usize {
+    if let Type::Bpchar(Some(length)) = ty { (*length as usize).saturating_sub(text.chars().count()) } else { 0 }
 }
 
 /// Refuses a value of this many bytes before it is built.

@@ -1,0 +1,49 @@
+//! How DataFusion is set up, for each way of running a plan.
+
+use std::sync::{Arc, LazyLock};
+
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
+use datafusion::prelude::SessionConfig;
+
+use super::barrier::PlaceBarriers;
+use super::expected::ChooseBuildSides;
+use super::table::AbsorbFilters;
+
+/// With no more rows than this on its build side, a join has one hash table, which one thread builds while the others wait.
+const SHARED_BUILD_ROWS: usize = 2_000_000;
+/// The same, where each worker gets a copy of the rows.
+const BROADCAST_ROWS: usize = 250_000;
+
+pub(crate) fn cores() -> usize {
+    // Asking reads the files of the process's control group.
+    static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+    *CORES
+}
+
+pub(crate) static SERIAL: LazyLock<SessionState> = LazyLock::new(|| session_state(1, SHARED_BUILD_ROWS));
+pub(super) static PARALLEL: LazyLock<SessionState> = LazyLock::new(|| session_state(cores(), SHARED_BUILD_ROWS));
+/// A plan is cut between machines only where it goes from some partitions to others, so it must have more than one.
+pub(super) static SPREAD: LazyLock<SessionState> = LazyLock::new(|| session_state(cores().max(2), BROADCAST_ROWS));
+
+fn session_state(partitions: usize, shared_build_rows: usize) -> SessionState {
+    let mut config = SessionConfig::new().with_target_partitions(partitions);
+    let options = config.options_mut();
+    options.execution.skip_physical_aggregate_schema_check = true;
+    options.optimizer.hash_join_single_partition_threshold_rows = shared_build_rows;
+    // It would shuffle the rows of a sorted subquery, as on their way into an INSERT that numbers them.
+    options.optimizer.enable_round_robin_repartition = false;
+    // These have no settled place for NULL keys and NaN.
+    options.optimizer.enable_dynamic_filter_pushdown = false;
+    options.optimizer.enable_topk_aggregation = false;
+    let mut rules: Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> =
+        vec![Arc::new(AbsorbFilters), Arc::new(PlaceBarriers)];
+    rules.extend(PhysicalOptimizer::new().rules.into_iter().filter_map(|rule| match rule.name() {
+        // The scan chooses which filters may skip files.
+        name if name.starts_with("FilterPushdown") => None,
+        "join_selection" => Some(Arc::new(ChooseBuildSides) as _),
+        _ => Some(rule),
+    }));
+    SessionStateBuilder::new().with_config(config).with_physical_optimizer_rules(rules).build()
+}

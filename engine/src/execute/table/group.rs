@@ -1,0 +1,155 @@
+//! One row group on its way through a scan. A column is decoded only once some row needs it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions, UInt32Array};
+use datafusion::arrow::datatypes::SchemaRef;
+use lakewire_planner::IntoSql;
+use lakewire_values::Result;
+
+use super::cache::ColumnKey;
+use super::compact::expanded;
+use super::file::OpenFile;
+
+/// With fewer than one row in this many, passing over the others is quicker than decoding them.
+const SPARSE: usize = 64;
+
+pub(super) struct RowGroup {
+    file: Arc<OpenFile>,
+    number: usize,
+    /// By their places in the table.
+    decoded: HashMap<usize, ArrayRef>,
+    fetched: HashMap<usize, Bytes>,
+    pub selection: Selection,
+}
+
+/// The rows that are still wanted.
+pub(super) struct Selection {
+    held: usize,
+    /// `None` for all.
+    rows: Option<Vec<u32>>,
+}
+
+impl Selection {
+    pub fn count(&self) -> usize {
+        self.rows.as_ref().map_or(self.held, Vec::len)
+    }
+
+    /// The test is given a row's place among those still wanted, and its place in the group.
+    #[inline]
+    pub fn retain(&mut self, keeps: impl Fn(usize, usize) -> bool) {
+        // Without a branch, which would be mispredicted half the time.
+        let mut count = 0;
+        match &mut self.rows {
+            Some(rows) => {
+                for place in 0..rows.len() {
+                    let row = rows[place];
+                    rows[count] = row;
+                    count += usize::from(keeps(place, row as usize));
+                }
+                rows.truncate(count);
+            }
+            None => {
+                let mut rows = vec![0; self.held];
+                for row in 0..self.held {
+                    rows[count] = row as u32;
+                    count += usize::from(keeps(row, row));
+                }
+                rows.truncate(count);
+                self.rows = (count < self.held).then_some(rows);
+            }
+        }
+    }
+
+    /// In pieces of at most `size`. A piece of `None` is the whole group.
+    pub fn pieces(&self, size: usize) -> Vec<Option<UInt32Array>> {
+        let rows = match &self.rows {
+            None if self.held <= size => return vec![None],
+            None => UInt32Array::from_iter_values(0..self.held as u32),
+            Some(rows) => UInt32Array::from(rows.clone()),
+        };
+        (0..rows.len()).step_by(size).map(|start| Some(rows.slice(start, size.min(rows.len() - start)))).collect()
+    }
+}
+
+pub(super) fn batch(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+    RecordBatch::try_new_with_options(schema.clone(), columns, &RecordBatchOptions::new().with_row_count(Some(rows)))
+        .sql()
+}
+
+impl RowGroup {
+    /// Gets what the cache has of the columns, and what a bucket has of the rest.
+    pub async fn open(file: Arc<OpenFile>, number: usize, columns: Arc<[usize]>) -> Result<Self> {
+        let selection = Selection { held: file.groups()[number].num_rows() as usize, rows: None };
+        let mut group = Self { file, number, decoded: HashMap::new(), fetched: HashMap::new(), selection };
+        let table = group.file.table.clone();
+        if table.keeps_columns {
+            group.decoded =
+                columns.iter().filter_map(|column| Some((*column, table.cache.column(&group.key(*column))?))).collect();
+        }
+        let missing = Vec::from_iter(columns.iter().copied().filter(|column| !group.decoded.contains_key(column)));
+        if table.folder.local_path().is_none() && !missing.is_empty() {
+            let fields = Vec::from_iter(missing.iter().map(|column| &table.schema.fields()[*column]));
+            group.fetched = missing.iter().copied().zip(group.file.fetch(number, &fields).await?).collect();
+        }
+        Ok(group)
+    }
+
+    fn key(&self, column: usize) -> ColumnKey {
+        (self.file.path.clone(), self.number, self.file.table.schema.fields()[column].clone())
+    }
+
+    fn decode(&self, column: usize, rows: Option<&[u32]>) -> Result<ArrayRef> {
+        self.file.decode(self.number, self.file.table.schema.field(column), self.fetched.get(&column).cloned(), rows)
+    }
+
+    /// With all its rows, in compact form.
+    pub fn column(&mut self, column: usize) -> Result<ArrayRef> {
+        if let Some(known) = self.decoded.get(&column) {
+            return Ok(known.clone());
+        }
+        let (whole, table) = (self.decode(column, None)?, &self.file.table);
+        if table.keeps_columns {
+            table.cache.offer(self.key(column), whole.clone());
+        }
+        self.decoded.insert(column, whole.clone());
+        Ok(whole)
+    }
+
+    /// The wanted rows, each batch made only as it is asked for.
+    pub fn into_batches(
+        mut self,
+        columns: &[usize],
+        schema: SchemaRef,
+        size: usize,
+    ) -> Result<impl Iterator<Item = Result<RecordBatch>> + use<>> {
+        let (table, count) = (self.file.table.clone(), self.selection.count());
+        let is_sparse =
+            count <= size && count * SPARSE < self.selection.held && !(table.keeps_columns && table.cache.has_room());
+        // Each with whether it has the wanted rows alone.
+        let mut sources = Vec::new();
+        for column in columns.iter().filter(|_| count > 0) {
+            sources.push(match is_sparse && !self.decoded.contains_key(column) {
+                true => (self.decode(*column, self.selection.rows.as_deref())?, true),
+                false => (self.column(*column)?, false),
+            });
+        }
+        Ok(self.selection.pieces(size).into_iter().filter(move |_| count > 0).map(move |rows| {
+            let gather = |(source, is_chosen): &(ArrayRef, bool)| {
+                let column = expanded(source, rows.as_ref().filter(|_| !is_chosen)).sql()?;
+                // Text would point into all of the group's, which operators would hold and count for each batch.
+                Ok(match source.as_string_view_opt().and(column.as_string_view_opt()) {
+                    Some(text) if rows.is_some() && !text.data_buffers().is_empty() => Arc::new(text.gc()),
+                    _ => column,
+                })
+            };
+            batch(
+                &schema,
+                sources.iter().map(gather).collect::<Result<_>>()?,
+                rows.as_ref().map_or(count, UInt32Array::len),
+            )
+        }))
+    }
+}

@@ -1,0 +1,183 @@
+//! Our own operators, as bytes.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::common::{Result as DfResult, not_impl_err};
+use datafusion::execution::TaskContext;
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion_proto::physical_plan::from_proto::parse_physical_expr;
+use datafusion_proto::physical_plan::to_proto::serialize_physical_expr;
+use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
+use datafusion_proto::protobuf;
+use lakewire_catalog::{DataFile, Secrets};
+use lakewire_planner::{IntoDataFusion, IntoSql};
+use lakewire_values::{Error, Result};
+use parking_lot::Mutex;
+use prost::Message;
+use serde::{Deserialize, Serialize};
+
+use crate::cloud::Cloud;
+use crate::execute::FenceExec;
+use crate::execute::barrier::Barrier;
+use crate::execute::table::{DataCache, ROWS_READ, Table, TableScanExec};
+use crate::storage::Folder;
+
+type Plan = Arc<dyn ExecutionPlan>;
+
+#[derive(Serialize, Deserialize)]
+enum Operator {
+    Barrier { serial: bool },
+    Fence { name: String, opaque: bool },
+    Scan(Box<Scan>),
+}
+
+/// Schemas and expressions are in DataFusion's own encoding.
+#[derive(Serialize, Deserialize)]
+struct Scan {
+    name: String,
+    location: String,
+    credential: Option<Secrets>,
+    /// Each one's path, bytes and rows.
+    files: Vec<(String, i64, i64)>,
+    stored: Vec<u8>,
+    keeps_columns: bool,
+    columns: Vec<usize>,
+    output: Vec<u8>,
+    filters: Vec<Vec<u8>>,
+    skipping: Option<Vec<u8>>,
+    fetch: Option<usize>,
+    partitions: usize,
+    task: (usize, usize),
+}
+
+/// One task's. It lives as long as the task does.
+pub(super) struct Codec {
+    cloud: Arc<Cloud>,
+    cache: Arc<DataCache>,
+    decoded_scans: Mutex<Vec<Plan>>,
+}
+
+impl Codec {
+    pub fn new(cloud: Arc<Cloud>, cache: Arc<DataCache>) -> Self {
+        Self { cloud, cache, decoded_scans: Mutex::default() }
+    }
+
+    pub fn rows_read(&self) -> usize {
+        self.decoded_scans
+            .lock()
+            .iter()
+            .filter_map(|scan| scan.metrics()?.sum_by_name(ROWS_READ))
+            .map(|rows| rows.as_usize())
+            .sum()
+    }
+
+    fn encode_scan(&self, scan: &TableScanExec) -> Result<Scan> {
+        let schema = |schema: &Schema| {
+            protobuf::Schema::try_from(schema).map(|schema| schema.encode_to_vec()).map_err(Error::internal)
+        };
+        let expr =
+            |expr: &Arc<dyn PhysicalExpr>| serialize_physical_expr(expr, self).map(|expr| expr.encode_to_vec()).sql();
+        let Table { name, folder, credential, files, schema: stored, cache: _, keeps_columns } = &*scan.table;
+        Ok(Scan {
+            name: name.clone(),
+            location: folder.to_string(),
+            credential: credential.clone(),
+            files: files.iter().map(|file| (file.path.clone(), file.bytes, file.rows)).collect(),
+            stored: schema(stored)?,
+            keeps_columns: *keeps_columns,
+            columns: scan.columns.clone(),
+            output: schema(&scan.schema())?,
+            filters: scan.filters.iter().map(expr).collect::<Result<_>>()?,
+            skipping: scan.skipping.as_ref().map(expr).transpose()?,
+            fetch: scan.fetch,
+            partitions: scan.properties().partitioning.partition_count(),
+            task: scan.task,
+        })
+    }
+
+    fn decode_scan(&self, scan: Scan, context: &TaskContext) -> Result<Plan> {
+        let Scan {
+            name,
+            location,
+            credential,
+            files,
+            stored,
+            keeps_columns,
+            columns,
+            output,
+            filters,
+            skipping,
+            fetch,
+            partitions,
+            task,
+        } = scan;
+        let schema = |bytes: &[u8]| -> Result<SchemaRef> {
+            Schema::try_from(&protobuf::Schema::decode(bytes).map_err(Error::internal)?)
+                .map(Arc::new)
+                .map_err(Error::internal)
+        };
+        let (stored, output) = (schema(&stored)?, schema(&output)?);
+        let expr = |bytes: Vec<u8>| {
+            parse_physical_expr(&Message::decode(&bytes[..]).map_err(Error::internal)?, context, &stored, self).sql()
+        };
+        let folder = match self.cloud.store_with(credential.as_ref(), &location)? {
+            Some(bucket) => Folder::in_bucket(bucket, &location)?,
+            None => Folder::on_disk(location.into(), None),
+        };
+        let file = |(path, bytes, rows)| {
+            Arc::new(DataFile {
+                path,
+                bytes,
+                rows,
+                statistics: String::new(),
+                partition: Default::default(),
+                listing: None,
+            })
+        };
+        let (files, cache) = (files.into_iter().map(file).collect(), self.cache.clone());
+        let table = Table { name, folder, credential, files, schema: stored.clone(), cache, keeps_columns };
+        let mut scan = TableScanExec::new(table, columns, output, partitions);
+        scan.filters = filters.into_iter().map(expr).collect::<Result<_>>()?;
+        (scan.skipping, scan.fetch, scan.task) = (skipping.map(expr).transpose()?, fetch, task);
+        Ok(self.decoded_scans.lock().push_mut(Arc::new(scan)).clone())
+    }
+}
+
+impl fmt::Debug for Codec {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("Codec")
+    }
+}
+
+impl PhysicalExtensionCodec for Codec {
+    fn try_encode(&self, node: Plan, out: &mut Vec<u8>, _: &dyn PhysicalProtoConverterExtension) -> DfResult<()> {
+        let operator = if let Some(barrier) = node.downcast_ref::<Barrier>() {
+            Operator::Barrier { serial: barrier.serial }
+        } else if let Some(fence) = node.downcast_ref::<FenceExec>() {
+            Operator::Fence { name: fence.name.clone(), opaque: fence.opaque }
+        } else if let Some(scan) = node.downcast_ref() {
+            Operator::Scan(self.encode_scan(scan).external()?.into())
+        } else {
+            return not_impl_err!("sending {} to a worker", node.name());
+        };
+        serde_json::to_writer(out, &operator).map_err(Error::internal).external()
+    }
+
+    fn try_decode(
+        &self,
+        bytes: &[u8],
+        inputs: &[Plan],
+        context: &TaskContext,
+        _: &dyn PhysicalProtoConverterExtension,
+    ) -> DfResult<Plan> {
+        match (serde_json::from_slice(bytes).map_err(Error::internal).external()?, inputs) {
+            (Operator::Barrier { serial }, [input]) => Ok(Barrier::over(input.clone(), serial)),
+            (Operator::Fence { name, opaque }, [input]) => Ok(FenceExec::over(input.clone(), name, opaque)),
+            (Operator::Scan(scan), []) => self.decode_scan(*scan, context).external(),
+            _ => Err(Error::internal("an operator came with the wrong number of inputs")).external(),
+        }
+    }
+}

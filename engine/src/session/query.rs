@@ -1,0 +1,87 @@
+//! Running a query: from materialized views where they can answer it, and by the plan of its last run where that holds.
+
+use std::sync::Arc;
+
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::execution_plan::reset_plan_states;
+use lakewire_catalog::{Id, Root};
+use lakewire_planner::incremental::Reliance;
+use lakewire_planner::optimize::calls_subqueries;
+use lakewire_planner::{IntoSql, Parameters, Query};
+use lakewire_values::Result;
+
+use super::Statement;
+use super::state::State;
+use crate::execute::Execution;
+use crate::plans::{KeptPlan, PlanKey};
+use crate::rewrite::answer_from_views;
+use crate::{Rows, Tag};
+
+impl State {
+    /// With the views that it reads in place of tables.
+    pub fn rewritten(&mut self, plan: LogicalPlan, execution: &Arc<Execution>) -> Result<(LogicalPlan, Vec<Id>)> {
+        if self.settings.is("materialized_view_rewrite", "off") {
+            return Ok((plan, Vec::new()));
+        }
+        let grants = self.transaction().grants()?;
+        answer_from_views(execution, &grants, self.role(&self.settings, &grants)?, plan)
+    }
+
+    /// With a key, its plan may be kept.
+    pub fn query(
+        &mut self,
+        Query { plan, columns }: Query,
+        execution: &Arc<Execution>,
+        key: Option<PlanKey>,
+    ) -> Result<Rows> {
+        let root = &execution.snapshot.root;
+        let key = key.filter(|_| {
+            let Reliance { untracked, tables, .. } = Reliance::of(&plan);
+            // Others write to an attached table without a commit of ours.
+            untracked.is_none()
+                && tables.iter().all(|table| root.relation(*table).is_ok_and(|table| table.attachment.is_none()))
+        });
+        let (logical, mut physical) = execution.plan(self.rewritten(plan, execution)?.0)?;
+        if let Some(key) = key.filter(|_| execution.has_reusable_plans() && !calls_subqueries(&logical))
+            && self.latest_root()?.is_some_and(|latest| Arc::ptr_eq(&latest, root))
+        {
+            let (settings, clock_words) = (self.settings.clone(), execution.env.clock_words.clone());
+            self.core.plans.keep(
+                root,
+                key,
+                KeptPlan { plan: physical.clone(), columns: columns.clone(), settings, clock_words },
+            );
+            physical = reset_plan_states(physical).sql()?;
+        }
+        Ok(self.rows(columns, execution.run(physical)?, Tag::Counting("SELECT"), self.delivery(execution)))
+    }
+
+    pub fn plan_key(&self, statement: &Statement, parameters: &Parameters) -> Option<PlanKey> {
+        (statement.alone && statement.is_query()).then(|| PlanKey {
+            session: self.process_id,
+            text: statement.text.clone(),
+            dialect: statement.parsed.dialect,
+            parameters: format!("{parameters:?}"),
+        })
+    }
+
+    pub fn kept_plan(&mut self, key: &PlanKey) -> Result<Option<(Arc<KeptPlan>, Arc<Root>)>> {
+        self.open();
+        Ok(self.latest_root()?.and_then(|root| Some((self.core.plans.get(&root, key, &self.settings)?, root))))
+    }
+
+    pub fn query_again(&mut self, kept: &KeptPlan, root: Arc<Root>) -> Result<Rows> {
+        self.core.metrics.reused_plans.inc();
+        // The root that the plan was found by keeps its files, whatever has been committed since.
+        let (env, snapshot) = (self.caller()?.0.env, self.transaction().snapshot_on(root)?);
+        let execution = Execution::new(snapshot, self.new_cancel(), env);
+        let batches = execution.run(reset_plan_states(kept.plan.clone()).sql()?)?;
+        self.rows(kept.columns.clone(), batches, Tag::Counting("SELECT"), self.delivery(&execution)).awaited()
+    }
+
+    /// The latest committed root, if the transaction sees just that.
+    fn latest_root(&mut self) -> Result<Option<Arc<Root>>> {
+        let (latest, transaction) = (self.core.committer.root(), self.transaction());
+        Ok((transaction.staged.is_empty() && Arc::ptr_eq(&transaction.snapshot()?.root, &latest)).then_some(latest))
+    }
+}

@@ -1,0 +1,39 @@
+//! The threads that statements and queries run on.
+
+use lakewire_values::{Error, Result};
+use tokio::runtime::{Builder, Handle, Runtime};
+
+use crate::execute;
+
+/// Parsing, binding and optimizing all recurse, as deeply as the parser allows. Only what is touched costs memory.
+const STACK_BYTES: usize = 256 << 20;
+
+/// A statement that waits for a lock holds a thread, and the one that it waits for must still get its own.
+const MAX_THREADS: usize = 16_384;
+
+/// A task may compute for seconds without yielding. With spare threads, timers and other queries still get their turn.
+const WORKERS_PER_CORE: usize = 4;
+
+/// Runtimes that may be dropped from within another.
+#[derive(Default)]
+pub(crate) struct Threads(Vec<Runtime>);
+
+impl Threads {
+    pub fn start(&mut self, name: &str) -> Result<Handle> {
+        let runtime = Builder::new_multi_thread()
+            .thread_name(name)
+            .worker_threads(WORKERS_PER_CORE * execute::cores())
+            .thread_stack_size(STACK_BYTES)
+            .max_blocking_threads(MAX_THREADS)
+            .enable_all()
+            .build()
+            .map_err(|cause| Error::io("start the engine's threads", &cause))?;
+        Ok(self.0.push_mut(runtime).handle().clone())
+    }
+}
+
+impl Drop for Threads {
+    fn drop(&mut self) {
+        self.0.drain(..).for_each(Runtime::shutdown_background);
+    }
+}

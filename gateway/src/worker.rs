@@ -1,0 +1,133 @@
+//! `lakewire worker`, and the options by which a server finds its workers.
+
+use std::env;
+use std::net::{SocketAddr, TcpListener};
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use clap::builder::BoolishValueParser;
+use lakewire_engine::{Cluster, Config, WorkerAddress, WorkerConfig, serve_worker};
+use lakewire_values::{Error, Result, bail, error};
+
+use crate::limits::Memory;
+use crate::tls::{Required, Tls, is_beyond_loopback, read_chain};
+use crate::{logging, server, table};
+
+/// Not a flag, since a command line is visible to every user of the machine.
+const SECRET: &str = "LAKEWIRE_WORKER_SECRET";
+/// A worker takes any number of guesses.
+const SHORTEST_SECRET: usize = 16;
+
+#[derive(Args)]
+#[command(after_help = "LAKEWIRE_WORKER_SECRET must hold the secret that the server and all its workers share.")]
+pub struct Options {
+    /// The address to listen on; port 0 picks a free one
+    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:5434")]
+    listen: String,
+    /// The worker's certificate chain, in PEM
+    #[arg(long, env = "LAKEWIRE_TLS_CERT", value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// The certificate's private key, in PEM
+    #[arg(long, env = "LAKEWIRE_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// Who signed the other workers' certificates, in PEM; by default the authorities that the system trusts
+    #[arg(long, env = "LAKEWIRE_WORKER_CA", value_name = "FILE")]
+    worker_ca: Option<PathBuf>,
+    /// Listen beyond loopback without TLS
+    #[arg(long, env = "LAKEWIRE_ALLOW_PLAINTEXT", value_parser = BoolishValueParser::new())]
+    allow_plaintext: bool,
+    /// Let S3, GCS and Azure clients get credentials from the machine's metadata service
+    #[arg(long, env = "LAKEWIRE_INSTANCE_CREDENTIALS", value_parser = BoolishValueParser::new())]
+    instance_credentials: bool,
+    /// The form of the log on stderr
+    #[arg(long, env = "LAKEWIRE_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    pub log_format: logging::Format,
+    #[command(flatten)]
+    memory: Memory,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Workers")]
+pub struct Workers {
+    /// The workers that run large queries, each as HOST:PORT or https://HOST:PORT; they need LAKEWIRE_WORKER_SECRET
+    #[arg(long, env = "LAKEWIRE_WORKERS", value_name = "LIST", value_delimiter = ',')]
+    workers: Vec<WorkerAddress>,
+    /// Who signed the workers' certificates, in PEM; by default the authorities that the system trusts
+    #[arg(long, env = "LAKEWIRE_WORKER_CA", value_name = "FILE")]
+    worker_ca: Option<PathBuf>,
+    /// A query uses the workers if it reads a table of more rows
+    #[arg(long, env = "LAKEWIRE_DISTRIBUTED_ROWS", value_name = "COUNT", default_value_t = Config::DISTRIBUTED_ROWS)]
+    distributed_rows: u64,
+}
+
+impl Workers {
+    pub fn configure(self, config: &mut Config, allow_plaintext: bool) -> Result<()> {
+        if self.workers.is_empty() {
+            return Ok(());
+        }
+        let mut plain = self.workers.iter().filter_map(WorkerAddress::in_the_clear).filter(|_| !allow_plaintext);
+        if let Some(exposed) = plain.find(|address| !is_loopback(address)) {
+            return Err(
+                in_the_clear(&exposed).with_hint(format!("Write it as https://{exposed}, or give --allow-plaintext."))
+            );
+        }
+        (config.workers, config.distributed_rows) =
+            (Some((self.workers, cluster(self.worker_ca.as_deref())?)), self.distributed_rows);
+        Ok(())
+    }
+}
+
+/// By its name alone, since a worker's may not resolve yet.
+fn is_loopback(address: &str) -> bool {
+    address.starts_with("localhost:") || address.parse::<SocketAddr>().is_ok_and(|address| address.ip().is_loopback())
+}
+
+fn in_the_clear(address: &str) -> Error {
+    error!(
+        InvalidParameterValue,
+        "{address} is beyond loopback, where the secret, credentials and rows would travel in the clear"
+    )
+}
+
+fn read(path: &Path) -> Result<Vec<u8>> {
+    std::fs::read(path).map_err(|cause| Error::io(format_args!("read {path:?}"), &cause))
+}
+
+fn cluster(authority: Option<&Path>) -> Result<Cluster> {
+    let secret = env::var(SECRET).unwrap_or_default().trim().to_owned();
+    if secret.len() < SHORTEST_SECRET {
+        bail!(
+            InvalidParameterValue,
+            "{SECRET} must hold the secret that a server and its workers share, of {SHORTEST_SECRET} characters or more"
+        );
+    }
+    Ok(Cluster { secret, authority: authority.map(|path| read_chain(path).and_then(|_| read(path))).transpose()? })
+}
+
+pub async fn run(options: Options) -> Result<()> {
+    let identity = match options.tls_cert.zip(options.tls_key) {
+        Some((certificate, key)) => {
+            Tls::load(&certificate, &key, Required::OfAll).and_then(|_| Ok(Some((read(&certificate)?, read(&key)?))))?
+        }
+        None if !options.allow_plaintext && is_beyond_loopback(&options.listen) => {
+            return Err(in_the_clear(&options.listen).with_hint("Give --tls-cert and --tls-key, or --allow-plaintext."));
+        }
+        None => None,
+    };
+    let scratch = tempfile::tempdir().map_err(|cause| Error::io("make a folder to spill to", &cause))?;
+    let config = WorkerConfig {
+        cluster: cluster(options.worker_ca.as_deref())?,
+        identity,
+        memory_limit: options.memory.for_queries(),
+        data_cache_size: options.memory.for_data_cache(),
+        spill_folder: scratch.path().join("spill"),
+        instance_credentials: options.instance_credentials,
+    };
+    let failed = |cause| Error::io(format_args!("listen on {}", options.listen), &cause);
+    let (listener, stop) = (TcpListener::bind(&options.listen).map_err(failed)?, server::stop_signal()?);
+    table::print(&format!("A Lakewire worker is listening on {}", listener.local_addr().map_err(failed)?))?;
+    tokio::select! {
+        () = stop => Ok(()),
+        outcome = serve_worker(listener, config) => outcome,
+    }
+}

@@ -1,0 +1,255 @@
+//! Reading a materialized view in place of the tables that it was computed from.
+//!
+//! A part of a query matches if it has the view's tables, outer joins and conditions, and all else that it needs can be
+//! computed from the view's columns. Whether the view is current, and who may read it, is for the engine to say.
+
+mod canonical;
+mod shape;
+
+use std::collections::HashSet;
+
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::TableReference;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::execution::SessionState;
+use datafusion::functions_aggregate::count::count_udaf;
+use datafusion::functions_aggregate::min_max::{max_udaf, min_udaf};
+use datafusion::functions_aggregate::sum::sum_udaf;
+use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, Operator, cast, lit, when};
+use lakewire_catalog::Root;
+use lakewire_values::{Env, Result};
+
+use self::canonical::Equals;
+use self::shape::{Reader, Shape};
+use crate::bind::{native_aggregate, plan};
+use crate::kernels::{Call, called, internal};
+use crate::optimize::prune_columns;
+use crate::{IntoSql, Source, SourceKind, Write, columns};
+
+pub struct Summary<'s> {
+    state: &'s SessionState,
+    shape: Shape,
+    equals: Equals,
+    scan: LogicalPlan,
+    /// Each value that the view holds, in canonical form, with how it is read from the scan.
+    values: Vec<(Expr, Expr)>,
+}
+
+impl<'s> Summary<'s> {
+    /// Of the view that a full refresh fills by `write`.
+    pub fn new(root: &Root, write: &Write, state: &'s SessionState) -> Option<Self> {
+        let (fields, mut reader) = (root.relation(write.table).ok()?.fields(), Reader::new());
+        let unsorted = |node| match node {
+            LogicalPlan::Sort(sort) if sort.fetch.is_none() => Ok(Transformed::yes(sort.input.as_ref().clone())),
+            other => Ok(Transformed::no(other)),
+        };
+        let query = prune_columns(write.plan.clone().transform_up(unsorted).ok()?.data).ok()?;
+        let shape = reader.shape(&query).filter(|shape| shape.keys.is_some() || shape.tables.len() > 1)?;
+        let source = Source {
+            kind: SourceKind::Table { table: write.table, row_ids: false },
+            schema: columns::stored_schema(&fields),
+        };
+        let scan = plan::scan(root.object(write.table).ok()?.name.clone(), source).ok()?;
+        let (equals, mut values) = (Equals::of(&shape.conditions, &reader), Vec::new());
+        // The write's first column says that there is a row.
+        let meanings = shape.resolve_all(&plan::all_columns(&query)[1..=fields.len()])?;
+        for ((mut meaning, mut read), field) in meanings.into_iter().zip(plan::all_columns(&scan)).zip(fields) {
+            if columns::stored_type(&field.ty) != columns::arrow_type(&field.ty) {
+                read =
+                    Call::new(internal("from_stored"), vec![field.ty.clone()], field.ty, Env::default()).on(vec![read]);
+            }
+            if !is_reproducible(&meaning, &reader) || !meaning.exists(|part| Ok(is_input(part))).ok()? {
+                continue;
+            }
+            values.push((equals.canonical(&meaning, state), read.clone()));
+            while let Some((inner, ty)) = before_exact_cast(&meaning, &reader) {
+                (meaning, read) = (inner, cast(read, ty));
+                values.push((equals.canonical(&meaning, state), read.clone()));
+            }
+        }
+        Some(Self { state, shape, equals, scan, values })
+    }
+
+    /// `None` if no part of the plan matches.
+    pub fn rewrite(&self, plan: &LogicalPlan) -> Result<Option<LogicalPlan>> {
+        let replace = |node: LogicalPlan| {
+            let types = |plan: &LogicalPlan| {
+                Vec::from_iter(plan.schema().fields().iter().map(|field| field.data_type().clone()))
+            };
+            let answer =
+                self.read(&node).or_else(|| self.regroup(&node)).filter(|answer| types(answer) == types(&node));
+            Ok(answer.map_or(Transformed::no(node), |answer| Transformed::new(answer, true, TreeNodeRecursion::Jump)))
+        };
+        let rewritten = prune_columns(plan.clone())?.transform_down(replace).sql()?;
+        Ok(rewritten.transformed.then_some(rewritten.data))
+    }
+
+    /// For a node that has the view's own grouping, or like it has none.
+    fn read(&self, node: &LogicalPlan) -> Option<LogicalPlan> {
+        let (query, mut conditions) = self.matching(node)?;
+        let keys = |shape: &Shape| shape.keys.as_deref().map(|keys| self.all_canonical(keys));
+        if keys(&query) != keys(&self.shape) {
+            return None;
+        }
+        conditions.extend(self.beyond(&query.having, &self.shape.having)?);
+        let outputs = query.resolve_all(&plan::all_columns(node))?;
+        named_as(
+            node,
+            self.filtered(conditions)?,
+            outputs.iter().map(|output| self.express(output)).collect::<Option<_>>()?,
+        )
+    }
+
+    /// For an aggregate whose groups are made of the view's rows.
+    fn regroup(&self, node: &LogicalPlan) -> Option<LogicalPlan> {
+        let LogicalPlan::Aggregate(Aggregate { input, group_expr, aggr_expr, .. }) = node else { return None };
+        let (query, conditions) =
+            self.matching(input).filter(|(query, _)| query.keys.is_none() && self.shape.having.is_empty())?;
+        let (mut keys, mut calls, mut results) = (Vec::new(), Vec::new(), Vec::new());
+        for (number, key) in query.resolve_all(group_expr)?.iter().enumerate() {
+            keys.push(self.express(key)?.alias(format!("key@{number}")));
+            results.push(plan::column(&format!("key@{number}")));
+        }
+        for (call, field) in query.resolve_all(aggr_expr)?.iter().zip(&node.schema().fields()[keys.len()..]) {
+            let (name, (call, is_count)) = (format!("total@{}", calls.len()), self.roll_up(call)?);
+            let total = cast(plan::column(&name), field.data_type().clone());
+            results.push(if is_count {
+                when(total.clone().is_null(), lit(0i64)).otherwise(total).ok()?
+            } else {
+                total
+            });
+            calls.push(call.alias(name));
+        }
+        named_as(node, plan::aggregate(self.filtered(conditions)?, keys, calls).ok()?, results)
+    }
+
+    /// The same aggregate over the view's rows, and whether it adds up counts.
+    fn roll_up(&self, call: &Expr) -> Option<(Expr, bool)> {
+        let Expr::AggregateFunction(aggregate) = call else { return None };
+        let is_extreme = [min_udaf(), max_udaf()].contains(&aggregate.func);
+        let ignores_repeats = is_extreme || aggregate.params.distinct;
+        if self.shape.keys.is_none() || ignores_repeats {
+            let mut is_whole = true;
+            let over_view = call.clone().map_children(|part| {
+                let read = self.express(&part);
+                is_whole &= read.is_some();
+                Ok(Transformed::yes(read.unwrap_or(part)))
+            });
+            if is_whole {
+                return Some((over_view.ok()?.data, false));
+            }
+        }
+        let stored = vec![self.stored(call)?.clone()];
+        match aggregate.params.distinct {
+            _ if is_extreme => Some((native_aggregate(aggregate.func.clone(), stored, None), false)),
+            false => Some((native_aggregate(sum_udaf(), stored, None), aggregate.func == count_udaf())),
+            true => None,
+        }
+    }
+
+    /// The node's shape, and those of its conditions that are left to test on the view's rows.
+    fn matching(&self, node: &LogicalPlan) -> Option<(Shape, Vec<Expr>)> {
+        let mut reader = Reader::new();
+        let (query, view) = (reader.shape(node)?, &self.shape);
+        let set = |tables: &[TableReference]| tables.iter().cloned().collect::<HashSet<_>>();
+        // Columns that the WHERE clause makes equal are not yet so in an outer join's condition.
+        let as_written =
+            |on: &[Expr]| on.iter().map(|part| Equals::default().canonical(part, self.state)).collect::<HashSet<_>>();
+        let is_shared = |join: &shape::OuterJoin| {
+            view.outer_joins
+                .iter()
+                .any(|own| set(&own.padded) == set(&join.padded) && as_written(&own.on) == as_written(&join.on))
+        };
+        if set(&query.tables) != set(&view.tables)
+            || query.outer_joins.len() != view.outer_joins.len()
+            || !query.outer_joins.iter().all(is_shared)
+            || !Equals::of(&query.conditions, &reader).imply(&self.equals)
+        {
+            return None;
+        }
+        let is_implied = |condition: &&Expr| self.equals.holds(condition);
+        let others = |conditions: &[Expr]| {
+            conditions.iter().filter(|condition| !is_implied(condition)).cloned().collect::<Vec<_>>()
+        };
+        let left = self.beyond(&others(&query.conditions), &others(&view.conditions))?;
+        // A view without keys has its one row whether any row counted or not.
+        (left.is_empty() || view.keys.as_ref().is_none_or(|keys| !keys.is_empty())).then_some((query, left))
+    }
+
+    /// The wanted conditions that the view has not applied. `None` if it applied any other.
+    fn beyond(&self, wanted: &[Expr], applied: &[Expr]) -> Option<Vec<Expr>> {
+        let applied = self.all_canonical(applied);
+        let left = wanted.iter().filter(|condition| !applied.contains(&self.equals.canonical(condition, self.state)));
+        left.map(|condition| self.express(condition))
+            .collect::<Option<_>>()
+            .filter(|_| applied.is_subset(&self.all_canonical(wanted)))
+    }
+
+    fn all_canonical(&self, exprs: &[Expr]) -> HashSet<Expr> {
+        exprs.iter().map(|expr| self.equals.canonical(expr, self.state)).collect()
+    }
+
+    fn stored(&self, expr: &Expr) -> Option<&Expr> {
+        let sought = self.equals.canonical(expr, self.state);
+        self.values.iter().find(|(meaning, _)| *meaning == sought).map(|(_, read)| read)
+    }
+
+    /// In terms of the view's columns.
+    fn express(&self, expr: &Expr) -> Option<Expr> {
+        let replace = |part: Expr| {
+            Ok(match self.stored(&part) {
+                Some(read) => Transformed::new(read.clone(), true, TreeNodeRecursion::Jump),
+                None if is_input(&part) => Transformed::new(part, false, TreeNodeRecursion::Stop),
+                None => Transformed::no(part),
+            })
+        };
+        expr.clone()
+            .transform_down(replace)
+            .ok()
+            .filter(|done| done.tnr != TreeNodeRecursion::Stop)
+            .map(|done| done.data)
+    }
+
+    fn filtered(&self, conditions: Vec<Expr>) -> Option<LogicalPlan> {
+        plan::filter(self.scan.clone(), plan::balanced(conditions, Operator::And)).ok()
+    }
+}
+
+fn is_input(expr: &Expr) -> bool {
+    matches!(expr, Expr::Column(_) | Expr::AggregateFunction(_))
+}
+
+fn named_as(node: &LogicalPlan, input: LogicalPlan, exprs: Vec<Expr>) -> Option<LogicalPlan> {
+    let named = exprs
+        .into_iter()
+        .zip(node.schema().columns())
+        .map(|(expr, name)| expr.alias_qualified(name.relation, name.name));
+    plan::project(input, named.collect()).ok()
+}
+
+/// A sum of floats, or an array, depends on the order in which its rows came.
+fn is_reproducible(expr: &Expr, reader: &Reader) -> bool {
+    let may_vary = |part: &Expr| match part {
+        Expr::AggregateFunction(call) if call.func == sum_udaf() => {
+            reader.type_of(part).is_none_or(|ty| ty.is_floating())
+        }
+        Expr::AggregateFunction(call) => ![count_udaf(), min_udaf(), max_udaf()].contains(&call.func),
+        _ => false,
+    };
+    !expr.exists(|part| Ok(may_vary(part))).unwrap_or(true)
+}
+
+/// The operand of a cast between decimals that rounds nothing, with its type.
+fn before_exact_cast(expr: &Expr, reader: &Reader) -> Option<(Expr, DataType)> {
+    let scale = |ty: &DataType| match ty {
+        DataType::Decimal128(_, scale) | DataType::Decimal256(_, scale) => Some(*scale),
+        _ => None,
+    };
+    let operand = match (expr, called::<Call>(expr)) {
+        (Expr::Cast(cast), _) => &cast.expr,
+        (_, Some((call, [operand]))) if call.is_cast() || call.function.name == "assign_exactly" => operand,
+        _ => return None,
+    };
+    let from = reader.type_of(operand)?;
+    (scale(&from)? <= scale(&reader.type_of(expr)?)?).then(|| (operand.clone(), from))
+}

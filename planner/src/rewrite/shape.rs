@@ -1,0 +1,147 @@
+//! A plan taken apart into its tables, conditions, grouping and outputs, all in terms of the tables' own columns.
+
+use std::collections::HashMap;
+
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::{Column, DFSchema, TableReference};
+use datafusion::logical_expr::utils::split_conjunction;
+use datafusion::logical_expr::{Expr, ExprSchemable, Join, JoinType, LogicalPlan};
+use lakewire_catalog::Id;
+
+use crate::kernels::{Call, Subquery, called};
+use crate::{Source, SourceKind};
+
+/// Projections of projections can double an expression at each level.
+const MOST_NODES: usize = 1000;
+
+#[derive(Default)]
+pub(super) struct Shape {
+    /// The second read of a table is another table than the first.
+    pub tables: Vec<TableReference>,
+    pub conditions: Vec<Expr>,
+    pub outer_joins: Vec<OuterJoin>,
+    pub keys: Option<Vec<Expr>>,
+    pub having: Vec<Expr>,
+    /// What each column of the plan is.
+    pub outputs: HashMap<Column, Expr>,
+}
+
+/// Inner joins may come before it or after it, so what it pads and when says all about it.
+pub(super) struct OuterJoin {
+    pub padded: Vec<TableReference>,
+    pub on: Vec<Expr>,
+}
+
+/// Takes plans apart, and keeps the types of their tables' columns.
+pub(super) struct Reader {
+    reads: Vec<Id>,
+    schema: DFSchema,
+}
+
+impl Reader {
+    pub fn new() -> Self {
+        Self { reads: Vec::new(), schema: DFSchema::empty() }
+    }
+
+    pub fn type_of(&self, expr: &Expr) -> Option<DataType> {
+        expr.get_type(&self.schema).ok()
+    }
+
+    /// `None` for a plan with any other operator, a policy's fence among them.
+    pub fn shape(&mut self, node: &LogicalPlan) -> Option<Shape> {
+        let named = |exprs: Vec<Expr>| node.schema().columns().into_iter().zip(exprs).collect();
+        match node {
+            LogicalPlan::TableScan(scan) if scan.filters.is_empty() && scan.fetch.is_none() => {
+                let SourceKind::Table { table, row_ids: false } = scan.source.downcast_ref::<Source>()?.kind else {
+                    return None;
+                };
+                let read = format!("{}.{}", table.0, self.reads.iter().filter(|earlier| **earlier == table).count());
+                let (read, mut shape) = (TableReference::bare(read), Shape::default());
+                let schema = scan.projected_schema.as_ref().clone().replace_qualifier(read.clone());
+                shape.outputs = named(schema.columns().into_iter().map(Expr::Column).collect());
+                self.reads.push(table);
+                self.schema.merge(&schema);
+                Some(Shape { tables: vec![read], ..shape })
+            }
+            LogicalPlan::Projection(projection) => {
+                let input = self.shape(&projection.input)?;
+                Some(Shape { outputs: named(input.resolve_all(&projection.expr)?), ..input })
+            }
+            LogicalPlan::Filter(filter) => {
+                let mut input = self.shape(&filter.input)?;
+                let conditions = input.resolve_all(split_conjunction(&filter.predicate))?;
+                if input.keys.is_some() { &mut input.having } else { &mut input.conditions }.extend(conditions);
+                Some(input)
+            }
+            LogicalPlan::Aggregate(aggregate) => {
+                let input = self.shape(&aggregate.input).filter(|input| input.keys.is_none())?;
+                let (keys, calls) =
+                    (input.resolve_all(&aggregate.group_expr)?, input.resolve_all(&aggregate.aggr_expr)?);
+                Some(Shape { outputs: named([keys.clone(), calls].concat()), keys: Some(keys), ..input })
+            }
+            LogicalPlan::Join(join) if join.on.is_empty() => self.joined(join),
+            _ => None,
+        }
+    }
+
+    fn joined(&mut self, join: &Join) -> Option<Shape> {
+        let (left, right) = (self.shape(&join.left)?, self.shape(&join.right)?);
+        let (mut kept, other) = match join.join_type {
+            _ if left.keys.is_some() || right.keys.is_some() => return None,
+            JoinType::Inner | JoinType::Left => (left, right),
+            JoinType::Right => (right, left),
+            _ => return None,
+        };
+        // Any other expression would have a value for a padded row, if it were computed after the join.
+        let stays_null = |expr: &Expr| match called::<Call>(expr) {
+            Some((call, [Expr::Column(_)])) => call.function.name == "from_stored",
+            _ => matches!(expr, Expr::Column(_)),
+        };
+        if join.join_type != JoinType::Inner
+            && !(other.outputs.values().all(stays_null) && other.outer_joins.is_empty())
+        {
+            return None;
+        }
+        kept.outputs.extend(other.outputs);
+        kept.outer_joins.extend(other.outer_joins);
+        kept.tables.extend_from_slice(&other.tables);
+        let on = [other.conditions, kept.resolve_all(join.filter.iter().flat_map(split_conjunction))?].concat();
+        match join.join_type {
+            JoinType::Inner => kept.conditions.extend(on),
+            _ => kept.outer_joins.push(OuterJoin { padded: other.tables, on }),
+        }
+        Some(kept)
+    }
+}
+
+impl Shape {
+    pub fn resolve_all<'e>(&self, exprs: impl IntoIterator<Item = &'e Expr>) -> Option<Vec<Expr>> {
+        exprs.into_iter().map(|expr| self.resolve(expr)).collect()
+    }
+
+    /// `None` for one that must be computed where it stands.
+    fn resolve(&self, expr: &Expr) -> Option<Expr> {
+        let define = |expr| {
+            Ok(match expr {
+                Expr::Column(column) if let Some(meaning) = self.outputs.get(&column) => {
+                    Transformed::yes(meaning.clone())
+                }
+                Expr::Alias(alias) => Transformed::yes(*alias.expr),
+                other => Transformed::no(other),
+            })
+        };
+        let (resolved, mut nodes) = (expr.clone().transform_up(define).ok()?.data, 0);
+        let stop = |part: &Expr| {
+            nodes += 1;
+            let is_bound_to_place =
+                part.is_volatile_node() || called::<Subquery>(part).is_some() || matches!(part, Expr::GroupingSet(_));
+            Ok(if nodes > MOST_NODES || is_bound_to_place {
+                TreeNodeRecursion::Stop
+            } else {
+                TreeNodeRecursion::Continue
+            })
+        };
+        (resolved.apply(stop).ok()? != TreeNodeRecursion::Stop).then_some(resolved)
+    }
+}
