@@ -1,6 +1,7 @@
 //! Keeping DataFusion's sort optimizations out of the places where they give wrong rows.
 //!
 //! - It pushes a sort below an OFFSET that has no LIMIT.
+//! - It drops the sort under an OFFSET, where a projection between the two leaves out the keys.
 //! - Where each branch of a union has its own constant, it drops that column from a sort and still merges by it.
 //! - It takes a constant to stay one through an outer join, which may pad it with NULL.
 //! - It would compute a sort key below a fence, for hidden rows too.
@@ -14,6 +15,7 @@ use datafusion::config::ConfigOptions;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_optimizer::output_requirements::OutputRequirementExec;
 use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec};
 use datafusion::physical_plan::limit::GlobalLimitExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
@@ -51,6 +53,7 @@ fn place(
     let sorts = is_sorted_above || plan.is::<SortExec>() || plan.required_input_ordering().iter().any(Option::is_some);
     let keeps_order = is_at_top && !sorts && (plan.is::<UnionExec>() || plan.maintains_input_order() == [true]);
     let plan = plan.map_children(|child| place(child, sorts, keeps_order, serial).map(Transformed::yes))?.data;
+    let plan = if plan.is::<GlobalLimitExec>() { require_sort(plan)? } else { plan };
     let hashed = plan.downcast_ref::<HashJoinExec>().map(HashJoinExec::join_type);
     let join = hashed.or(plan.downcast_ref::<NestedLoopJoinExec>().map(NestedLoopJoinExec::join_type));
     if join.is_some_and(|kind| kind.is_outer()) {
@@ -62,6 +65,18 @@ fn place(
     } else {
         plan
     })
+}
+
+/// Marks as needed the sort that gives the node's rows their order. One that has a limit is never dropped.
+fn require_sort(node: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
+    if let Some(sort) = node.downcast_ref::<SortExec>().filter(|sort| sort.fetch().is_none()) {
+        let order = Some(sort.expr().clone().into());
+        Ok(Arc::new(OutputRequirementExec::new(node, order, Distribution::SinglePartition, None)))
+    } else if node.maintains_input_order() == [true] && !node.is::<OutputRequirementExec>() {
+        Ok(node.map_children(|child| require_sort(child).map(Transformed::yes))?.data)
+    } else {
+        Ok(node)
+    }
 }
 
 /// Passes rows on, and nothing that is known about their order.
