@@ -103,8 +103,10 @@ impl<'s> Summary<'s> {
     /// For an aggregate whose groups are made of the view's rows.
     fn regroup(&self, node: &LogicalPlan) -> Option<LogicalPlan> {
         let LogicalPlan::Aggregate(Aggregate { input, group_expr, aggr_expr, .. }) = node else { return None };
-        let (query, conditions) =
-            self.matching(input).filter(|(query, _)| query.keys.is_none() && self.shape.having.is_empty())?;
+        if self.is_one_row() || !self.shape.having.is_empty() {
+            return None;
+        }
+        let (query, conditions) = self.matching(input).filter(|(query, _)| query.keys.is_none())?;
         let (mut keys, mut calls, mut results) = (Vec::new(), Vec::new(), Vec::new());
         for (number, key) in query.resolve_all(group_expr)?.iter().enumerate() {
             keys.push(self.express(key)?.alias(format!("key@{number}")));
@@ -172,8 +174,12 @@ impl<'s> Summary<'s> {
             conditions.iter().filter(|condition| !is_implied(condition)).cloned().collect::<Vec<_>>()
         };
         let left = self.beyond(&others(&query.conditions), &others(&view.conditions))?;
-        // A view without keys has its one row whether any row counted or not.
-        (left.is_empty() || view.keys.as_ref().is_none_or(|keys| !keys.is_empty())).then_some((query, left))
+        (left.is_empty() || !self.is_one_row()).then_some((query, left))
+    }
+
+    /// An aggregate without keys has its row whether any row counted or not, so it cannot stand for those rows.
+    fn is_one_row(&self) -> bool {
+        self.shape.keys.as_ref().is_some_and(Vec::is_empty)
     }
 
     /// The wanted conditions that the view has not applied. `None` if it applied any other.

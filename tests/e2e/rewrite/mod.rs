@@ -73,6 +73,17 @@ fn the_same_or_a_coarser_grouping_with_filters_on_keys_reads_the_view() {
 }
 
 #[test]
+fn a_total_over_no_rows_does_not_stand_for_a_row() {
+    let (_server, db) = start();
+    let none = "FROM sales WHERE units < 0";
+    db.run(&format!("CREATE MATERIALIZED VIEW nothing AS SELECT count(*) AS n, max(price) AS top {none}"));
+    assert!(is_rewritten(&db, &format!("SELECT max(price), count(*) + 1 {none}")));
+    for query in [format!("SELECT 'a'::text, count(*) {none} GROUP BY 1"), format!("SELECT min(1), count(*) {none}")] {
+        assert!(!is_rewritten(&db, &query), "{query}");
+    }
+}
+
+#[test]
 fn only_a_view_that_is_current_for_what_the_query_sees_is_read() {
     let ((server, db), query) = (start(), by_region());
     let reader = server.connect();
