@@ -73,6 +73,18 @@ fn what_needs_the_server_stays_there_above_the_part_that_is_spread() {
 }
 
 #[test]
+fn a_part_that_is_spread_runs_again_at_each_step_of_a_recursion() {
+    let workers = three();
+    let server = Server::with_workers(&workers, &[], &[]);
+    let db = connect(&server);
+    let walk = "WITH RECURSIVE walk(step, n) AS (SELECT 0, 0::bigint UNION ALL
+                    SELECT step + 1, g.n FROM walk JOIN (SELECT i % 4 AS k, count(*) AS n FROM big WHERE i > 2 GROUP BY 1) g ON k = step)
+                TABLE walk";
+    assert!(is_spread(&db, walk));
+    assert_eq!(db.sorted(walk), ["0|0", "1|75000", "2|74999", "3|74999", "4|75000"]);
+}
+
+#[test]
 fn a_row_filter_holds_on_workers_and_hides_their_plan_and_errors() {
     let workers = three();
     let server = Server::with_workers(&workers, &[], &[]);

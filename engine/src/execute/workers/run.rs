@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_trait::async_trait;
 use datafusion::catalog::Session;
@@ -43,6 +44,8 @@ type Plan = Arc<dyn ExecutionPlan>;
 pub(crate) struct SpreadExec {
     part: Arc<Part>,
     first: Attempt,
+    /// A plan for workers runs once, and a recursive query asks for these rows at each step.
+    is_first_used: AtomicBool,
     properties: Arc<PlanProperties>,
 }
 
@@ -82,7 +85,8 @@ impl SpreadExec {
         let (schema, single) = (EquivalenceProperties::new(part.local.schema()), Partitioning::UnknownPartitioning(1));
         let properties =
             Arc::new(PlanProperties::new(schema, single, part.local.pipeline_behavior(), part.local.boundedness()));
-        Ok(Some(Arc::new(Self { first: part.attempt(workers).await?, part, properties })))
+        let first = part.attempt(workers).await?;
+        Ok(Some(Arc::new(Self { first, is_first_used: AtomicBool::new(false), part, properties })))
     }
 
     pub fn stages(&self) -> &Plan {
@@ -247,7 +251,13 @@ impl ExecutionPlan for SpreadExec {
     }
 
     fn execute(&self, _: usize, _: Arc<TaskContext>) -> DfResult<SendableRecordBatchStream> {
-        let rows = self.part.clone().run(self.first.clone()).try_flatten_stream();
+        let (part, first) = (self.part.clone(), self.first.clone());
+        let is_again = self.is_first_used.swap(true, Ordering::Relaxed);
+        let rows = async move {
+            let attempt = if is_again { part.attempt(first.workers).await? } else { first };
+            part.run(attempt).await
+        };
+        let rows = rows.try_flatten_stream();
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), rows.map(IntoDataFusion::external))))
     }
 }
