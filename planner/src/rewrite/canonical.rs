@@ -5,7 +5,9 @@ use std::collections::HashMap;
 use datafusion::common::Column;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{BinaryExpr, Expr, Operator, Volatility, binary_expr};
+use datafusion::functions_aggregate::count::count_udaf;
+use datafusion::logical_expr::expr::AggregateFunction;
+use datafusion::logical_expr::{BinaryExpr, Expr, Operator, Volatility, binary_expr, lit};
 use lakewire_values::{Dialect, Env, Type};
 
 use super::shape::Reader;
@@ -51,6 +53,10 @@ impl Equals {
             Ok(Transformed::yes(match expr {
                 Expr::Column(column) => Expr::Column(self.leader(&column).clone()),
                 Expr::Literal(value, _) => Expr::Literal(value, None),
+                Expr::AggregateFunction(mut call) if counts_rows(&call) => {
+                    call.params.args = vec![lit(1i64)];
+                    Expr::AggregateFunction(call)
+                }
                 Expr::BinaryExpr(BinaryExpr { left, op, right })
                     if let Some(swapped) = op.swap()
                         && left.to_string() > right.to_string() =>
@@ -73,6 +79,10 @@ impl Equals {
 fn equated(condition: &Expr) -> Option<(&Column, &Column)> {
     let Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) = condition else { return None };
     left.try_as_col().zip(right.try_as_col())
+}
+
+fn counts_rows(call: &AggregateFunction) -> bool {
+    call.func == count_udaf() && matches!(&call.params.args[..], [Expr::Literal(value, _)] if !value.is_null())
 }
 
 fn is_constant(expr: &Expr) -> bool {

@@ -9,18 +9,18 @@ mod shape;
 use std::collections::HashSet;
 
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::TableReference;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::{DFSchema, TableReference};
 use datafusion::execution::SessionState;
 use datafusion::functions_aggregate::count::count_udaf;
 use datafusion::functions_aggregate::min_max::{max_udaf, min_udaf};
 use datafusion::functions_aggregate::sum::sum_udaf;
-use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, Operator, cast, lit, when};
+use datafusion::logical_expr::{Aggregate, Expr, ExprSchemable, LogicalPlan, Operator, cast, lit, when};
 use lakewire_catalog::Root;
 use lakewire_values::{Env, Result};
 
 use self::canonical::Equals;
-use self::shape::{Reader, Shape};
+use self::shape::{Reader, Shape, represented};
 use crate::bind::{native_aggregate, plan};
 use crate::kernels::{Call, called, internal};
 use crate::optimize::prune_columns;
@@ -33,6 +33,8 @@ pub struct Summary<'s> {
     scan: LogicalPlan,
     /// Each value that the view holds, in canonical form, with how it is read from the scan.
     values: Vec<(Expr, Expr)>,
+    /// In canonical form. Such a key's group holds the rows of both 0 and -0.
+    float_keys: HashSet<Expr>,
 }
 
 impl<'s> Summary<'s> {
@@ -58,7 +60,7 @@ impl<'s> Summary<'s> {
                 read =
                     Call::new(internal("from_stored"), vec![field.ty.clone()], field.ty, Env::default()).on(vec![read]);
             }
-            if !is_reproducible(&meaning, &reader) || !meaning.exists(|part| Ok(is_input(part))).ok()? {
+            if !is_reproducible(&meaning, &reader.schema) || !meaning.exists(|part| Ok(is_input(part))).ok()? {
                 continue;
             }
             values.push((equals.canonical(&meaning, state), read.clone()));
@@ -67,7 +69,9 @@ impl<'s> Summary<'s> {
                 values.push((equals.canonical(&meaning, state), read.clone()));
             }
         }
-        Some(Self { state, shape, equals, scan, values })
+        let float_keys = shape.keys.iter().flatten().filter(|key| is_float(key, &reader.schema));
+        let float_keys = float_keys.map(|key| equals.canonical(key, state)).collect();
+        Some(Self { state, shape, equals, scan, values, float_keys })
     }
 
     /// `None` if no part of the plan matches.
@@ -76,6 +80,14 @@ impl<'s> Summary<'s> {
             let types = |plan: &LogicalPlan| {
                 Vec::from_iter(plan.schema().fields().iter().map(|field| field.data_type().clone()))
             };
+            if let LogicalPlan::Aggregate(Aggregate { input, aggr_expr, .. }) = &node
+                && !aggr_expr.iter().all(|call| represented(call).is_some() || is_reproducible(call, input.schema()))
+            {
+                // A view of the join below would give it the rows in another order.
+                let next =
+                    if self.shape.keys.is_none() { TreeNodeRecursion::Jump } else { TreeNodeRecursion::Continue };
+                return Ok(Transformed::new(node, false, next));
+            }
             let answer =
                 self.read(&node).or_else(|| self.regroup(&node)).filter(|answer| types(answer) == types(&node));
             Ok(answer.map_or(Transformed::no(node), |answer| Transformed::new(answer, true, TreeNodeRecursion::Jump)))
@@ -129,7 +141,7 @@ impl<'s> Summary<'s> {
     fn roll_up(&self, call: &Expr) -> Option<(Expr, bool)> {
         let Expr::AggregateFunction(aggregate) = call else { return None };
         let is_extreme = [min_udaf(), max_udaf()].contains(&aggregate.func);
-        let ignores_repeats = is_extreme || aggregate.params.distinct;
+        let ignores_repeats = is_extreme || aggregate.params.distinct || represented(call).is_some();
         if self.shape.keys.is_none() || ignores_repeats {
             let mut is_whole = true;
             let over_view = call.clone().map_children(|part| {
@@ -141,10 +153,15 @@ impl<'s> Summary<'s> {
                 return Some((over_view.ok()?.data, false));
             }
         }
-        let stored = vec![self.stored(call)?.clone()];
+        let (stored, filter) = self.stored(call).map(|stored| (stored, None)).or_else(|| {
+            let mut unfiltered = aggregate.clone();
+            let filter = self.express(unfiltered.params.filter.take()?.as_ref())?;
+            Some((self.stored(&Expr::AggregateFunction(unfiltered))?, Some(filter)))
+        })?;
+        let stored = vec![stored.clone()];
         match aggregate.params.distinct {
-            _ if is_extreme => Some((native_aggregate(aggregate.func.clone(), stored, None), false)),
-            false => Some((native_aggregate(sum_udaf(), stored, None), aggregate.func == count_udaf())),
+            _ if is_extreme => Some((native_aggregate(aggregate.func.clone(), stored, filter), false)),
+            false => Some((native_aggregate(sum_udaf(), stored, filter), aggregate.func == count_udaf())),
             true => None,
         }
     }
@@ -202,6 +219,9 @@ impl<'s> Summary<'s> {
 
     /// In terms of the view's columns.
     fn express(&self, expr: &Expr) -> Option<Expr> {
+        if !self.float_keys.is_empty() && self.may_tell_zeros_apart(&self.equals.canonical(expr, self.state)) {
+            return None;
+        }
         let replace = |part: Expr| {
             Ok(match self.stored(&part) {
                 Some(read) => Transformed::new(read.clone(), true, TreeNodeRecursion::Jump),
@@ -214,6 +234,22 @@ impl<'s> Summary<'s> {
             .ok()
             .filter(|done| done.tnr != TreeNodeRecursion::Stop)
             .map(|done| done.data)
+    }
+
+    /// Whether it does more with a float key than compare it.
+    fn may_tell_zeros_apart(&self, expr: &Expr) -> bool {
+        if is_input(expr) || self.float_keys.contains(expr) {
+            return false;
+        }
+        let compares = match expr {
+            Expr::BinaryExpr(binary) => binary.op.negate().is_some(),
+            _ => matches!(expr, Expr::IsNull(_) | Expr::IsNotNull(_)),
+        };
+        let check = |operand: &Expr| {
+            let tells = !compares && self.float_keys.contains(operand) || self.may_tell_zeros_apart(operand);
+            Ok(if tells { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
+        };
+        expr.apply_children(check).ok() != Some(TreeNodeRecursion::Continue)
     }
 
     fn filtered(&self, conditions: Vec<Expr>) -> Option<LogicalPlan> {
@@ -233,12 +269,14 @@ fn named_as(node: &LogicalPlan, input: LogicalPlan, exprs: Vec<Expr>) -> Option<
     plan::project(input, named.collect()).ok()
 }
 
+fn is_float(expr: &Expr, schema: &DFSchema) -> bool {
+    expr.get_type(schema).ok().is_none_or(|ty| ty.is_floating())
+}
+
 /// A sum of floats, or an array, depends on the order in which its rows came.
-fn is_reproducible(expr: &Expr, reader: &Reader) -> bool {
+fn is_reproducible(expr: &Expr, schema: &DFSchema) -> bool {
     let may_vary = |part: &Expr| match part {
-        Expr::AggregateFunction(call) if call.func == sum_udaf() => {
-            reader.type_of(part).is_none_or(|ty| ty.is_floating())
-        }
+        Expr::AggregateFunction(call) if call.func == sum_udaf() => is_float(part, schema),
         Expr::AggregateFunction(call) => ![count_udaf(), min_udaf(), max_udaf()].contains(&call.func),
         _ => false,
     };

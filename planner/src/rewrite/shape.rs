@@ -9,7 +9,7 @@ use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{Expr, ExprSchemable, Join, JoinType, LogicalPlan};
 use lakewire_catalog::Id;
 
-use crate::kernels::{Call, Subquery, called};
+use crate::kernels::{Call, Fold, Subquery, called};
 use crate::{Source, SourceKind};
 
 /// Projections of projections can double an expression at each level.
@@ -36,7 +36,7 @@ pub(super) struct OuterJoin {
 /// Takes plans apart, and keeps the types of their tables' columns.
 pub(super) struct Reader {
     reads: Vec<Id>,
-    schema: DFSchema,
+    pub schema: DFSchema,
 }
 
 impl Reader {
@@ -78,7 +78,12 @@ impl Reader {
                 let input = self.shape(&aggregate.input).filter(|input| input.keys.is_none())?;
                 let (keys, calls) =
                     (input.resolve_all(&aggregate.group_expr)?, input.resolve_all(&aggregate.aggr_expr)?);
-                Some(Shape { outputs: named([keys.clone(), calls].concat()), keys: Some(keys), ..input })
+                let is_key = |value: &&Expr| {
+                    let mut operands = keys.iter().filter_map(called::<Call>);
+                    operands.any(|(call, args)| call.function.name == "sort_key" && args.first() == Some(value))
+                };
+                let calls = calls.iter().map(|call| represented(call).filter(is_key).unwrap_or(call));
+                Some(Shape { outputs: named(keys.iter().chain(calls).cloned().collect()), keys: Some(keys), ..input })
             }
             LogicalPlan::Join(join) if join.on.is_empty() => self.joined(join),
             _ => None,
@@ -143,5 +148,16 @@ impl Shape {
             })
         };
         (resolved.apply(stop).ok()? != TreeNodeRecursion::Stop).then_some(resolved)
+    }
+}
+
+/// A struct or an array is grouped by its sort key, and an aggregate gives back the value itself. This is that value.
+pub(super) fn represented(call: &Expr) -> Option<&Expr> {
+    match call {
+        Expr::Alias(alias) => represented(&alias.expr),
+        Expr::AggregateFunction(call) if call.func.inner().downcast_ref::<Fold>()?.is_representative => {
+            call.params.args.first()
+        }
+        _ => None,
     }
 }

@@ -51,6 +51,9 @@ fn the_same_or_a_coarser_grouping_with_filters_on_keys_reads_the_view() {
         ),
         format!("SELECT count(*), max(price), count(DISTINCT kind), min(region) {FROM} AND at::date > current_date"),
         format!("SELECT upper(region), date_trunc('month', at::date), max(price) {FROM} GROUP BY 1, 2"),
+        format!(
+            "SELECT region, count(1), count(*) FILTER (WHERE kind = 'z'), sum(units * price) FILTER (WHERE kind = 'a') {FROM} GROUP BY 1"
+        ),
         format!("SELECT *, rank() OVER (ORDER BY sum) FROM ({}) r LEFT JOIN shops USING (region)", by_region()),
     ] {
         assert!(is_rewritten(&db, &query), "{query}");
@@ -60,6 +63,8 @@ fn the_same_or_a_coarser_grouping_with_filters_on_keys_reads_the_view() {
         "SELECT region, count(*) FROM shops LEFT JOIN sales ON id = shop AND units > 0 GROUP BY 1".into(),
         format!("SELECT region, count(*) {FROM} AND price > 2 GROUP BY 1"),
         format!("SELECT opened, count(*) {FROM} GROUP BY 1"),
+        format!("SELECT region, count(NULL::int) {FROM} GROUP BY 1"),
+        format!("SELECT region, count(*) FILTER (WHERE price > 2) {FROM} GROUP BY 1"),
         format!("SELECT region, min(price) {FROM} GROUP BY 1"),
         format!("SELECT region, sum(weight) {FROM} GROUP BY 1"),
         format!("SELECT region, count(*) {FROM} AND random() < 2 GROUP BY 1"),
@@ -70,6 +75,47 @@ fn the_same_or_a_coarser_grouping_with_filters_on_keys_reads_the_view() {
     assert!(
         is_rewritten(&db, &by_region()) && !is_rewritten(&db, &format!("SELECT at::date, count(*) {FROM} GROUP BY 1"))
     );
+}
+
+#[test]
+fn a_view_of_time_windows_is_read() {
+    let (_server, db) = start();
+    let day = "window(at, '1 day')";
+    db.run(&format!(
+        "CREATE MATERIALIZED VIEW daily AS SELECT kind, {day} AS day, sum(price) AS total FROM sales GROUP BY 1, 2"
+    ));
+    for (query, expected) in [
+        (format!("SELECT kind, {day}, sum(price) FROM sales GROUP BY 1, 2"), true),
+        (format!("SELECT window.start, sum(price) FROM sales WHERE kind = 'a' GROUP BY {day}"), true),
+        ("SELECT window.start, sum(price) FROM sales GROUP BY window(at, '1 hour')".into(), false),
+        // A row without a time is in no window.
+        ("SELECT sum(price) FROM sales".into(), false),
+    ] {
+        assert_eq!(is_rewritten(&db, &query), expected, "{query}");
+    }
+}
+
+#[test]
+fn what_depends_on_the_order_of_rows_or_the_sign_of_zero_is_not_taken_from_a_view() {
+    let (_server, db) = start();
+    let joined = "FROM sales JOIN shops ON shop = id";
+    db.run(&format!(
+        "INSERT INTO sales (weight) VALUES (0), ('-0');
+         CREATE MATERIALIZED VIEW joined AS SELECT kind, region, units, weight {joined} ORDER BY weight DESC;
+         CREATE MATERIALIZED VIEW weights AS SELECT weight, weight::text AS shown, count(*) AS n FROM sales GROUP BY 1"
+    ));
+    for (query, expected) in [
+        (format!("SELECT region, sum(units) {joined} GROUP BY 1"), true),
+        (format!("SELECT region, sum(weight) {joined} GROUP BY 1"), false),
+        (format!("SELECT region, string_agg(kind, ',') {joined} GROUP BY 1"), false),
+        ("SELECT weight, count(*) FROM sales WHERE weight > 0 GROUP BY 1".into(), true),
+        ("SELECT count(*) FROM sales WHERE weight = '-0'".into(), true),
+        ("SELECT weight::text, count(*) FROM sales GROUP BY 1".into(), false),
+        ("SELECT count(*) FROM sales WHERE atan2(weight, -1) > 0".into(), false),
+        ("SELECT count(DISTINCT weight::text) FROM sales".into(), false),
+    ] {
+        assert_eq!(is_rewritten(&db, &query), expected, "{query}");
+    }
 }
 
 #[test]
