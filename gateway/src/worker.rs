@@ -51,7 +51,7 @@ pub struct Options {
 pub struct Workers {
     /// The workers that run large queries, each as HOST:PORT or https://HOST:PORT; they need LAKEWIRE_WORKER_SECRET
     #[arg(long, env = "LAKEWIRE_WORKERS", value_name = "LIST", value_delimiter = ',')]
-    workers: Vec<WorkerAddress>,
+    workers: Vec<String>,
     /// Who signed the workers' certificates, in PEM; by default the authorities that the system trusts
     #[arg(long, env = "LAKEWIRE_WORKER_CA", value_name = "FILE")]
     worker_ca: Option<PathBuf>,
@@ -62,17 +62,22 @@ pub struct Workers {
 
 impl Workers {
     pub fn configure(self, config: &mut Config, allow_plaintext: bool) -> Result<()> {
-        if self.workers.is_empty() {
+        let address = |text: &str| {
+            text.parse().map_err(|advice| error!(InvalidParameterValue, "\"{text}\" is no worker's address: {advice}"))
+        };
+        let listed = self.workers.iter().map(|text| text.trim()).filter(|text| !text.is_empty());
+        let workers = listed.map(address).collect::<Result<Vec<WorkerAddress>>>()?;
+        if workers.is_empty() {
             return Ok(());
         }
-        let mut plain = self.workers.iter().filter_map(WorkerAddress::in_the_clear).filter(|_| !allow_plaintext);
+        let mut plain = workers.iter().filter_map(WorkerAddress::in_the_clear).filter(|_| !allow_plaintext);
         if let Some(exposed) = plain.find(|address| !is_loopback(address)) {
             return Err(
                 in_the_clear(&exposed).with_hint(format!("Write it as https://{exposed}, or give --allow-plaintext."))
             );
         }
         (config.workers, config.distributed_rows) =
-            (Some((self.workers, cluster(self.worker_ca.as_deref())?)), self.distributed_rows);
+            (Some((workers, cluster(self.worker_ca.as_deref())?)), self.distributed_rows);
         Ok(())
     }
 }

@@ -124,9 +124,9 @@ fn a_worker_that_is_gone_is_left_out_and_without_any_the_server_runs_the_query()
     let mut workers = three();
     let server = Server::with_workers(&workers, &[], &[]);
     let db = connect(&server);
-    for gone in 0..3 {
-        workers[gone].process.kill();
-        assert_notice(&db, SUM, "WARNING", &[&workers[gone].address, "is left out"]);
+    for (gone, worker) in workers.iter_mut().enumerate() {
+        worker.process.kill();
+        assert_notice(&db, SUM, "WARNING", &[&worker.address, "is left out"]);
         assert_eq!((db.row(SUM), is_spread(&db, SUM)), (ANSWER.into(), gone < 2));
     }
 }
@@ -166,7 +166,38 @@ fn a_worker_that_dies_after_the_first_row_fails_the_query() {
         rows.filter_map(|row| std::future::ready(row.err())).next().await.expect("the result does not look whole")
     });
     assert_eq!(sqlstate(&error), "08006");
+    assert!(error.as_db_error().unwrap().message().contains(&workers[1].address), "{error:?}");
     assert_eq!(db.row(SUM), ANSWER);
+}
+
+#[test]
+fn a_worker_that_answers_and_cannot_work_is_named_and_the_server_runs_the_query() {
+    let Some(s3) = S3::start() else { return };
+    let variables = s3.variables();
+    let [endpoint, key, (secret, _)] = variables;
+    let workers = [Worker::start(&variables, &[]), Worker::start(&[endpoint, key, (secret, "not the secret")], &[])];
+    let server = Server::with_workers(&workers, &variables, &["--warehouse", "s3://lake/tables"]);
+    let db = connect(&server);
+    assert_notice(&db, SUM, "WARNING", &["alone", &workers[1].address, "403"]);
+    assert_eq!(db.row(SUM), ANSWER);
+}
+
+#[test]
+fn a_worker_that_runs_out_of_memory_is_named() {
+    let workers = [(); 2].map(|()| Worker::start(&[], &["--memory-limit", "8MB"]));
+    let server = Server::with_workers(&workers, &[], &[]);
+    let error = connect(&server).fails("SELECT count(DISTINCT repeat('x', 100) || i), min(i) FROM big", "53200");
+    assert_mentions(&error, &["on the worker at 127.0.0.1:", "that worker's --memory-limit"]);
+}
+
+#[test]
+fn a_list_of_workers_may_have_spaces_or_be_empty() {
+    let workers = three();
+    let spaced = Vec::from_iter(workers.iter().map(|worker| worker.address.as_str())).join(", ");
+    for list in [spaced.as_str(), ""] {
+        let server = Server::start_in(&[WORKER_SECRET, ("LAKEWIRE_WORKERS", list)], &["--distributed-rows", "0"]);
+        assert_eq!(is_spread(&connect(&server), SUM), !list.is_empty());
+    }
 }
 
 #[test]

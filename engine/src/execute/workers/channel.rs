@@ -17,6 +17,8 @@ use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
 use tower::ServiceExt;
 use url::Url;
 
+use super::blame::Blaming;
+
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// A peer that has not answered a ping for as long again is taken for dead.
 pub(super) const PING_INTERVAL: Duration = Duration::from_secs(10);
@@ -73,6 +75,7 @@ impl ChannelResolver for Channels {
             request.headers_mut().insert(AUTHORIZATION, token.clone());
             request
         });
-        Ok(create_worker_client(BoxCloneSyncChannel::new(signed)))
+        let channel = create_worker_client(BoxCloneSyncChannel::new(signed));
+        Ok(Box::new(Blaming { channel, address: url.authority().into() }))
     }
 }

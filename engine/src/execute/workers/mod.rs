@@ -4,6 +4,7 @@
 //! that answer. The library cuts a part into stages and sends them by our `codec`, through our `channel`s, to each worker's
 //! `service`. Workers only read.
 
+mod blame;
 mod channel;
 mod codec;
 mod pool;

@@ -1,17 +1,17 @@
 //! The workers that a server was given, and which of them answer.
 
 use std::collections::HashMap;
-use std::error::Error as StdError;
 use std::str::FromStr;
 use std::time::{Duration, Instant};
 
 use datafusion_distributed::{ChannelResolver, GetWorkerInfoRequest};
 use futures::future::join_all;
-use lakewire_values::{Notice, Result, error};
+use lakewire_values::{Error, Notice, Result, error};
 use parking_lot::Mutex;
 use url::Url;
 
 use super::VERSION;
+use super::blame::first_cause;
 use super::channel::{CONNECT_TIMEOUT, Channels, Cluster};
 use crate::notices::Notices;
 
@@ -68,9 +68,7 @@ impl Workers {
             match answer {
                 Ok(()) => ready.push(url.clone()),
                 Err(reason) => {
-                    let warning = error!(Warning, "the worker at {} is left out: {reason}", url.authority());
-                    tracing::warn!("{warning}");
-                    notices.push(Notice::warning(warning));
+                    warn(notices, error!(Warning, "the worker at {} is left out: {reason}", url.authority()))
                 }
             }
         }
@@ -97,7 +95,8 @@ impl Workers {
     }
 }
 
-fn first_cause(failure: &(dyn StdError + 'static)) -> String {
-    let first = std::iter::successors(Some(failure), |cause| (*cause).source()).last().unwrap_or(failure);
-    first.downcast_ref::<tonic::Status>().map_or_else(|| first.to_string(), |status| status.message().to_owned())
+/// Tells both the client and the operator.
+pub(super) fn warn(notices: &Notices, warning: Error) {
+    tracing::warn!("{warning}");
+    notices.push(Notice::warning(warning));
 }

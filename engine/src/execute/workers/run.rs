@@ -1,4 +1,4 @@
-//! Running a part of a plan on workers, and again without those that die before its first row.
+//! Running a part of a plan on workers, and again without those that fail before its first row.
 
 use std::fmt;
 use std::sync::Arc;
@@ -26,7 +26,7 @@ use tonic::codegen::http::{HeaderMap, HeaderName, HeaderValue};
 use url::Url;
 
 use super::codec::Codec;
-use super::pool::Workers;
+use super::pool::{Workers, warn};
 use super::service::knowing;
 use super::{KERNELS, KERNELS_BYTES};
 use crate::core::Core;
@@ -147,12 +147,14 @@ impl Part {
             let mut rows = execute_stream(attempt.plan.clone(), attempt.context.clone()).sql()?.map(IntoSql::sql);
             match rows.try_next().await {
                 Ok(None) => return Ok(stream::empty().boxed()),
-                Ok(Some(first)) => return Ok(stream::iter([Ok(first)]).chain(rows.map_err(blaming_workers)).boxed()),
-                Err(error) if is_of_workers(&error) => {
+                Ok(Some(first)) => return Ok(stream::iter([Ok(first)]).chain(rows.map_err(with_advice)).boxed()),
+                Err(error) if is_of_workers(&error) && !attempt.workers.is_empty() => {
                     drop(rows);
-                    let left = self.workers()?.answering(&attempt.workers, &self.notices).await;
+                    let mut left = self.workers()?.answering(&attempt.workers, &self.notices).await;
+                    // One answers and cannot work, as without access to the storage or to the others.
                     if left.len() == attempt.workers.len() {
-                        return Err(blaming_workers(error));
+                        warn(&self.notices, error!(Warning, "the server runs the query alone: {}", error.message()));
+                        left.clear();
                     }
                     attempt = self.attempt(left).await?;
                 }
@@ -162,17 +164,17 @@ impl Part {
     }
 }
 
-/// Our own errors keep their state on the way, and a broken connection has none.
+/// What fails in the library itself has no state of ours.
 fn is_of_workers(error: &Error) -> bool {
-    matches!(error.state(), SqlState::InternalError | SqlState::IoError)
+    matches!(error.state(), SqlState::ConnectionFailure | SqlState::InternalError)
 }
 
-fn blaming_workers(error: Error) -> Error {
-    match is_of_workers(&error) {
-        true => error!(ConnectionFailure, "a worker failed during the query")
-            .with_detail(error.message())
-            .with_hint("Run it again. It will leave out any worker that does not answer."),
-        false => error,
+fn with_advice(error: Error) -> Error {
+    match error.state() {
+        SqlState::ConnectionFailure => {
+            error.with_hint("Run it again. It will leave out any worker that does not answer.")
+        }
+        _ => error,
     }
 }
 
