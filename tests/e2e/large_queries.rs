@@ -30,6 +30,8 @@ const QUERIES: &[&str] = &[
     "SELECT dim.id, count(facts.id) FROM dim LEFT JOIN facts ON near = dim.id AND tiny = zone GROUP BY 1",
     "SELECT count(*), count(dim.id) FROM facts LEFT JOIN dim ON near = dim.id",
     "SELECT count(*) FROM facts JOIN dim ON near IS NOT DISTINCT FROM dim.id",
+    "SELECT count(*) FROM facts JOIN dim ON near IS NOT DISTINCT FROM dim.id WHERE dim.id > 4",
+    "SELECT id FROM dim INTERSECT SELECT near FROM facts",
     "SELECT id FROM dim WHERE NOT EXISTS (SELECT FROM facts WHERE near = dim.id)",
     "SELECT count(*) FROM facts WHERE near NOT IN (SELECT id FROM dim WHERE id > 5)",
     "SELECT id, 1000 / n FROM dim JOIN (SELECT near, count(*) AS n FROM facts GROUP BY 1) g ON near = id",

@@ -118,10 +118,11 @@ impl Join {
         drop(arriving);
         for (key, slot) in awaited {
             let keys = held.iter().flatten().map(|batch| key.evaluate(batch)?.into_array(batch.num_rows()));
+            let nulls = self.hash()?.null_equality();
             slot.fill(if size == Size::TooLarge {
                 None
             } else {
-                keys.collect::<DfResult<_>>().and_then(KeyFilter::new).sql()?
+                keys.collect::<DfResult<_>>().and_then(|keys| KeyFilter::new(keys, nulls)).sql()?
             });
         }
         Ok((

@@ -136,8 +136,9 @@ impl Execution {
     }
 
     /// Runs a plan that the change rules put together, which needs no more optimizing.
-    pub fn run_derived(&self, plan: LogicalPlan) -> Result<Vec<RecordBatch>> {
-        let physical = self.physical(&optimize::guard(plan)?, Manner::Lookup)?;
+    pub fn run_derived(&self, plan: LogicalPlan, seeks_few_keys: bool) -> Result<Vec<RecordBatch>> {
+        let manner = if seeks_few_keys { Manner::Lookup } else { Manner::Query };
+        let physical = self.physical(&optimize::guard(plan)?, manner)?;
         self.cancel.wait(self.run(physical)?.try_collect())?
     }
 

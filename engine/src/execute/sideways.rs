@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use datafusion::common::{JoinType, NullEquality, Result};
+use datafusion::common::{JoinType, Result};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::{CastExpr, Column};
 use datafusion::physical_expr_common::physical_expr::is_volatile;
@@ -32,7 +32,7 @@ pub(super) fn await_keys(join: &HashJoinExec) -> Result<(Plan, Vec<Awaited>)> {
     let keeps_unmatched =
         matches!(join.join_type(), JoinType::Right | JoinType::Full | JoinType::RightAnti | JoinType::RightMark);
     let (mut probe, mut awaited) = (join.right().clone(), Vec::new());
-    if keeps_unmatched || join.null_equality() != NullEquality::NullEqualsNothing {
+    if keeps_unmatched {
         return Ok((probe, awaited));
     }
     for (build, key) in join.on().iter().filter(|(build, _)| !is_volatile(build)) {

@@ -12,6 +12,7 @@ use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::{LogicalPlan, TableScan, UserDefinedLogicalNode};
+use datafusion::parquet::file::properties::DEFAULT_DATA_PAGE_ROW_COUNT_LIMIT;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchReceiverStream;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
@@ -41,7 +42,7 @@ pub(super) struct Leaves {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Manner {
     Query,
-    /// A refresh's search for a few keys. DataFusion's scan finds them by the files' page indexes, and fills no cache.
+    /// A refresh's search for a few keys. In large files, DataFusion's scan finds them by the page indexes.
     Lookup,
     /// The part of a query that workers run.
     Spread,
@@ -107,7 +108,9 @@ impl Execution {
             );
             let is_plain = matches!(kind, SourceKind::Table { row_ids: false, .. }) && scan.attachment.is_none();
             let mut rows_elsewhere = 0;
-            let scan = if is_plain && manner != Manner::Lookup && !files.is_empty() {
+            let skips_pages = manner == Manner::Lookup
+                && files.iter().any(|file| file.rows as usize > DEFAULT_DATA_PAGE_ROW_COUNT_LIMIT);
+            let scan = if is_plain && !skips_pages && !files.is_empty() {
                 let skipping = scan.skipping_predicate(schema)?;
                 let mut table = Table {
                     name: object.name.clone(),

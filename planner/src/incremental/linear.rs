@@ -68,7 +68,7 @@ impl Maintainer<'_> {
 
     pub(super) fn collect(&mut self, delta: Delta, schema: &DFSchema) -> Step<RowChange> {
         let mut all = |plans: Vec<LogicalPlan>| {
-            let batches = plans.into_iter().map(|plan| self.evaluator.run(plan)).collect::<Result<Vec<_>>>()?;
+            let batches = plans.into_iter().map(|plan| self.evaluator.run(plan, false)).collect::<Result<Vec<_>>>()?;
             rows::concatenate(&rows::schema_of(schema), &batches.concat())
         };
         Ok(RowChange { added: all(delta.added)?, removed: all(delta.removed)? })

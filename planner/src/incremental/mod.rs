@@ -37,7 +37,7 @@ pub use stages::{Stage, Strategy};
 /// The engine, as the rules see it. These calls block.
 pub trait Evaluator {
     /// Runs a plan as it stands, over the sources and the states that are stored so far.
-    fn run(&mut self, plan: LogicalPlan) -> Result<Vec<RecordBatch>, Error>;
+    fn run(&mut self, plan: LogicalPlan, seeks_few_keys: bool) -> Result<Vec<RecordBatch>, Error>;
 
     /// The rows are in the state's stored form.
     fn store(&mut self, state: Id, change: &RowChange) -> Result<(), Stop>;
@@ -77,6 +77,8 @@ struct Maintainer<'a> {
     tables: &'a HashMap<Id, TableChange>,
     /// Of the states that it has changed so far, in their stored forms.
     states: HashMap<Id, RowChange>,
+    /// A hint for the plan that is run next, from its last lookup.
+    seeks_few_keys: bool,
 }
 
 impl TableChange {
@@ -88,7 +90,7 @@ impl TableChange {
 impl Strategy {
     /// Brings the states up to date, and gives the change of the view's plan.
     pub fn maintain(&self, tables: &HashMap<Id, TableChange>, evaluator: &mut dyn Evaluator) -> Step<RowChange> {
-        let mut maintainer = Maintainer { evaluator, tables, states: HashMap::new() };
+        let mut maintainer = Maintainer { evaluator, tables, states: HashMap::new(), seeks_few_keys: false };
         for stage in &self.stages {
             if maintainer.is_affected(&stage.plan) {
                 let change = maintainer.stage_change(stage)?;
@@ -130,6 +132,6 @@ impl Maintainer<'_> {
 
     fn rows(&mut self, plan: LogicalPlan) -> Step<RecordBatch> {
         let schema = rows::schema_of(plan.schema());
-        Ok(rows::concatenate(&schema, &self.evaluator.run(plan)?)?)
+        Ok(rows::concatenate(&schema, &self.evaluator.run(plan, std::mem::take(&mut self.seeks_few_keys))?)?)
     }
 }

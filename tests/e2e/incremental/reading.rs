@@ -62,6 +62,23 @@ fn a_change_to_one_key_of_a_thousand_reads_under_a_twentieth_of_the_input() {
 }
 
 #[test]
+fn in_one_large_file_a_few_keys_are_found_by_its_pages_and_many_by_a_scan() {
+    let (_server, db) = start();
+    db.run("CREATE TABLE a AS SELECT nullif(i / 500, 0) AS k, i % 7 AS v FROM generate_series(0, 499999) i");
+    create_strict(&db, "m", "SELECT k, count(DISTINCT v) AS n FROM a GROUP BY k");
+    let add = |keys: &str, value: i32| {
+        db.run(&format!("INSERT INTO a SELECT nullif(k, 0), {value} FROM {keys} k; REFRESH MATERIALIZED VIEW m"));
+        assert_eq!(last(&db, "technique"), "INCREMENTAL");
+        last(&db, "rows_read").parse::<i64>().unwrap()
+    };
+    let read = add("generate_series(701, 701)", 7);
+    assert!(read > 500 && read * 20 < 500_000, "{read} rows were read");
+    add("generate_series(5, 999, 10)", 7);
+    add("generate_series(0, 999, 5)", 8);
+    assert_eq!(db.sorted("SELECT n, count(*), count(k) FROM m GROUP BY n"), ["7|799|799", "8|101|100", "9|100|100"]);
+}
+
+#[test]
 fn a_period_is_read_whole_in_any_time_zone() {
     let (_server, db) = start();
     db.run("CREATE TABLE t (at timestamptz, v int)");

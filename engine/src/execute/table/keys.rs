@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::compute::{filter, is_not_null};
-use datafusion::common::Result;
+use datafusion::common::{NullEquality, Result};
 use parking_lot::Mutex;
 
 use super::compact::WholeNumbers;
@@ -39,7 +39,11 @@ pub(crate) struct KeyFilter {
 }
 
 impl KeyFilter {
-    pub fn new(columns: Vec<ArrayRef>) -> Result<Option<Self>> {
+    /// It lets no NULL through, so there is none where a NULL has a partner.
+    pub fn new(columns: Vec<ArrayRef>, nulls: NullEquality) -> Result<Option<Self>> {
+        if nulls == NullEquality::NullEqualsNull && columns.iter().any(|column| column.logical_null_count() > 0) {
+            return Ok(None);
+        }
         let present = |column: ArrayRef| match column.null_count() {
             0 => Ok(column),
             _ => filter(&column, &is_not_null(&column)?),

@@ -159,8 +159,8 @@ struct Maintenance<'a, 'r> {
 }
 
 impl Evaluator for Maintenance<'_, '_> {
-    fn run(&mut self, plan: LogicalPlan) -> Result<Vec<RecordBatch>> {
-        self.execution.run_derived(plan)
+    fn run(&mut self, plan: LogicalPlan, seeks_few_keys: bool) -> Result<Vec<RecordBatch>> {
+        self.execution.run_derived(plan, seeks_few_keys)
     }
 
     fn store(&mut self, state: Id, change: &RowChange) -> Result<(), Stop> {
