@@ -1,7 +1,7 @@
 //! Rewriting a table so that rows which are near in several columns at once share files and row groups.
 //!
-//! Each value is replaced by its rank in a sample, so that any type and any skew spread alike. Rows are then sorted by
-//! their ranks' bits, taken in turn.
+//! Each value is replaced by its rank in a sample, so that any type and any skew spread alike. Rows are then sorted along
+//! a Hilbert curve through their ranks. The Z curve itself jumps, and a row group that held a jump would have wide bounds.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -80,7 +80,7 @@ pub(crate) fn order_by_z(
         let with_key = keyed.clone();
         let rows = execution.run(scan()?.plan()?)?.map(move |batch| {
             let batch = batch?;
-            RecordBatch::try_new(with_key.clone(), [batch.columns(), &[interleaved(&rankings, &batch)?]].concat()).sql()
+            RecordBatch::try_new(with_key.clone(), [batch.columns(), &[places(&rankings, &batch)?]].concat()).sql()
         });
         rewrite(
             transaction,
@@ -93,11 +93,53 @@ pub(crate) fn order_by_z(
     Ok(())
 }
 
-fn interleaved(rankings: &[Ranking], batch: &RecordBatch) -> Result<ArrayRef> {
+fn places(rankings: &[Ranking], batch: &RecordBatch) -> Result<ArrayRef> {
     let ranks = rankings.iter().map(|ranking| ranking.ranks(batch)).collect::<Result<Vec<_>>>()?;
-    let key = |row: usize| {
-        let bits = (0..RANK_BITS).rev().flat_map(|bit| ranks.iter().map(move |ranks| ranks[row] >> bit & 1));
-        bits.take(u64::BITS as usize).fold(0, |key, bit| key << 1 | bit)
+    let mut point = Vec::new();
+    let place = |row: usize| {
+        point.clear();
+        point.extend(ranks.iter().map(|ranks| ranks[row]));
+        place_on_curve(&mut point)
     };
-    Ok(Arc::new(UInt64Array::from_iter_values((0..batch.num_rows()).map(key))))
+    Ok(Arc::new(UInt64Array::from_iter_values((0..batch.num_rows()).map(place))))
+}
+
+/// By Skilling's method, cut to the first 64 bits. It spoils the point.
+fn place_on_curve(point: &mut [u64]) -> u64 {
+    // Each level reflects or turns the cell that the lower bits lie in.
+    for level in (1..RANK_BITS).rev() {
+        let lower = (1 << level) - 1;
+        for axis in 0..point.len() {
+            if point[axis] >> level & 1 == 1 {
+                point[0] ^= lower;
+            } else {
+                let differing = (point[0] ^ point[axis]) & lower;
+                point[0] ^= differing;
+                point[axis] ^= differing;
+            }
+        }
+    }
+    // The axes' bits, taken in turn, are now the place's Gray code.
+    let bits = (0..RANK_BITS).rev().flat_map(|level| point.iter().map(move |axis| axis >> level & 1));
+    bits.take(u64::BITS as usize).fold(0, |place, bit| place << 1 | (bit ^ (place & 1)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_curve_goes_from_each_cell_to_a_neighbour() {
+        for axes in 1..=5 {
+            let cell = |number: u64| Vec::from_iter((0..axes).map(|axis| number >> (3 * axis) & 7));
+            let mut cells = Vec::from_iter((0..8u64.pow(axes)).map(cell));
+            cells.sort_by_cached_key(|cell| {
+                place_on_curve(&mut Vec::from_iter(cell.iter().map(|rank| rank << (RANK_BITS - 3))))
+            });
+            for pair in cells.windows(2) {
+                let steps: u64 = pair[0].iter().zip(&pair[1]).map(|(from, to)| from.abs_diff(*to)).sum();
+                assert_eq!(steps, 1, "{pair:?}");
+            }
+        }
+    }
 }
