@@ -151,3 +151,21 @@ fn the_data_cache_keeps_to_its_size() {
         assert!((1..=2 << 20).contains(&metric(&server, "data_cache_bytes")));
     }
 }
+
+#[test]
+fn a_refresh_caches_the_columns_of_keys_that_are_not_in_the_tables_order() {
+    for (key, is_cached) in [("i % 1000", true), ("i / 600", false)] {
+        let (mut server, db) = start(&[]);
+        db.run("CREATE TABLE t (k int, v int)");
+        for first in [0, 200_000, 400_000] {
+            db.run(&format!("INSERT INTO t SELECT {key}, i % 7 FROM generate_series({first}, {first} + 199999) i"));
+        }
+        db.run("CREATE MATERIALIZED VIEW m REFRESH POLICY INCREMENTAL AS SELECT k, count(DISTINCT v) AS n FROM t GROUP BY k");
+        server.kill();
+        server.restart();
+        let db = server.connect();
+        db.run("INSERT INTO t VALUES (701, 7), (702, 6); REFRESH MATERIALIZED VIEW m");
+        assert_eq!(metric(&server, "data_cache_bytes") > 600_000, is_cached, "{key}");
+        assert_eq!(db.rows("SELECT k, n FROM m WHERE n <> 7"), ["701|8"]);
+    }
+}

@@ -18,7 +18,7 @@ use datafusion::physical_plan::stream::RecordBatchReceiverStream;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_planner::{ExtensionPlanner, PhysicalPlanner};
-use lakewire_catalog::Kind;
+use lakewire_catalog::{DataFile, Kind};
 use lakewire_planner::optimize::Expected;
 use lakewire_planner::{Fence, IntoDataFusion, IntoSql, Source, SourceKind, columns, optimize, system};
 use lakewire_values::functions::Args;
@@ -82,6 +82,13 @@ impl ExtensionPlanner for Leaves {
     }
 }
 
+/// Keys that rule out none of several large files are not in the table's order, and would rule out no page either.
+fn may_skip_pages(all: &[Arc<DataFile>], kept: &[Arc<DataFile>]) -> bool {
+    let is_large = |file: &&Arc<DataFile>| file.rows as usize > DEFAULT_DATA_PAGE_ROW_COUNT_LIMIT;
+    let [all, kept] = [all, kept].map(|files| files.iter().filter(is_large).count());
+    kept == 1 || (1..all).contains(&kept)
+}
+
 impl Execution {
     fn leaf(
         &self,
@@ -107,21 +114,22 @@ impl Execution {
                 self.snapshot.root.object(table)?,
             );
             let is_plain = matches!(kind, SourceKind::Table { row_ids: false, .. }) && scan.attachment.is_none();
-            let mut rows_elsewhere = 0;
-            let skips_pages = manner == Manner::Lookup
-                && files.iter().any(|file| file.rows as usize > DEFAULT_DATA_PAGE_ROW_COUNT_LIMIT);
-            let scan = if is_plain && !skips_pages && !files.is_empty() {
+            let (mut rows_elsewhere, mut own) = (0, None);
+            if is_plain && !files.is_empty() {
                 let skipping = scan.skipping_predicate(schema)?;
                 let mut table = Table {
                     name: object.name.clone(),
                     credential: credential_at(&self.snapshot.root, &scan.folder.to_string()).cloned(),
-                    folder: scan.folder,
+                    folder: scan.folder.clone(),
                     files: files.to_vec(),
                     schema: schema.clone(),
                     cache: self.snapshot.core.data_cache.clone(),
                     keeps_columns: self.snapshot.uses_data_cache,
                 };
                 skipping.iter().try_for_each(|predicate| table.skip_files(predicate))?;
+                own = (manner != Manner::Lookup || !may_skip_pages(files, &table.files)).then_some((table, skipping));
+            }
+            let scan = if let Some((table, skipping)) = own {
                 // Above a scan of one partition, an operator would take a worker's share for the whole.
                 let (partitions, rows) = if manner == Manner::Spread {
                     (partitions, table.rows())
