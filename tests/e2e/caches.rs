@@ -4,21 +4,13 @@ use std::fs;
 
 use lakewire_tests::{Connection, Server, block_on, eventually};
 
-use crate::operating::get;
+use crate::operating::metric;
 use crate::support::{CREATE_BIG, DeltaLog};
 
 fn start(flags: &[&str]) -> (Server, Connection) {
     let server = Server::start_with(&[&["--http-listen", "127.0.0.1:0"], flags].concat());
     let db = server.connect();
     (server, db)
-}
-
-fn metric(server: &Server, name: &str) -> u64 {
-    get(server, "/metrics")
-        .1
-        .lines()
-        .find_map(|line| line.strip_prefix(&format!("lakewire_{name} "))?.parse().ok())
-        .unwrap()
 }
 
 /// Runs the query until its plan is reused, so that what follows is known to meet a kept plan.

@@ -7,7 +7,8 @@ use std::thread;
 use lakewire_tests::wire::Wire;
 use lakewire_tests::{Connection, Folder, Server, eventually};
 
-use crate::support::{CREATE_BIG, ENDLESS, assert_mentions, sqlstate};
+use crate::operating::metric;
+use crate::support::{CREATE_BIG, ENDLESS, FRUITLESS, assert_mentions, sqlstate};
 
 #[test]
 fn sorts_aggregates_and_joins_spill_and_what_cannot_fails_alone() {
@@ -165,6 +166,24 @@ fn a_client_that_stops_reading_or_vanishes_holds_no_lock() {
         db.run("UPDATE t SET a = a + 1");
     }
     assert_eq!(db.row("TABLE t"), "3");
+}
+
+#[test]
+fn a_cancelled_join_that_gives_no_rows_stops_and_frees_its_memory() {
+    let server = Server::start_with(&["--http-listen", "127.0.0.1:0"]);
+    let (db, held) = (server.connect(), || metric(&server, "query_memory_bytes"));
+    db.run(CREATE_BIG);
+    for query in FRUITLESS {
+        thread::scope(|scope| {
+            let running = scope.spawn(|| db.fails(query, "57014"));
+            eventually("its build side is in memory", || held() > 1 << 20);
+            // Time to begin on the other side.
+            thread::sleep(std::time::Duration::from_millis(500));
+            db.cancel();
+            running.join().unwrap();
+        });
+        eventually("it has let go", || held() == 0);
+    }
 }
 
 #[test]

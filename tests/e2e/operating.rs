@@ -15,6 +15,14 @@ pub fn get(server: &Server, path: &str) -> (u16, String) {
     .unwrap()
 }
 
+pub fn metric(server: &Server, name: &str) -> u64 {
+    get(server, "/metrics")
+        .1
+        .lines()
+        .find_map(|line| line.strip_prefix(&format!("lakewire_{name} "))?.parse().ok())
+        .unwrap()
+}
+
 #[test]
 fn health_and_metrics_are_served_and_name_nothing() {
     let mut server = Server::start_with(&["--http-listen", "127.0.0.1:0"]);

@@ -16,6 +16,12 @@ pub const NO_ROWS: [&str; 0] = [];
 /// Large enough that its join with itself never ends.
 pub const CREATE_BIG: &str = "CREATE TABLE big AS SELECT i FROM generate_series(1, 300000) AS g (i)";
 pub const ENDLESS: &str = "SELECT count(*) AS n FROM big a, big b WHERE (a.i + b.i) % 7 = 3";
+/// Endless joins that keep none of their pairs, or none that they have not had before.
+pub const FRUITLESS: [&str; 3] = [
+    "SELECT count(*) FROM big a JOIN big b ON a.i % 2 = b.i % 2 AND a.i + b.i = 1",
+    "SELECT count(*) FROM big a WHERE NOT EXISTS (SELECT FROM big b WHERE a.i % 2 = b.i % 2 AND a.i + b.i > 1)",
+    "SELECT count(*) FROM big a LEFT JOIN big b ON a.i + b.i = 1",
+];
 
 /// A new server and its administrator's connection. Dropping the server ends it, so bind it to a name.
 pub fn start() -> (Server, Connection) {

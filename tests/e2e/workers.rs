@@ -8,7 +8,7 @@ use lakewire_tests::{
     Connection, Folder, Process, Server, WORKER_SECRET, Worker, block_on, eventually, lakewire, serve,
 };
 
-use crate::support::{CREATE_BIG, ENDLESS, assert_mentions, assert_notice, refreshes, sqlstate};
+use crate::support::{CREATE_BIG, ENDLESS, FRUITLESS, assert_mentions, assert_notice, refreshes, sqlstate};
 use crate::tls::Identity;
 
 const SUM: &str = "SELECT count(*), sum(i) FROM big WHERE i % 2 = 0";
@@ -214,6 +214,11 @@ fn a_cancel_and_a_timeout_reach_the_workers() {
     wait_until_idle(&workers);
     db.fails(&format!("SET statement_timeout = '2s'; {ENDLESS}"), "57014");
     wait_until_idle(&workers);
+    db.run("SET statement_timeout = '1s'");
+    for query in FRUITLESS {
+        db.fails(query, "57014");
+        wait_until_idle(&workers);
+    }
 }
 
 #[test]

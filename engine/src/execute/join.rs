@@ -32,6 +32,7 @@ use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
 use lakewire_planner::{IntoDataFusion, IntoSql};
 use lakewire_values::{Error, Result};
 
+use super::paced::Paced;
 use super::sideways::{Awaited, await_keys};
 use super::streams::Streams;
 use super::table::KeyFilter;
@@ -55,8 +56,13 @@ pub(crate) fn prepare_joins(mut node: Plan) -> DfResult<Plan> {
         let (left, (right, keys)) = (join.left().clone(), await_keys(join)?);
         (node, awaited) = (replace_children_if_necessary(node, vec![left, right])?, Some(keys));
     }
-    let node = node.map_children(|child| prepare_joins(child).map(Transformed::yes))?.data;
-    let is_join = node.is::<HashJoinExec>() || node.is::<CrossJoinExec>() || node.is::<NestedLoopJoinExec>();
+    node = node.map_children(|child| prepare_joins(child).map(Transformed::yes))?.data;
+    let drops_pairs = node.is::<HashJoinExec>() || node.is::<NestedLoopJoinExec>();
+    if drops_pairs {
+        let sides = vec![node.children()[0].clone(), Paced::over(node.children()[1].clone())];
+        node = replace_children_if_necessary(node, sides)?;
+    }
+    let is_join = drops_pairs || node.is::<CrossJoinExec>();
     let node = awaited.into_iter().fold(node, SpillingJoin::over);
     // A join can make batches for hours from one of its input's. Its task ends on a cancel only where it yields.
     Ok(if is_join { Arc::new(CooperativeExec::new(node)) } else { node })
@@ -188,8 +194,8 @@ impl Join {
             return Ok(self.in_files(stream::select_all(build).boxed(), probe, deals));
         }
         let join = self.hash()?;
-        let children =
-            vec![Streams::once(join.left().schema(), build), Streams::once(join.right().schema(), vec![probe])];
+        let probe = Paced::over(Streams::once(join.right().schema(), vec![probe]));
+        let children = vec![Streams::once(join.left().schema(), build), probe];
         let single = join
             .builder()
             .with_partition_mode(PartitionMode::CollectLeft)

@@ -10,6 +10,7 @@ mod host;
 mod join;
 mod live;
 mod memory;
+mod paced;
 mod planned;
 mod scan;
 mod scan_attached;
