@@ -19,7 +19,8 @@ use super::Call;
 use crate::columns::{arrow_type, from_stored};
 
 pub(super) fn evaluate(call: &Call, args: &[ColumnarValue], rows: usize) -> Option<ArrayRef> {
-    let column = |index: usize| args[index].to_array(rows).ok();
+    // To learn whether a condition rejects NULL, the optimizer tries it on a column that has no type.
+    let column = |index: usize| args[index].to_array(rows).ok().filter(|column| !column.data_type().is_null());
     let result = arrow_type(&call.result);
     match (call.function.name, &call.arg_types[..]) {
         (op @ ("+" | "-" | "*" | "/" | "%"), [left, right]) if left.is_integer() && left == right => {
