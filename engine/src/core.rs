@@ -6,7 +6,6 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
-use datafusion::execution::runtime_env::RuntimeEnv;
 use lakewire_catalog::{ColumnId, Home, Id, Reader};
 use lakewire_values::{Error, Result, error};
 use parking_lot::Mutex;
@@ -21,6 +20,7 @@ use crate::attached::Followed;
 use crate::audit::Audit;
 use crate::cloud::Cloud;
 use crate::execute::{DataCache, Workers};
+use crate::memory::Memory;
 use crate::metrics::Metrics;
 use crate::plans::Plans;
 use crate::progress::{Pipelines, Refreshing};
@@ -63,7 +63,7 @@ pub(crate) struct Core {
     pub event_retention: i64,
     /// How long files are kept after their table has let go of them, in microseconds.
     pub file_retention: i64,
-    pub memory: Arc<RuntimeEnv>,
+    pub memory: Arc<Memory>,
     /// Where managed tables go that nothing else places, if not in the data directory.
     pub warehouse: Option<String>,
     pub followed: Followed,

@@ -19,10 +19,11 @@ use crate::cloud::Cloud;
 use crate::core::{Clock, Core, SystemClock, task_failure};
 use crate::execute::{Cluster, DataCache, WorkerAddress, Workers};
 use crate::faults::fault_point;
+use crate::memory::Memory;
 use crate::secret_key::find_or_make_key;
 use crate::session::{Session, drop_temporary_schemas};
 use crate::storage::{Layout, Outbox};
-use crate::threads::Threads;
+use crate::threads::{Threads, cores};
 use crate::transaction::{Committer, Transaction};
 use crate::{execute, maintenance, scheduler};
 
@@ -42,7 +43,7 @@ pub struct Config {
     pub event_retention: Duration,
     /// How long files are kept after their table has let go of them, or was dropped.
     pub file_retention: Duration,
-    /// In bytes, for the sorts, aggregates and joins of all queries.
+    /// In bytes, for all statements and the cache together.
     pub memory_limit: usize,
     /// In bytes, for decoded columns.
     pub data_cache_size: usize,
@@ -181,11 +182,12 @@ fn recover(config: Config, heavy_runtime: Handle) -> Result<Opened> {
     let key = find_or_make_key(&layout, config.secret_key.as_deref())?;
     let store = Store::open(&layout.catalog(), key, fault_point)?;
     let (last_id, secret) = store.server()?;
+    let data_cache = DataCache::new(config.data_cache_size);
     let core = Arc::new(Core {
         reader: store.reader(),
         outbox: Outbox::new(store.load_outbox()?),
         committer: Committer::new(store, clock.now().timestamp_micros())?,
-        memory: execute::memory(config.memory_limit, &layout.root.join("spill"))?,
+        memory: Memory::new(config.memory_limit, &layout.root.join("spill"), data_cache.clone())?,
         file_retention: micros(config.file_retention),
         warehouse,
         catalog_id: xxh3_64(&secret),
@@ -197,7 +199,7 @@ fn recover(config: Config, heavy_runtime: Handle) -> Result<Opened> {
         sessions: Default::default(),
         file_lists: Default::default(),
         cloud: Arc::new(Cloud::new(config.instance_credentials)),
-        data_cache: DataCache::new(config.data_cache_size),
+        data_cache,
         plans: Default::default(),
         parallel_rows: config.parallel_rows,
         workers: config
@@ -213,7 +215,7 @@ fn recover(config: Config, heavy_runtime: Handle) -> Result<Opened> {
         heavy_runtime,
         last_id: AtomicU32::new(last_id.0),
         identities: Default::default(),
-        refresh_slots: Semaphore::new(execute::cores().max(2)),
+        refresh_slots: Semaphore::new(cores().max(2)),
         background: Default::default(),
         stopping: Default::default(),
     });

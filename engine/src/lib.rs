@@ -31,6 +31,7 @@ mod history;
 mod kafka;
 mod legacy_calendar;
 mod maintenance;
+mod memory;
 mod metrics;
 mod notices;
 mod pipelines;

@@ -43,7 +43,12 @@ impl Metrics {
         all.register("refresh_seconds", "How long refreshes took", self.refresh_seconds.clone());
         let levels = [
             ("sessions", "Clients logged in", core.sessions.count()),
-            ("query_memory_bytes", "Memory that sorts, aggregates and joins hold", core.memory.memory_pool.reserved()),
+            (
+                "query_memory_bytes",
+                "Memory that sorts, aggregates and joins hold",
+                core.memory.runtime.memory_pool.reserved(),
+            ),
+            ("memory_bytes", "Memory that the server has allocated, with the cache", lakewire_heap::in_use()),
             ("data_cache_bytes", "Memory that cached columns hold", core.data_cache.bytes() as usize),
             ("unpublished_versions", "Commits that have yet to reach their Delta logs", core.outbox.unpublished()),
         ];

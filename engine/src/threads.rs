@@ -1,9 +1,9 @@
 //! The threads that statements and queries run on.
 
+use std::sync::LazyLock;
+
 use lakewire_values::{Error, Result};
 use tokio::runtime::{Builder, Handle, Runtime};
-
-use crate::execute;
 
 /// Parsing, binding and optimizing all recurse, as deeply as the parser allows. Only what is touched costs memory.
 const STACK_BYTES: usize = 256 << 20;
@@ -14,6 +14,12 @@ const MAX_THREADS: usize = 16_384;
 /// A task may compute for seconds without yielding. With spare threads, timers and other queries still get their turn.
 const WORKERS_PER_CORE: usize = 4;
 
+pub(crate) fn cores() -> usize {
+    // Asking reads the files of the process's control group.
+    static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+    *CORES
+}
+
 /// Runtimes that may be dropped from within another.
 #[derive(Default)]
 pub(crate) struct Threads(Vec<Runtime>);
@@ -22,7 +28,7 @@ impl Threads {
     pub fn start(&mut self, name: &str) -> Result<Handle> {
         let runtime = Builder::new_multi_thread()
             .thread_name(name)
-            .worker_threads(WORKERS_PER_CORE * execute::cores())
+            .worker_threads(WORKERS_PER_CORE * cores())
             .thread_stack_size(STACK_BYTES)
             .max_blocking_threads(MAX_THREADS)
             .enable_all()

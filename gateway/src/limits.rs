@@ -6,12 +6,16 @@ use std::time::Duration;
 use clap::builder::RangedU64ValueParser;
 use clap::{Args, Parser};
 use lakewire_values::datetime::MICROS_PER_DAY;
-use lakewire_values::limits::{DECOMPRESSED_BYTES, JSON_DEPTH, LINE_BYTES, Limit, SQL_DEPTH};
+use lakewire_values::limits::{DECOMPRESSED_BYTES, JSON_DEPTH, LINE_BYTES, Limit, SQL_DEPTH, VALUE_BYTES};
 use lakewire_values::{Env, Interval, Type, Value, text};
 
 /// Where the machine does not tell.
 const ASSUMED_MEMORY: usize = 8 << 30;
 const LEAST_LINE_LIMIT: usize = 16 << 20;
+const LEAST_VALUE_LIMIT: usize = 48 << 20;
+/// The process may take a quarter more than its memory limit, and this.
+const BESIDE_LIMIT: usize = 256 << 20;
+const LEAST_DEFAULT_LIMIT: usize = 64 << 20;
 
 #[derive(Clone, Copy, Parser)]
 #[command(about = None, long_about = None, next_help_heading = "Limits")]
@@ -22,9 +26,13 @@ pub struct Limits {
     #[arg(long, env = "LAKEWIRE_MAX_CONNECTIONS", value_name = "COUNT", default_value_t = 1000, value_parser = clap::value_parser!(u16).range(1..))]
     pub max_connections: u16,
 
-    /// The longest statement, set of parameters or piece of COPY data
-    #[arg(long, env = "LAKEWIRE_MAX_MESSAGE_SIZE", value_name = "SIZE", default_value = "1GB", value_parser = size)]
-    pub max_message_size: usize,
+    /// The longest statement, set of parameters or piece of COPY data; by default as long as a value
+    #[arg(long, env = "LAKEWIRE_MAX_MESSAGE_SIZE", value_name = "SIZE", value_parser = size)]
+    max_message_size: Option<usize>,
+
+    /// The longest text or binary value that a function may make; by default an eighth of the memory limit
+    #[arg(long, env = "LAKEWIRE_MAX_VALUE_SIZE", value_name = "SIZE", value_parser = up_to_a_gigabyte)]
+    max_value_size: Option<usize>,
 
     /// How deeply a statement's expressions and queries may nest
     #[arg(long, env = "LAKEWIRE_MAX_SQL_DEPTH", value_name = "LEVELS", default_value_t = SQL_DEPTH.get(), value_parser = depth(&SQL_DEPTH))]
@@ -35,7 +43,7 @@ pub struct Limits {
     max_json_depth: usize,
 
     /// The longest line, record or object in a file or in COPY; by default a sixteenth of the memory limit
-    #[arg(long, env = "LAKEWIRE_MAX_LINE_LENGTH", value_name = "SIZE", value_parser = line_length)]
+    #[arg(long, env = "LAKEWIRE_MAX_LINE_LENGTH", value_name = "SIZE", value_parser = up_to_a_gigabyte)]
     max_line_length: Option<usize>,
 
     /// What one gzip or zstd file may expand to
@@ -57,34 +65,52 @@ impl Limits {
         Self::parse_from(["lakewire"])
     }
 
+    pub fn message_bytes(&self) -> usize {
+        self.max_message_size.unwrap_or(self.value_bytes())
+    }
+
+    /// A value is copied several times on its way to a client or a file.
+    fn value_bytes(&self) -> usize {
+        self.max_value_size.unwrap_or(self.memory.value_bytes())
+    }
+
     /// Sets those that hold for the whole process.
     pub fn impose(&self) {
         SQL_DEPTH.set(self.max_sql_depth);
         JSON_DEPTH.set(self.max_json_depth);
-        // A line is copied several times on its way into a file.
-        LINE_BYTES.set(self.max_line_length.unwrap_or((self.memory.for_queries() / 16).max(LEAST_LINE_LIMIT)));
+        VALUE_BYTES.set(self.value_bytes());
+        LINE_BYTES.set(self.max_line_length.unwrap_or((self.memory.limit() / 16).max(LEAST_LINE_LIMIT)));
         DECOMPRESSED_BYTES.set(self.max_decompressed_size);
     }
 }
 
 #[derive(Clone, Copy, Args)]
 pub struct Memory {
-    /// The memory for all sorts, aggregates and joins, as in 4GB; by default 60% of the machine's or the container's
+    /// The memory for all statements and caches, as in 4GB; by default up to 60% of the machine's or the container's
     #[arg(long, env = "LAKEWIRE_MEMORY_LIMIT", value_name = "SIZE", value_parser = size)]
     memory_limit: Option<usize>,
-    /// The memory for decoded columns, beside that; by default a quarter as much
+    /// How much of that may hold decoded columns; by default a quarter
     #[arg(long, env = "LAKEWIRE_DATA_CACHE_SIZE", value_name = "SIZE", value_parser = size)]
     data_cache_size: Option<usize>,
 }
 
 impl Memory {
-    pub fn for_queries(&self) -> usize {
-        self.memory_limit.unwrap_or_else(|| machine_memory() / 10 * 6)
+    pub fn limit(&self) -> usize {
+        self.memory_limit.unwrap_or_else(|| default_limit(machine_memory()))
+    }
+
+    pub fn value_bytes(&self) -> usize {
+        (self.limit() / 8).clamp(LEAST_VALUE_LIMIT, LINE_BYTES.most)
     }
 
     pub fn for_data_cache(&self) -> usize {
-        self.data_cache_size.unwrap_or_else(|| self.for_queries() / 4)
+        self.data_cache_size.unwrap_or_else(|| self.limit() / 4)
     }
+}
+
+/// On a small machine, what leaves room for the whole process.
+fn default_limit(machine: usize) -> usize {
+    (machine / 10 * 6).min(machine.saturating_sub(BESIDE_LIMIT) / 5 * 4).max(LEAST_DEFAULT_LIMIT)
 }
 
 fn machine_memory() -> usize {
@@ -103,7 +129,7 @@ fn depth(limit: &Limit) -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(10..=limit.most as u64)
 }
 
-fn line_length(text: &str) -> Result<usize, String> {
+fn up_to_a_gigabyte(text: &str) -> Result<usize, String> {
     Some(size(text)?).filter(|bytes| *bytes <= LINE_BYTES.most).ok_or_else(|| "it can be 1GB at most".into())
 }
 
@@ -127,4 +153,17 @@ pub fn interval(text: &str) -> Result<Duration, String> {
         .filter(|micros| *micros > 0)
         .map(Duration::from_micros)
         .ok_or_else(|| "it must be above zero".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_default_limit_leaves_the_whole_process_room_in_its_container() {
+        for megabytes in [384, 512, 1024, 2048, 65_536] {
+            let limit = default_limit(megabytes << 20);
+            assert!(limit / 4 * 5 + BESIDE_LIMIT <= megabytes << 20 && limit > megabytes << 18, "{megabytes}");
+        }
+    }
 }

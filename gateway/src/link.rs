@@ -30,7 +30,7 @@ impl Destination {
         let scratch = scratch.map_err(|cause| Error::io("create a scratch folder", &cause))?;
         let mut config = Config::new(scratch.as_ref().map_or(data_dir, |scratch| scratch.path().into()));
         (config.admin_password, config.runs_unasked) = (admin_password()?, false);
-        config.memory_limit = Limits::unstated().memory.for_queries();
+        config.memory_limit = Limits::unstated().memory.limit();
         let engine = Engine::open(config).await?;
         if let Some(password) = engine.generated_password().filter(|_| scratch.is_none()) {
             print(&format!("Password for the user admin: {password}"))?;

@@ -24,9 +24,6 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use lakewire_values::{Error, Result};
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 /// Cloning or dropping a syntax tree recurses as deep as the statement is nested.
 const THREAD_STACK_BYTES: usize = 16 << 20;
 

@@ -83,7 +83,7 @@ impl Server {
         let (wire, http) =
             (Listener::open(listen).await?, OptionFuture::from(http_listen.map(Listener::open)).await.transpose()?);
         limits.impose();
-        (config.memory_limit, config.data_cache_size) = (limits.memory.for_queries(), limits.memory.for_data_cache());
+        (config.memory_limit, config.data_cache_size) = (limits.memory.limit(), limits.memory.for_data_cache());
         config.idle_in_transaction_timeout = limits.idle_in_transaction_timeout;
         Ok(Self { wire, http, tls: tls.map(Arc::new), limits, engine: Engine::open(config).await? })
     }

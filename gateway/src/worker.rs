@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use clap::builder::BoolishValueParser;
 use lakewire_engine::{Cluster, Config, WorkerAddress, WorkerConfig, serve_worker};
+use lakewire_values::limits::VALUE_BYTES;
 use lakewire_values::{Error, Result, bail, error};
 
 use crate::limits::Memory;
@@ -119,11 +120,12 @@ pub async fn run(options: Options) -> Result<()> {
         }
         None => None,
     };
+    VALUE_BYTES.set(options.memory.value_bytes());
     let scratch = tempfile::tempdir().map_err(|cause| Error::io("make a folder to spill to", &cause))?;
     let config = WorkerConfig {
         cluster: cluster(options.worker_ca.as_deref())?,
         identity,
-        memory_limit: options.memory.for_queries(),
+        memory_limit: options.memory.limit(),
         data_cache_size: options.memory.for_data_cache(),
         spill_folder: scratch.path().join("spill"),
         instance_credentials: options.instance_credentials,

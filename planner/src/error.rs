@@ -22,7 +22,8 @@ pub fn sql_error(failure: &DataFusionError) -> Error {
     {
         return error!(IoError, "could not use storage: {cause}");
     }
-    if let Some(cause) = causes().find_map(|cause| cause.downcast_ref::<std::io::Error>()) {
+    // The innermost says what the system said, such as that the disk is full.
+    if let Some(cause) = causes().filter_map(|cause| cause.downcast_ref::<std::io::Error>()).last() {
         return Error::io(format_args!("use storage ({})", failure.find_root().message()), cause);
     }
     match failure.find_root() {

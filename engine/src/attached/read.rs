@@ -33,7 +33,7 @@ use roaring::RoaringTreemap;
 use super::schema::{Node, Table};
 use crate::cancel::Cancel;
 use crate::core::task_failure;
-use crate::files::BATCH_ROWS;
+use crate::files::parquet_batch_rows;
 use crate::legacy_calendar::LegacyCalendar;
 use crate::rows::Batches;
 use crate::storage::{ChangeKind, Folder, Kernel, key, statistics_of};
@@ -165,9 +165,10 @@ impl FileReader {
             ProjectionMask::roots(metadata.parquet_schema(), wanted),
             metadata.metadata().file_metadata().num_rows() as u64,
         );
+        let batch_rows = parquet_batch_rows(metadata.metadata());
         let mut builder = ParquetRecordBatchStreamBuilder::new_with_metadata(input, metadata)
             .with_projection(mask)
-            .with_batch_size(BATCH_ROWS);
+            .with_batch_size(batch_rows);
         if let Some(listing) =
             file.listing.clone().filter(|listing| listing.deleted.is_some() || listing.change.is_some())
         {

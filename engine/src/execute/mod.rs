@@ -7,17 +7,16 @@ mod expectations;
 mod expected;
 mod fence;
 mod host;
-mod join;
 mod live;
-mod memory;
-mod paced;
+mod operators;
 mod planned;
 mod projections;
+mod run;
 mod scan;
 mod scan_attached;
 mod shared;
-mod sideways;
 mod sources;
+mod spool;
 mod states;
 mod statistics;
 mod streams;
@@ -34,39 +33,39 @@ use std::time::Duration;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::tree_node::TreeNode;
-use datafusion::execution::TaskContext;
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryStreamExt};
 use lakewire_catalog::{ColumnId, DataFile, Id};
 use lakewire_planner::incremental::Strategy;
 use lakewire_planner::optimize::{self, Facts};
-use lakewire_planner::{IntoSql, KafkaRead, Runtime, Source, SourceKind};
+use lakewire_planner::{IntoSql, KafkaRead, Meters, Runtime, Source, SourceKind};
 use lakewire_values::{Env, Error, Result};
 use parking_lot::Mutex;
+use tokio::runtime::Handle;
 
 pub(crate) use change::{apply_change, stored_rows};
 pub(crate) use compact::{compact, mergeable};
 pub(crate) use fence::FenceExec;
 pub(crate) use host::BindingHost;
-pub(crate) use join::prepare_joins;
 pub(crate) use live::{LiveServer, SettingChanges};
-pub(crate) use memory::memory;
 pub(crate) use planned::{Planned, extension};
-pub(crate) use states::{SERIAL, cores};
+pub(crate) use states::SERIAL;
 pub(crate) use table::DataCache;
 pub use workers::{Cluster, WorkerAddress, WorkerConfig, serve_worker};
 pub(crate) use workers::{SpreadExec, Workers};
 pub(crate) use write::{Target, write, write_batches};
 pub(crate) use zorder::order_by_z;
 
-use self::sources::{Leaves, Manner};
+use self::run::Running;
+use self::sources::{Leaves, Manner, SystemRead};
 use self::states::{PARALLEL, SPREAD};
 use crate::cancel::Cancel;
 use crate::files::{Growth, InputFile, MarkSurvey, Reading};
 use crate::history::TableFile;
 use crate::kafka::Span;
+use crate::memory::{Batching, Scope, Spills};
 use crate::rows::Batches;
 use crate::transaction::Snapshot;
 
@@ -83,6 +82,8 @@ pub(crate) struct StreamInput {
     pub marks: BTreeMap<String, Arc<MarkSurvey>>,
     /// By the read that takes them.
     pub spans: Vec<(Arc<KafkaRead>, Vec<Span>)>,
+    /// Those of the plan that reads them.
+    pub meters: Option<Arc<Meters>>,
 }
 
 /// One statement's run.
@@ -90,6 +91,7 @@ pub(crate) struct Execution {
     pub snapshot: Snapshot,
     pub cancel: Cancel,
     pub env: Env,
+    pub scope: Scope,
     pub stream_input: OnceLock<Arc<StreamInput>>,
     pub copy_input: Mutex<Option<Reading>>,
     /// Its scans of tables, which count their rows, and the rows of those that workers run.
@@ -98,12 +100,17 @@ pub(crate) struct Execution {
     shared: Mutex<Vec<(LogicalPlan, LogicalPlan)>>,
     is_heavy: AtomicBool,
     ran_subquery: AtomicBool,
+    is_copy: AtomicBool,
+    /// Kept, since a subquery would compute one again for each outer row.
+    system_tables: Mutex<HashMap<SystemRead, RecordBatch>>,
     this: Weak<Execution>,
 }
 
 impl Execution {
     pub fn new(snapshot: Snapshot, cancel: Cancel, env: Env) -> Arc<Self> {
-        let (stream_input, copy_input, scans, shared, is_heavy, ran_subquery) = Default::default();
+        let (stream_input, copy_input, scans, shared, is_heavy, ran_subquery, is_copy, system_tables) =
+            Default::default();
+        let scope = Scope::continued(&snapshot.core.memory, &cancel);
         Arc::new_cyclic(|this| Self {
             snapshot,
             cancel,
@@ -114,6 +121,9 @@ impl Execution {
             shared,
             is_heavy,
             ran_subquery,
+            is_copy,
+            system_tables,
+            scope,
             this: this.clone(),
         })
     }
@@ -143,10 +153,9 @@ impl Execution {
     }
 
     /// Runs a plan that the change rules put together, which needs no more optimizing.
-    pub fn run_derived(&self, plan: LogicalPlan, seeks_few_keys: bool) -> Result<Vec<RecordBatch>> {
+    pub fn run_derived(&self, plan: LogicalPlan, seeks_few_keys: bool) -> Result<Batches> {
         let manner = if seeks_few_keys { Manner::Lookup } else { Manner::Query };
-        let physical = self.physical(&optimize::guard(plan)?, manner)?;
-        self.cancel.wait(self.run(physical)?.try_collect())?
+        self.run(self.physical(&optimize::guard(plan)?, manner)?)
     }
 
     /// Of tables other than states, so far.
@@ -189,28 +198,36 @@ impl Execution {
         plan.exists(|node| Ok(is_over(node))).unwrap_or(false)
     }
 
-    pub fn run(&self, plan: Arc<dyn ExecutionPlan>) -> Result<Batches> {
-        self.run_prepared(prepare_joins(plan).sql()?)
+    pub fn start(&self, plan: Arc<dyn ExecutionPlan>) -> Result<Running> {
+        Running::start(self, plan, self.runtime().clone())
     }
 
-    /// For a plan that has been through [`prepare_joins`].
-    pub fn run_prepared(&self, plan: Arc<dyn ExecutionPlan>) -> Result<Batches> {
-        let Snapshot { core, root, .. } = self.snapshot.clone();
-        let config = SERIAL.config().clone().with_batch_size(memory::batch_rows(&core.memory));
-        let context = TaskContext::from(&*SERIAL).with_runtime(core.memory.clone()).with_session_config(config);
-        // Operators spawn their tasks on whichever runtime is current as they are opened and polled.
-        let runtime =
-            if self.is_heavy.load(Ordering::Relaxed) { core.heavy_runtime.clone() } else { core.runtime.clone() };
-        let mut batches = {
-            let _current = runtime.enter();
-            execute_stream(plan, context.into()).sql()?
-        };
-        let poll = move |waker: &mut std::task::Context<'_>| {
-            // No file is removed while a root that has it is held.
-            let (_current, _held) = (runtime.enter(), &root);
-            batches.poll_next_unpin(waker)
-        };
-        Ok(stream::poll_fn(poll).map(IntoSql::sql).boxed())
+    pub fn run(&self, plan: Arc<dyn ExecutionPlan>) -> Result<Batches> {
+        self.start(plan).map(StreamExt::boxed)
+    }
+
+    /// For rows that go to a client, which may stop reading them.
+    pub fn run_for_client(&self, plan: Arc<dyn ExecutionPlan>) -> Result<Batches> {
+        Ok(spool::spooled(self.run(plan)?, self.scope.clone(), self.spills(), self.runtime().clone()))
+    }
+
+    /// The plan as it would run.
+    pub fn prepared(&self, plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
+        operators::prepare(plan, Batching::new(self.snapshot.core.memory.limit).operator_rows).sql()
+    }
+
+    pub fn spills(&self) -> Spills {
+        Spills::unreported(&self.snapshot.core.memory.runtime)
+    }
+
+    fn runtime(&self) -> &Handle {
+        let core = &self.snapshot.core;
+        if self.is_heavy.load(Ordering::Relaxed) { &core.heavy_runtime } else { &core.runtime }
+    }
+
+    /// What COPY sends can be read only once.
+    fn reads_client(&self) -> bool {
+        self.is_copy.load(Ordering::Relaxed)
     }
 
     pub fn stream(&self, plan: LogicalPlan) -> Result<Batches> {

@@ -11,10 +11,11 @@ use lakewire_catalog::{Attachment, DataFile, Id};
 use lakewire_planner::IntoSql;
 use lakewire_values::Result;
 
+use super::PARALLEL_ROWS;
 use super::scan::{Added, Scan};
 use super::streams::Streams;
-use super::{PARALLEL_ROWS, cores};
 use crate::attached::{FileFilter, FileReader};
+use crate::threads::cores;
 use crate::transaction::Snapshot;
 
 /// How many files are opened ahead of the one that is being read.

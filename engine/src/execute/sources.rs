@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use async_trait::async_trait;
 use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
@@ -18,7 +19,7 @@ use datafusion::physical_plan::stream::RecordBatchReceiverStream;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_planner::{ExtensionPlanner, PhysicalPlanner};
-use lakewire_catalog::{DataFile, Kind};
+use lakewire_catalog::{DataFile, Id, Kind};
 use lakewire_planner::optimize::Expected;
 use lakewire_planner::{Fence, IntoDataFusion, IntoSql, Source, SourceKind, columns, optimize, system};
 use lakewire_values::functions::Args;
@@ -33,6 +34,9 @@ use crate::cloud::credential_at;
 use crate::events::event_rows;
 use crate::files::{Decoding, FileSource, MarkSurvey, Reading, batches, deciding_columns};
 use crate::kafka;
+
+/// A system table by its address, the catalog that it shows, and the columns that are read.
+pub(super) type SystemRead = (usize, Id, Vec<usize>);
 
 pub(super) struct Leaves {
     pub execution: Arc<Execution>,
@@ -97,6 +101,7 @@ impl Execution {
         manner: Manner,
         partitions: usize,
     ) -> Result<Arc<dyn ExecutionPlan>> {
+        self.cancel.check()?;
         let fetch = scan.fetch;
         let projection = scan.projection.clone().unwrap_or_else(|| (0..schema.fields().len()).collect());
         let (projected, filters) = (Arc::new(schema.project(&projection).sql()?), &scan.filters);
@@ -212,7 +217,11 @@ impl Execution {
             }
             SourceKind::Rows(batch) => in_memory(vec![batch.clone()]),
             SourceKind::System { table, catalog } => {
-                let batch = relabel(&system::read(table, *catalog, &projection, &self.env)?, &projected)?;
+                let key = (std::ptr::from_ref(*table).addr(), *catalog, projection.clone());
+                let known = self.system_tables.lock().get(&key).cloned();
+                let rows = known.map_or_else(|| system::read(table, *catalog, &projection, &self.env), Ok)?;
+                let batch = relabel(&rows, &projected)?;
+                self.system_tables.lock().insert(key, rows);
                 Ok(MemorySourceConfig::try_new_exec(&[vec![batch]], projected, None).sql()?)
             }
             SourceKind::Files { files: read, columns, stream } => {
@@ -230,6 +239,7 @@ impl Execution {
                 self.blocking(projected, move || Ok(decoding.clone().read_all(files.clone())))
             }
             SourceKind::Copy { .. } => {
+                self.is_copy.store(true, Ordering::Relaxed);
                 let input = Mutex::new(self.copy_input.lock().take().map(narrowed));
                 self.blocking(projected, move || {
                     input.lock().take().ok_or_else(|| Error::internal("the input of COPY was read twice"))

@@ -13,17 +13,12 @@ use super::projections::PushDownProjections;
 use super::statistics::AnswerFromStatistics;
 use super::table::AbsorbFilters;
 use super::windows::WholeRangeWindows;
+use crate::threads::cores;
 
 /// With no more rows than this on its build side, a join has one hash table, which one thread builds while the others wait.
 const SHARED_BUILD_ROWS: usize = 2_000_000;
 /// The same, where each worker gets a copy of the rows.
 const BROADCAST_ROWS: usize = 250_000;
-
-pub(crate) fn cores() -> usize {
-    // Asking reads the files of the process's control group.
-    static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
-    *CORES
-}
 
 pub(crate) static SERIAL: LazyLock<SessionState> = LazyLock::new(|| session_state(1, SHARED_BUILD_ROWS));
 pub(super) static PARALLEL: LazyLock<SessionState> = LazyLock::new(|| session_state(cores(), SHARED_BUILD_ROWS));

@@ -16,13 +16,14 @@ use super::Execution;
 use super::expectations::Judge;
 use super::scan::Scan;
 use crate::attached;
+use crate::memory::Hoard;
 use crate::rows::Batches;
 use crate::storage::{ChangeKind, ChangeWriter, TableWriter, writes_change_files};
 use crate::transaction::{BUFFER_BYTES, Transaction};
 
 pub(crate) struct Written {
     pub counts: Counts,
-    pub returning: Vec<RecordBatch>,
+    pub returning: Hoard,
 }
 
 /// The rows to remove from one file, each with whether another takes its place.
@@ -57,7 +58,7 @@ impl Target {
 /// The plan reads the execution's snapshot. Its rows go into the table as the transaction has it now.
 pub(crate) fn write(transaction: &mut Transaction, execution: &Execution, write: Write) -> Result<Written> {
     let (target, plan) = Target::of(write);
-    write_batches(transaction, execution, target, || execution.stream(plan))
+    execution.scope.run(|| write_batches(transaction, execution, target, || execution.stream(plan)))
 }
 
 /// The batches have the columns of a [`Write`]'s plan.
@@ -83,7 +84,7 @@ pub(crate) fn write_batches(
         small: may_wait.then(Vec::new),
         bytes: 0,
     };
-    let (mut judge, mut returned) = (Judge::new(&expectations), Vec::new());
+    let (mut judge, mut returned) = (Judge::new(&expectations), Hoard::new(&execution.spills()));
     let start = if removes { 2 } else { 0 };
 
     sync_identities(transaction, table)?;
@@ -113,7 +114,7 @@ pub(crate) fn write_batches(
             sink.add(rows)?;
         }
         if !returning.is_empty() {
-            returned.push(batch.project(&Vec::from_iter(last..batch.num_columns())).sql()?);
+            returned.add(batch.project(&Vec::from_iter(last..batch.num_columns())).sql()?)?;
         }
     }
     sync_identities(transaction, table)?;

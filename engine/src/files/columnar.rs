@@ -23,7 +23,7 @@ use super::decoding::{Reader, place};
 use super::parquet_footer::read_footer;
 use super::scalars::Scalars;
 use super::shape::Shape;
-use super::{BATCH_ROWS, FileSource, InputFile};
+use super::{FileSource, InputFile, parquet_batch_rows};
 use crate::legacy_calendar::LegacyCalendar;
 
 type Batches = Box<dyn Iterator<Item = Result<RecordBatch, ArrowError>>>;
@@ -59,10 +59,10 @@ fn open_parquet(source: &FileSource, file: &InputFile) -> Result<Opened> {
         metadata = ArrowReaderMetadata::try_new(metadata.metadata().clone(), options).map_err(failure)?;
     }
     let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(input, metadata);
-    let schema = builder.schema().clone();
+    let (schema, rows) = (builder.schema().clone(), parquet_batch_rows(builder.metadata()));
     let read = move |wanted: Vec<usize>| -> Result<Batches> {
         let mask = ProjectionMask::roots(builder.parquet_schema(), wanted);
-        Ok(Box::new(builder.with_projection(mask).with_batch_size(BATCH_ROWS).build().map_err(failure)?))
+        Ok(Box::new(builder.with_projection(mask).with_batch_size(rows).build().map_err(failure)?))
     };
     Ok(Opened { schema, instants, calendar, read: Box::new(read) })
 }

@@ -38,8 +38,9 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::parquet::file::metadata::ParquetMetaData;
 use lakewire_planner::{FileRead, columns};
-use lakewire_values::{Env, Error, Result, Severity, SqlState, Value};
+use lakewire_values::{Env, Error, Result, Severity, SqlState, Value, supervisor};
 
 pub(crate) use columnar::convert_exactly;
 pub(crate) use comparison::Comparison;
@@ -60,6 +61,12 @@ use crate::transaction::Snapshot;
 pub(crate) const BATCH_ROWS: usize = 8192;
 /// Cuts a batch of wide rows short.
 pub(crate) const BATCH_BYTES: usize = 2 << 20;
+
+/// How many of a Parquet file's rows to decode at once.
+pub(crate) fn parquet_batch_rows(footer: &ParquetMetaData) -> usize {
+    let row_bytes = footer.row_groups().iter().map(|group| group.total_byte_size() / group.num_rows().max(1)).max();
+    (BATCH_BYTES / row_bytes.unwrap_or(1).max(1) as usize).clamp(1, BATCH_ROWS)
+}
 
 /// Batches that blocking code makes.
 pub(crate) type Reading = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
@@ -122,7 +129,7 @@ impl FileSource {
     }
 
     pub fn check_cancel(&self) -> Result<()> {
-        self.cancel.check()
+        self.cancel.check().and_then(|()| supervisor().check())
     }
 
     pub fn is_local(&self) -> bool {
@@ -143,7 +150,7 @@ impl FileSource {
     pub fn blame(&self, file: &InputFile, line: Option<usize>, cause: Error) -> Error {
         let line = line.map(|line| format!(", line {line}")).unwrap_or_default();
         match cause.state() {
-            SqlState::QueryCanceled => cause,
+            SqlState::QueryCanceled | SqlState::OutOfMemory => cause,
             _ if cause.message().starts_with("file \"") => cause,
             _ => cause.map_message(|message| format!("file \"{}\"{line}: {message}", self.shown(&file.path))),
         }

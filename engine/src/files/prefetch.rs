@@ -5,7 +5,9 @@ use std::sync::mpsc::{Receiver, sync_channel};
 
 use lakewire_values::{Error, Result};
 
-use super::InputFile;
+use super::{BATCH_BYTES, InputFile};
+use crate::memory::{Scope, buffer_bytes};
+use crate::threads::cores;
 
 /// How many results of a file may wait for their turn.
 const AHEAD: usize = 16;
@@ -19,14 +21,15 @@ where
     T: Send + 'static,
     I: Iterator<Item = Result<T>>,
 {
-    let width = std::thread::available_parallelism().map_or(2, usize::from).clamp(2, 8);
+    let width = cores().clamp(2, 8);
+    let ahead = (buffer_bytes(usize::MAX) / width / BATCH_BYTES).clamp(1, AHEAD);
     let (mut files, mut running) = (files.into_iter(), VecDeque::<Receiver<Option<Result<T>>>>::new());
     std::iter::from_fn(move || {
         loop {
             for file in files.by_ref().take(width - running.len()) {
-                let ((sender, receiver), work) = (sync_channel(AHEAD), work.clone());
+                let ((sender, receiver), work) = (sync_channel(ahead), work.clone());
                 running.push_back(receiver);
-                tokio::task::spawn_blocking(move || {
+                tokio::task::spawn_blocking(Scope::handed_on(move || {
                     for result in work(file) {
                         let has_failed = result.is_err();
                         if sender.send(Some(result)).is_err() || has_failed {
@@ -34,7 +37,7 @@ where
                         }
                     }
                     _ = sender.send(None);
-                });
+                }));
             }
             match running.front()?.recv() {
                 Ok(Some(result)) => return Some(result),

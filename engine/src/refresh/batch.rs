@@ -7,10 +7,10 @@ use std::sync::atomic::Ordering;
 use futures::StreamExt;
 use lakewire_catalog::{Counts, Cursor, Id, Sink};
 use lakewire_planner::FileColumns;
-use lakewire_values::{Error, Field, Result};
+use lakewire_values::{Error, Field, Result, SqlState};
 
 use super::Run;
-use super::backlog::Backlog;
+use super::backlog::{Backlog, BatchSize};
 use super::binding::Prepared;
 use super::retracing::Search;
 use crate::execute::StreamInput;
@@ -19,20 +19,42 @@ use crate::kafka::Producer;
 use crate::sinks::OutsideTable;
 
 impl Run<'_> {
+    /// A batch that runs out of memory leaves no trace, and gives the size to try in its place.
+    pub(super) fn try_batch(
+        &mut self,
+        flow: Id,
+        mut bound: Prepared,
+        backlog: &mut Backlog,
+    ) -> Result<Option<BatchSize>> {
+        let sink = self.outside_sink()?;
+        // Nothing goes out that could still be rolled back.
+        if sink.is_some() && !self.transaction.staged.tables.is_empty() {
+            self.commit()?;
+            bound = self.bind_flow(flow, FileColumns::AsDefined)?;
+        }
+        let (before, counts) = (self.transaction.savepoint(), self.staged.clone());
+        if let Err(error) = self.supervised(|run| run.stage_batch(flow, bound, backlog, sink.as_ref())) {
+            let smaller =
+                backlog.last_taken.smaller().filter(|_| error.state() == SqlState::OutOfMemory).ok_or(error)?;
+            self.transaction.roll_back_to(&before);
+            self.staged = counts;
+            return Ok(Some(smaller));
+        }
+        if sink.is_some() {
+            self.commit()?;
+            self.deliver(flow, false)?;
+        }
+        Ok(None)
+    }
+
     /// Most batches have no new column, so one is looked for only after the batch has run into it.
-    pub(super) fn take_batch(&mut self, flow: Id, mut bound: Prepared, backlog: &mut Backlog) -> Result<()> {
+    fn stage_batch(&mut self, flow: Id, mut bound: Prepared, backlog: &mut Backlog, sink: Option<&Sink>) -> Result<()> {
         let mut cursor = self.cursor(flow)?;
         let mut input = backlog.take(&mut cursor);
         for line in input.files.iter().filter_map(|file| file.portion.cut_line.as_deref()) {
             if self.take_back(flow, std::slice::from_ref(line), &input.marks)? != Search::Removed {
                 return Err(self.cut_line_stands(&bound, line, &backlog.start_over));
             }
-        }
-        let sink = self.outside_sink()?;
-        // Nothing goes out that could still be rolled back.
-        if sink.is_some() && !self.transaction.staged.tables.is_empty() {
-            self.commit()?;
-            bound = self.bind_flow(flow, FileColumns::AsDefined)?;
         }
         let before = self.transaction.savepoint();
         let mut may_grow = true;
@@ -41,10 +63,11 @@ impl Run<'_> {
                 Arc::new(Growth { provisional: self.is_provisional, allowed: may_grow, ..Growth::default() });
             // A backlog is cut into batches by path or by partition, so a later one may hold earlier times.
             bound.plan.meters.hold_watermark(!backlog.is_empty());
+            input.meters = Some(bound.plan.meters.clone());
             let (growth, shared) = (input.growth.clone(), Arc::new(input.clone()));
             let outcome = self
                 .write(&mut bound, &shared)
-                .and_then(|counts| self.send(flow, &mut bound, &shared, sink.as_ref(), &mut cursor, counts));
+                .and_then(|counts| self.send(flow, &mut bound, &shared, sink, &mut cursor, counts));
             if outcome.is_ok() || !growth.outgrown.load(Ordering::Relaxed) || self.is_provisional {
                 self.is_outgrown = outcome.is_err() && growth.outgrown.load(Ordering::Relaxed);
                 break outcome?;
@@ -66,12 +89,7 @@ impl Run<'_> {
                 watermark: meters.watermark(),
                 ..cursor
             },
-        )?;
-        if sink.is_some() {
-            self.commit()?;
-            self.deliver(flow, false)?;
-        }
-        Ok(())
+        )
     }
 
     fn widened(&self, bound: &Prepared, files: &[InputFile]) -> Result<BTreeMap<String, Vec<Field>>> {

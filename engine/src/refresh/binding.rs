@@ -9,7 +9,7 @@ use lakewire_catalog::{Change, ColumnId, Counts, Id, Kind, Object, Root};
 use lakewire_planner::system::Catalog;
 use lakewire_planner::{Bound, Caller, Context, Refresh, Runtime};
 use lakewire_values::datetime::TimeZone;
-use lakewire_values::{Env, Result};
+use lakewire_values::{Env, Result, supervisor};
 use parking_lot::Mutex;
 
 use super::Run;
@@ -72,6 +72,7 @@ impl Run<'_> {
             let (caller, settings) = self.owner(&snapshot, &grants, defined)?;
             let host = BindingHost::new(&snapshot, &settings, self.cancel);
             let bound = bind(Context { root: &snapshot.root, grants: &grants, caller: &caller, host: &host });
+            supervisor().check()?;
             self.sources.add_paths(&snapshot.root, &host.inferred.take());
             if self.transaction.follow(host.attached.into_inner(), &mut followed, self.cancel)? {
                 continue;

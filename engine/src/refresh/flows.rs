@@ -139,14 +139,20 @@ impl Run<'_> {
             .map_err(blame)
     }
 
+    fn find_backlog(&mut self, flow: Id, bound: &Prepared, start_over: &str) -> Result<Backlog> {
+        let cursor = self.cursor(flow)?;
+        let backlog = Backlog::find(bound, flow, &cursor, start_over, &Default::default(), self.cancel)?;
+        let disproven = self.files_without_their_rows(flow, backlog.unproven_files())?;
+        if disproven.is_empty() {
+            Ok(backlog)
+        } else {
+            Backlog::find(bound, flow, &cursor, start_over, &disproven, self.cancel)
+        }
+    }
+
     fn take_backlog(&mut self, flow: Id, must_run: bool, start_over: &str) -> Result<()> {
         let mut bound = self.bind_flow(flow, FileColumns::AsDefined)?;
-        let cursor = self.cursor(flow)?;
-        let mut backlog = Backlog::find(&bound, flow, &cursor, start_over, &Default::default(), self.cancel)?;
-        let disproven = self.files_without_their_rows(flow, backlog.unproven_files())?;
-        if !disproven.is_empty() {
-            backlog = Backlog::find(&bound, flow, &cursor, start_over, &disproven, self.cancel)?;
-        }
+        let (cursor, mut backlog) = (self.cursor(flow)?, self.find_backlog(flow, &bound, start_over)?);
         if backlog.is_empty() && !must_run {
             // Even with no rows, what was seen is where the flow now stands.
             let mut seen = cursor.clone();
@@ -162,7 +168,12 @@ impl Run<'_> {
             self.technique = Technique::Incremental;
         }
         loop {
-            self.take_batch(flow, bound, &mut backlog)?;
+            if let Some(smaller) = self.try_batch(flow, bound, &mut backlog)? {
+                bound = self.bind_flow(flow, FileColumns::AsDefined)?;
+                backlog = self.find_backlog(flow, &bound, start_over)?;
+                backlog.most = smaller;
+                continue;
+            }
             if backlog.is_empty() {
                 return Ok(());
             }

@@ -28,6 +28,7 @@ pub(crate) use view::{explain_refresh, fingerprint};
 use crate::cancel::Cancel;
 use crate::core::Core;
 use crate::faults::fault_point;
+use crate::memory::Scope;
 use crate::transaction::{Snapshot, Transaction};
 
 #[derive(Clone, Copy)]
@@ -82,7 +83,7 @@ pub(crate) fn refresh(
     let mut run = Run::new(transaction, cancel, request);
     let takes_flows = root.object(request.dataset)?.kind().takes_flows();
     let underway = core.refreshing.begin(request.dataset, started.timestamp_micros());
-    let outcome = if takes_flows { run.run_flows() } else { run.refresh_view() };
+    let outcome = run.supervised(if takes_flows { Run::run_flows } else { Run::refresh_view });
     drop(underway);
     sources.add(&run.sources);
     let stands =
@@ -198,6 +199,11 @@ impl<'a> Run<'a> {
             conceals,
             sources: SourcesRead::default(),
         }
+    }
+
+    /// Work with an account of its own, so that running out of memory fails it and nothing that follows.
+    fn supervised<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+        Scope::new(&self.transaction.core.memory, self.cancel).run(|| work(self))
     }
 
     fn cursor(&mut self, progress: Id) -> Result<Cursor> {

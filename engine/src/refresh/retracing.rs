@@ -80,6 +80,7 @@ impl Run<'_> {
         let input = StreamInput {
             files: parts.to_vec(),
             marks: marks.clone(),
+            meters: None,
             tables: streams.tables.iter().map(|stream| (stream.table, Vec::new())).collect(),
             spans: streams.topics.iter().map(|read| (read.clone(), Vec::new())).collect(),
             growth: Arc::default(),

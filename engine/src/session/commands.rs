@@ -71,7 +71,7 @@ impl State {
                     true => Outcome::Done(tag.complete(written.counts.written)),
                     false => Outcome::Rows(self.rows(
                         columns,
-                        stream::iter(written.returning).map(Ok).boxed(),
+                        written.returning.into_batches()?,
                         tag,
                         self.delivery(&execution),
                     )),

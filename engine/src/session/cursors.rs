@@ -15,6 +15,8 @@ use super::state::State;
 use super::{Outcome, Session, Statement, Status};
 use crate::Tag;
 use crate::cancel::Cancel;
+use crate::execute::Execution;
+use crate::memory::{Hoard, Spills};
 use crate::rows::Batches;
 
 struct Cursor {
@@ -130,11 +132,11 @@ impl State {
             return Err(Error::internal("a cursor's query is not a query"));
         };
         let cancel = self.new_cancel();
-        let started = cancel.forwarded_to(&own.token, || execution.stream(query.plan));
+        let started = cancel.forwarded_to(&own.token, || execution.run_for_client(execution.plan(query.plan)?.1));
         let mut batches = filter.batches(started.map_err(|error| filter.error(error))?);
         // Files that this transaction wrote and then replaced go when it ends.
         if hold && !execution.snapshot.staged.tables.is_empty() {
-            batches = stream::iter(cancel.forwarded_to(&own.token, || own.wait(batches.collect::<Vec<_>>()))?).boxed();
+            batches = cancel.forwarded_to(&own.token, || read_ahead(batches, &execution))?;
         }
         let record = vec![
             ("name", name.name.clone().into()),
@@ -169,20 +171,39 @@ impl State {
             bail!(ObjectNotInPrerequisiteState, "cursor can only scan forward");
         }
         let (columns, stop) = (cursor.columns.clone(), cursor.stop.clone());
+        let mut rows = Hoard::new(&Spills::unreported(&self.core.memory.runtime));
+        let keep = |batch| if skip { Ok(()) } else { rows.add(batch) };
         let taken =
-            cancel.forwarded_to(&stop, || cursor.take(count.map_or(usize::MAX, |count| count as usize), &cancel));
+            cancel.forwarded_to(&stop, || cursor.take(count.map_or(usize::MAX, |count| count as usize), &cancel, keep));
         // A query that has failed cannot go on from where it stopped.
-        let batches = taken.inspect_err(|_| self.cursors.retain(|open, _| open != name.name))?;
+        let count = taken.inspect_err(|_| self.cursors.retain(|open, _| open != name.name))?;
         if skip {
-            return Ok(Outcome::Done(format!("MOVE {}", batches.iter().map(RecordBatch::num_rows).sum::<usize>())));
+            return Ok(Outcome::Done(format!("MOVE {count}")));
         }
-        self.result(columns, stream::iter(batches).map(Ok).boxed(), Tag::Counting("FETCH"))
+        self.result(columns, rows.into_batches()?, Tag::Counting("FETCH"))
+    }
+}
+
+/// The same rows, and the same failure, from a query that has ended.
+fn read_ahead(mut batches: Batches, execution: &Execution) -> Result<Batches> {
+    let mut rows = Hoard::new(&execution.spills());
+    loop {
+        match execution.cancel.wait(batches.next())? {
+            Some(Ok(batch)) => rows.add(batch)?,
+            failure => return Ok(rows.into_batches()?.chain(stream::iter(failure)).boxed()),
+        }
     }
 }
 
 impl Cursor {
-    fn take(&mut self, mut wanted: usize, cancel: &Cancel) -> Result<Vec<RecordBatch>> {
-        let mut batches = Vec::new();
+    /// Hands on the next rows, and gives their count.
+    fn take(
+        &mut self,
+        most: usize,
+        cancel: &Cancel,
+        mut hand_on: impl FnMut(RecordBatch) -> Result<()>,
+    ) -> Result<usize> {
+        let mut wanted = most;
         while wanted > 0 {
             let next = match self.rest.take() {
                 Some(rest) => Some(rest),
@@ -191,9 +212,9 @@ impl Cursor {
             let Some(batch) = next else { break };
             let rows = batch.num_rows().min(wanted);
             self.rest = (rows < batch.num_rows()).then(|| batch.slice(rows, batch.num_rows() - rows));
-            batches.push(batch.slice(0, rows));
+            hand_on(batch.slice(0, rows))?;
             wanted -= rows;
         }
-        Ok(batches)
+        Ok(most - wanted)
     }
 }

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::display::DisplayableExecutionPlan;
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt};
 use lakewire_catalog::Id;
+use lakewire_planner::Fence;
 use lakewire_planner::optimize::Expected;
-use lakewire_planner::{Fence, IntoSql};
 use lakewire_values::Result;
 
-use crate::execute::{Execution, FenceExec, Planned, SpreadExec, extension, prepare_joins};
+use crate::execute::{Execution, FenceExec, Planned, SpreadExec, extension};
 use crate::files::Row;
 
 /// The logical plan, or with `analyze` or `verbose` the physical one.
@@ -23,10 +23,13 @@ pub(super) fn rows(
     verbose: bool,
 ) -> Result<Vec<Row>> {
     let (logical, physical) = execution.plan(plan)?;
-    let physical = prepare_joins(physical).sql()?;
-    if analyze {
-        execution.cancel.wait(execution.run_prepared(physical.clone())?.try_for_each(async |_| Ok(())))??;
-    }
+    let physical = if analyze {
+        let mut running = execution.start(physical)?;
+        execution.cancel.wait(running.by_ref().try_for_each(async |_| Ok(())))??;
+        running.plan().clone()
+    } else {
+        execution.prepared(physical)?
+    };
     let rewrite = |view: &Id| {
         vec![format!("Rewritten to read the materialized view {}", execution.snapshot.root.full_name(*view)).into()]
     };

@@ -24,7 +24,7 @@ use futures::FutureExt;
 use lakewire_catalog::{Id, Namespace};
 use lakewire_planner::Parameters;
 use lakewire_syntax::ast::{self, Parsed};
-use lakewire_values::{Dialect, Error, Notice, Result, error};
+use lakewire_values::{Dialect, Error, Notice, Result, error, supervisor};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
@@ -164,7 +164,7 @@ impl Session {
         {
             return Ok(vec![known.clone()]);
         }
-        let statements = self.core.run(move || parse(&sql, dialect)).await?;
+        let statements = self.run(move |state| state.supervised(|_| parse(&sql, dialect))).await?;
         if let [only] = &statements[..]
             && only.is_query()
             && only.text.len() <= RECENT_BYTES
@@ -177,7 +177,7 @@ impl Session {
     }
 
     pub async fn execute(&self, statement: Statement, parameters: Parameters) -> Result<Outcome> {
-        match self.run(move |state| state.execute(&statement, parameters)).await? {
+        match self.run(move |state| state.supervised(|state| state.execute(&statement, parameters))).await? {
             Started::Outcome(outcome) => Ok(outcome),
             Started::CopyIn(feed, write) => {
                 let (core, state) = (self.core.clone(), self.state.clone());
@@ -252,7 +252,8 @@ impl Drop for Session {
 }
 
 fn parse(sql: &str, dialect: Dialect) -> Result<Vec<Statement>> {
-    let parsed = lakewire_syntax::parse(sql, dialect)?;
+    // The parser may have taken the order to stop for a rule that does not match.
+    let parsed = lakewire_syntax::parse(sql, dialect).or_else(|error| supervisor().check().and(Err(error)))?;
     let (alone, text) = (parsed.len() == 1, Arc::<str>::from(sql));
     Ok(parsed.into_iter().map(|parsed| Statement { parsed: Arc::new(parsed), text: text.clone(), alone }).collect())
 }

@@ -57,7 +57,7 @@ impl PreparedStatements {
 impl Session {
     /// An OID of zero leaves a parameter's type to be inferred.
     pub async fn prepare(&self, name: String, sql: String, parameter_oids: Vec<u32>) -> Result<()> {
-        self.run(move |state| {
+        let prepare = move |state: &mut State| {
             let mut statements = parse(&sql, state.settings.dialect())?;
             if statements.len() > 1 {
                 bail!(SyntaxError, "cannot insert multiple commands into a prepared statement");
@@ -68,8 +68,8 @@ impl Session {
                     .ok_or_else(|| Error::unsupported(format!("a parameter of the type with OID {oid}"))),
             };
             state.prepare(name, statements.pop(), parameter_oids.iter().map(declared).collect::<Result<_>>()?, false)
-        })
-        .await
+        };
+        self.run(move |state| state.supervised(prepare)).await
     }
 
     pub fn prepared(&self, name: &str) -> Result<Arc<Prepared>> {

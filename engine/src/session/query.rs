@@ -58,7 +58,7 @@ impl State {
         }
         Ok(self.rows(
             columns,
-            filter.batches(execution.run(physical)?),
+            filter.batches(execution.run_for_client(physical)?),
             Tag::Counting("SELECT"),
             self.delivery(execution),
         ))
@@ -83,7 +83,7 @@ impl State {
         // The root that the plan was found by keeps its files, whatever has been committed since.
         let (env, snapshot) = (self.caller()?.0.env, self.transaction().snapshot_on(root)?);
         let execution = Execution::new(snapshot, self.new_cancel(), env);
-        let batches = execution.run(reset_plan_states(kept.plan.clone()).sql()?)?;
+        let batches = execution.run_for_client(reset_plan_states(kept.plan.clone()).sql()?)?;
         self.rows(kept.columns.clone(), batches, Tag::Counting("SELECT"), self.delivery(&execution)).awaited()
     }
 

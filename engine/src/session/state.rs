@@ -10,7 +10,7 @@ use lakewire_planner::{Bound, Caller, Column, Command, Context, Parameters, bind
 use lakewire_syntax::ast;
 use lakewire_syntax::hide_secrets;
 use lakewire_values::text::quote_ident;
-use lakewire_values::{Env, Notice, Result, Type, Value, Witness, bail, error};
+use lakewire_values::{Env, Notice, Result, Type, Value, Witness, bail, error, supervisor};
 
 use super::block::Block;
 use super::cursors::Cursors;
@@ -25,6 +25,7 @@ use crate::core::Core;
 use crate::execute::{BindingHost, Execution, LiveServer, SettingChanges};
 use crate::faults::fault_point;
 use crate::files::Row;
+use crate::memory::Scope;
 use crate::notices::Notices;
 use crate::settings::{Settings, spelling};
 use crate::transaction::{Snapshot, Transaction};
@@ -169,6 +170,11 @@ impl State {
         self.notices.take().into_iter().filter(|notice| self.settings.shows(notice.severity)).collect()
     }
 
+    /// Runs work as one statement, which can be cancelled at any point and is charged for its memory.
+    pub fn supervised<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        Scope::new(&self.core.memory, &self.new_cancel()).run(|| work(self))
+    }
+
     pub fn execute(&mut self, statement: &Statement, parameters: Parameters) -> Result<Started> {
         let tree = &statement.parsed.statement;
         self.latest = Some(statement.clone());
@@ -247,6 +253,8 @@ impl State {
             let (caller, snapshot, grants) = self.caller()?;
             let host = BindingHost::new(&snapshot, &self.settings, cancel);
             let bound = bind(Context { root: &snapshot.root, grants: &grants, caller: &caller, host: &host });
+            // The binder may have taken the order to stop for a reason why something does not bind.
+            supervisor().check()?;
             let attached = host.attached.into_inner();
             if !self.transaction().follow(attached, &mut followed, cancel)? {
                 return Ok((bound?, snapshot, caller.env));

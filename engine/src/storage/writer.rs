@@ -17,11 +17,12 @@ use super::partitions::{Partition, arrange};
 use super::statistics::Collector;
 use super::{Files, Folder};
 use crate::faults::fault_point;
+use crate::memory::{buffer_bytes, pieces};
 
 pub(crate) const FILE_BYTES: usize = 128 << 20;
 pub(crate) const ROW_GROUP_ROWS: usize = 128 << 10;
-/// A row group of wide rows is cut short, since it is held in memory until it is whole.
-const ROW_GROUP_BYTES: usize = 64 << 20;
+/// A row group of wide rows is cut short, since a reader decodes all of it at once. This counts its values as they are in memory.
+const ROW_GROUP_BYTES: usize = 32 << 20;
 /// A column with more distinct values than fit is smaller, and quicker to read, without a dictionary.
 const DICTIONARY_BYTES: usize = 128 << 10;
 /// How much is held in memory to be partitioned or clustered at once.
@@ -37,6 +38,8 @@ pub(crate) struct TableWriter {
     unarranged: Vec<RecordBatch>,
     unarranged_bytes: usize,
     open: Option<(ArrowWriter<File>, Collector)>,
+    /// Of the open row group.
+    group_bytes: usize,
     /// That of the open file.
     partition: Partition,
     names: Vec<String>,
@@ -69,6 +72,7 @@ impl TableWriter {
             unarranged,
             unarranged_bytes: 0,
             open: None,
+            group_bytes: 0,
             partition,
             names,
             files,
@@ -82,7 +86,7 @@ impl TableWriter {
             Arrangement::AsWritten => self.append(batch),
             _ => {
                 self.unarranged_bytes += self.unarranged.push_mut(batch.clone()).get_array_memory_size();
-                if self.unarranged_bytes >= ARRANGED_BYTES { self.write_arranged() } else { Ok(()) }
+                if self.unarranged_bytes >= buffer_bytes(ARRANGED_BYTES) { self.write_arranged() } else { Ok(()) }
             }
         }
     }
@@ -101,11 +105,17 @@ impl TableWriter {
 
     fn append(&mut self, batch: &RecordBatch) -> Result<()> {
         let (mut writer, mut collector) = self.open.take().map_or_else(|| self.create(batch), Ok)?;
-        writer.write(batch).sql()?;
-        collector.add(batch)?;
-        if writer.in_progress_size() >= ROW_GROUP_BYTES {
-            writer.flush().sql()?;
+        for (piece, bytes) in pieces(batch.clone(), ROW_GROUP_ROWS, ROW_GROUP_BYTES / 8) {
+            let earlier_rows = writer.in_progress_rows();
+            writer.write(&piece).sql()?;
+            // The writer itself ends a group that has enough rows.
+            let is_same_group = earlier_rows > 0 && writer.in_progress_rows() > earlier_rows;
+            self.group_bytes = bytes + if is_same_group { self.group_bytes } else { 0 };
+            if self.group_bytes >= ROW_GROUP_BYTES {
+                writer.flush().sql()?;
+            }
         }
+        collector.add(batch)?;
         let is_full = writer.bytes_written() >= FILE_BYTES || collector.rows >= self.file_rows;
         self.open = Some((writer, collector));
         if is_full { self.close() } else { Ok(()) }

@@ -79,7 +79,7 @@ impl Gateway {
                     std::future::pending().await
                 };
                 tokio::select! {
-                    hangup = Connection::new(&mut socket, session, self.limits.max_message_size).serve(&self.cancel_keys) => hangup,
+                    hangup = Connection::new(&mut socket, session, self.limits.message_bytes()).serve(&self.cancel_keys) => hangup,
                     never = relay => never,
                 }
             }

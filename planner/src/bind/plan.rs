@@ -1,5 +1,6 @@
 //! Plan nodes, built directly. DataFusion's builder would resolve and coerce again what the binder has settled.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
@@ -51,6 +52,19 @@ pub(crate) fn localize(expr: Expr, is_local: impl Fn(&str) -> bool) -> Expr {
         other => Ok(Transformed::no(other)),
     };
     expr.transform_up(local).expect("the rewrite cannot fail").data
+}
+
+/// Whether one moment is a constant both with a time zone and without. DataFusion takes the two for equal, and so any two
+/// expressions that differ only in them.
+pub(crate) fn has_twin_moments<'e>(exprs: impl IntoIterator<Item = &'e Expr>) -> bool {
+    let mut has_zone = HashMap::new();
+    let mut is_twin = |part: &Expr| match part {
+        Expr::Literal(ScalarValue::TimestampMicrosecond(moment, zone), _) => {
+            Ok(*has_zone.entry(*moment).or_insert(zone.is_some()) != zone.is_some())
+        }
+        _ => Ok(false),
+    };
+    exprs.into_iter().any(|expr| expr.exists(&mut is_twin).unwrap_or(true))
 }
 
 /// The most nodes in an expression or a plan. Some constructs repeat a part, so nesting them doubles it at each level.

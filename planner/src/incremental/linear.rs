@@ -68,8 +68,8 @@ impl Maintainer<'_> {
 
     pub(super) fn collect(&mut self, delta: Delta, schema: &DFSchema) -> Step<RowChange> {
         let mut all = |plans: Vec<LogicalPlan>| {
-            let batches = plans.into_iter().map(|plan| self.evaluator.run(plan, false)).collect::<Result<Vec<_>>>()?;
-            rows::concatenate(&rows::schema_of(schema), &batches.concat())
+            let batches = plans.into_iter().map(|plan| self.evaluator.run(plan, false)).collect::<Step<Vec<_>>>()?;
+            Step::Ok(rows::concatenate(&rows::schema_of(schema), &batches.concat())?)
         };
         Ok(RowChange { added: all(delta.added)?, removed: all(delta.removed)? })
     }

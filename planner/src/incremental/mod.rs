@@ -37,7 +37,7 @@ pub use stages::{Stage, Strategy};
 /// The engine, as the rules see it. These calls block.
 pub trait Evaluator {
     /// Runs a plan as it stands, over the sources and the states that are stored so far.
-    fn run(&mut self, plan: LogicalPlan, seeks_few_keys: bool) -> Result<Vec<RecordBatch>, Error>;
+    fn run(&mut self, plan: LogicalPlan, seeks_few_keys: bool) -> Result<Vec<RecordBatch>, Stop>;
 
     /// The rows are in the state's stored form.
     fn store(&mut self, state: Id, change: &RowChange) -> Result<(), Stop>;

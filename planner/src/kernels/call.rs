@@ -10,13 +10,12 @@ use datafusion::logical_expr::{
     ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 use lakewire_values::functions::{self, Args, Body, Function};
-use lakewire_values::{Env, Error, Result, Type, Value, bail};
+use lakewire_values::limits::most_elements;
+use lakewire_values::{Env, Error, Result, Type, Value, error, supervisor};
 
+use super::growth::Growth;
 use super::{FunctionRef, any_signature, internal, vectorized};
 use crate::{IntoDataFusion, IntoSql, columns};
-
-/// The most rows that set-returning calls may yield for one batch, where they are held at once.
-const MAX_SET_ROWS: usize = 50_000_000;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Call {
@@ -81,6 +80,7 @@ impl Call {
     }
 
     fn row_by_row(&self, args: &[ColumnarValue], rows: usize) -> Result<ArrayRef> {
+        supervisor().check()?;
         let mut values = Vec::with_capacity(args.len());
         let mut varying = Vec::new();
         for (index, arg) in args.iter().enumerate() {
@@ -92,21 +92,21 @@ impl Call {
                 }
             });
         }
-        let mut set_rows = 0;
-        let mut results = Vec::with_capacity(rows);
+        let (mut results, mut growth) = (Vec::with_capacity(rows), Growth::default());
         for row in 0..rows {
             for (index, array) in &varying {
                 values[*index] = columns::value(array, row);
             }
-            results.push(match self.quantifier {
+            let result = match self.quantifier {
                 Some(all) => self.quantify(all, &values[0], &values[1])?,
-                None => self.apply(&values, &mut set_rows)?,
-            });
+                None => self.apply(&values)?,
+            };
+            growth.add(results.push_mut(result))?;
         }
         columns::array(results, &self.result)
     }
 
-    pub fn apply(&self, values: &[Value<'_>], set_rows: &mut usize) -> Result<Value<'static>> {
+    pub fn apply(&self, values: &[Value<'_>]) -> Result<Value<'static>> {
         if self.function.strict && values.iter().any(Value::is_null) {
             return Ok(Value::Null);
         }
@@ -115,10 +115,14 @@ impl Call {
             Body::Scalar(body) => body(&args).map(Value::into_owned),
             Body::Set(body) => {
                 let rows = body(&Args { result: self.result.element().unwrap_or(&self.result), ..args })?;
-                let rows: Vec<_> = rows.take(MAX_SET_ROWS + 1 - *set_rows).collect::<Result<_>>()?;
-                *set_rows += rows.len();
-                if *set_rows > MAX_SET_ROWS {
-                    bail!(ProgramLimitExceeded, "{} returns over {MAX_SET_ROWS} rows at once", self.function.name);
+                let (most, name) = (most_elements(), self.function.name);
+                let rows: Vec<_> = rows.take(most + 1).collect::<Result<_>>()?;
+                if rows.len() > most {
+                    return Err(error!(
+                        ProgramLimitExceeded,
+                        "{name} returns over {most} rows for one row of its input"
+                    )
+                    .with_hint("With constant arguments, and alone in FROM, it may return any number."));
                 }
                 Ok(Value::Array(rows))
             }
@@ -133,7 +137,7 @@ impl Call {
         for element in elements {
             let verdict = match element {
                 Value::Array(_) => self.quantify(all, left, element)?,
-                _ => self.apply(&[left.clone(), element.clone()], &mut 0)?,
+                _ => self.apply(&[left.clone(), element.clone()])?,
             };
             match verdict {
                 Value::Bool(holds) if holds == all => {}

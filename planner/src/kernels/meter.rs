@@ -72,6 +72,11 @@ impl Meters {
     pub fn late_rows(&self) -> u64 {
         self.late.load(Ordering::Relaxed)
     }
+
+    /// Takes back the count of a plan that starts over.
+    pub fn set_late_rows(&self, rows: u64) {
+        self.late.store(rows, Ordering::Relaxed);
+    }
 }
 
 /// Each takes a timestamp, and gives a boolean.

@@ -3,26 +3,26 @@
 //! Being a function, it can stand anywhere that an expression can, and a CASE that skips it never runs it. The
 //! optimizer turns the shapes that it knows into joins first.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::DataType;
-use datafusion::arrow::record_batch::RecordBatch;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, ScalarValue};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, LogicalPlan, LogicalPlanBuilder, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
     Volatility,
 };
-use lakewire_values::compare::write_key;
 use lakewire_values::{Result, Type, Value, bail};
 use parking_lot::Mutex;
 
+use super::growth::Growth;
+use super::row_set::RowSet;
 use super::{Incidental, RuntimeSlot, any_signature};
 use crate::{IntoDataFusion, IntoSql, columns};
 
-/// Answers kept for outer values that come again.
-const MAX_REMEMBERED: usize = 100_000;
+/// Of the answers that are kept for outer values that come again.
+const REMEMBERED_BYTES: usize = 16 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum SubqueryKind {
@@ -46,12 +46,24 @@ pub(crate) struct Subquery {
     answers: Incidental<Mutex<Answers>>,
 }
 
-/// By the outer values.
-type Answers = HashMap<Vec<ScalarValue>, Result<Arc<Answer>>>;
+#[derive(Default)]
+struct Answers {
+    by_outer_values: HashMap<Vec<ScalarValue>, Result<Arc<Answer>>>,
+    bytes: usize,
+}
 
 enum Answer {
     Value(Value<'static>),
     Rows(RowSet),
+}
+
+impl Answer {
+    fn size(&self) -> usize {
+        match self {
+            Self::Value(value) => size_of::<Self>() + value.size(),
+            Self::Rows(set) => size_of::<Self>() + set.size(),
+        }
+    }
 }
 
 /// Each outer reference in a plan, once.
@@ -97,26 +109,24 @@ impl Subquery {
         let columns = args.iter().map(|arg| arg.to_array(rows)).collect::<Result<Vec<_>, _>>().sql()?;
         let (outer, sought) = columns.split_at(self.parameters.len());
         let common = (outer.is_empty() && rows > 0).then(|| self.answer(Vec::new())).transpose()?;
-        let mut key = Key::new();
+        let (mut key, mut growth) = (Vec::new(), Growth::default());
         let one = |row| {
             let outer = outer.iter().map(|column| ScalarValue::try_from_array(column, row));
             let answer = match &common {
                 Some(common) => common,
                 None => &self.answer(outer.collect::<Result<_, _>>().sql()?)?,
             };
-            Ok(match answer.as_ref() {
+            let value = match answer.as_ref() {
                 Answer::Value(value) => value.clone(),
-                Answer::Rows(set) => {
-                    write_row_key(sought.iter().map(|column| columns::value(column, row)), &set.types, &mut key);
-                    set.contains(&key).into()
-                }
-            })
+                Answer::Rows(set) => set.contains(sought, row, &mut key).into(),
+            };
+            growth.add(&value).map(|()| value)
         };
         (0..rows).map(one).collect()
     }
 
     fn answer(&self, outer: Vec<ScalarValue>) -> Result<Arc<Answer>> {
-        if let Some(known) = self.answers.0.lock().get(&outer) {
+        if let Some(known) = self.answers.0.lock().by_outer_values.get(&outer) {
             return known.clone();
         }
         let answer = self.run(&outer).map(Arc::new);
@@ -124,11 +134,12 @@ impl Subquery {
             return answer;
         }
         let mut answers = self.answers.0.lock();
-        if answers.len() >= MAX_REMEMBERED {
-            answers.clear();
+        if answers.bytes > REMEMBERED_BYTES && !outer.is_empty() {
+            *answers = Answers::default();
         }
+        answers.bytes += ScalarValue::size_of_vec(&outer) + answer.as_ref().map_or(0, |answer| answer.size());
         // Another partition may have run it meanwhile, and all must see one answer.
-        answers.entry(outer).or_insert(answer).clone()
+        answers.by_outer_values.entry(outer).or_insert(answer).clone()
     }
 
     fn run(&self, outer: &[ScalarValue]) -> Result<Answer> {
@@ -156,54 +167,8 @@ impl Subquery {
             }
             SubqueryKind::Scalar => Answer::Value(firsts.next().unwrap_or_default()),
             SubqueryKind::Array => Answer::Value(Value::Array(firsts.collect())),
-            SubqueryKind::Contains(types) => Answer::Rows(RowSet::new(types, rows())),
+            SubqueryKind::Contains(types) => Answer::Rows(RowSet::new(types, &batches)?),
         })
-    }
-}
-
-/// Rows to look a row up in, by SQL's three-valued equality.
-struct RowSet {
-    types: Vec<Type>,
-    whole: HashSet<Key>,
-    with_nulls: HashSet<Key>,
-}
-
-type Key = Vec<Option<Vec<u8>>>;
-
-impl RowSet {
-    fn new<'a>(types: &[Type], rows: impl Iterator<Item = (&'a RecordBatch, usize)>) -> Self {
-        let keys = rows.map(|(batch, row)| {
-            let mut key = Key::new();
-            write_row_key(batch.columns().iter().map(|column| columns::value(column, row)), types, &mut key);
-            key
-        });
-        let (with_nulls, whole) = keys.partition(|key| key.contains(&None));
-        Self { types: types.to_vec(), whole, with_nulls }
-    }
-
-    fn contains(&self, sought: &Key) -> Option<bool> {
-        if self.whole.contains(sought) {
-            return Some(true);
-        }
-        let might_equal = |other: &Key| {
-            sought.iter().zip(other).all(|(left, right)| left.is_none() || right.is_none() || left == right)
-        };
-        let unknown =
-            self.with_nulls.iter().any(might_equal) || sought.contains(&None) && self.whole.iter().any(might_equal);
-        (!unknown).then_some(false)
-    }
-}
-
-/// Uses the room that the key already has.
-fn write_row_key<'a>(row: impl Iterator<Item = Value<'a>>, types: &[Type], key: &mut Key) {
-    key.resize(types.len(), None);
-    for ((value, ty), part) in row.zip(types).zip(key) {
-        let mut bytes = part.take().unwrap_or_default();
-        if !value.is_null() {
-            bytes.clear();
-            write_key(&value, ty, &mut bytes);
-            *part = Some(bytes);
-        }
     }
 }
 

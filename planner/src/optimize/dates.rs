@@ -47,7 +47,7 @@ fn as_dates(expr: &Expr) -> Option<Expr> {
     }
     // The cast never decreases, and no zone is two days from UTC.
     let near = i32::try_from(moment.div_euclid(MICROS_PER_DAY)).ok()?;
-    let midnight = |day| match call.apply(&[Value::Date(day)], &mut 0) {
+    let midnight = |day| match call.apply(&[Value::Date(day)]) {
         Ok(Value::Timestamp(midnight)) => Some((day, midnight)),
         _ => None,
     };

@@ -2,16 +2,20 @@
 //!
 //! The binder has already settled every type, so DataFusion's analyzer never runs, and only the rules listed here do.
 
+mod checked;
+mod common_parts;
 mod copies;
 mod correlation;
 mod cross_joins;
 mod dates;
+mod distinct;
 mod equijoins;
 mod estimate;
 mod expected;
 mod filters;
 mod guard;
 mod join_order;
+mod key_names;
 mod projections;
 mod repeats;
 mod simplify;
@@ -55,10 +59,11 @@ fn optimizer(is_final: bool) -> Optimizer {
         (Arc::new(copies::NarrowOuterJoins::default()), true),
         (Arc::new(push_down_limit::PushDownLimit::new()), is_final),
         (Arc::new(filters::PushDownFilters::default()), true),
-        (Arc::new(common_subexpr_eliminate::CommonSubexprEliminate::new()), is_final),
+        (Arc::new(common_parts::ShareCommonParts::default()), is_final),
         (Arc::new(projections::PruneColumns::default()), true),
     ];
-    Optimizer::with_rules(rules.into_iter().filter_map(|(rule, applies)| applies.then_some(rule)).collect())
+    let chosen = rules.into_iter().filter(|(_, applies)| *applies);
+    Optimizer::with_rules(chosen.map(|(rule, _)| Arc::new(checked::Checked(rule)) as _).collect())
 }
 
 /// May run the plan's uncorrelated subqueries, and so may block. Without `facts`, joins stay in their written order.
@@ -68,7 +73,8 @@ pub fn optimize(
     facts: Option<Facts<'_>>,
     is_large: IsLarge<'_>,
 ) -> Result<LogicalPlan> {
-    let plan = apply(&OPTIMIZER, subqueries::to_joins(plan, false, is_large)?, state)?;
+    let plan = subqueries::to_joins(plan, false, is_large)?;
+    let plan = apply(&OPTIMIZER, distinct::counts_to_groups(plan, is_large)?, state)?;
     match facts.filter(|_| plan.exists(|node| Ok(matches!(node, LogicalPlan::Join(_)))).unwrap_or(false)) {
         Some(facts) => guard(prune_columns(join_order::order_joins(plan, facts).sql()?)?),
         None => guard(plan),
@@ -87,7 +93,7 @@ pub(crate) fn prune_columns(plan: LogicalPlan) -> Result<LogicalPlan> {
 
 /// All that a plan still needs, to run, if it was put together from normalized parts.
 pub fn guard(plan: LogicalPlan) -> Result<LogicalPlan> {
-    guard::guard_fallible_operands(plan).sql()
+    key_names::tell_keys_apart(guard::guard_fallible_operands(plan).sql()?)
 }
 
 /// The form that the change rules work on. `inspect` sees the subqueries that stay ones, before any becomes a constant.

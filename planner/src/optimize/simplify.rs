@@ -4,8 +4,10 @@
 //! - It gathers `x = 0 OR x = 1` into a list, which tells a float's two zeros apart.
 //! - It turns `CASE … END = 1` into AND and OR, and moves a call that two operands share before their guards.
 //!
-//! None of its rules looks through an alias, so those shapes wear one while it runs.
+//! Those shapes wear an alias while it runs. Taking a common factor out of an OR strips the aliases of its operands, so each
+//! list also has a name of its own for the value that it tests.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
@@ -53,7 +55,12 @@ fn disguise(expr: Expr, shares_calls: bool) -> Result<Expr> {
     let mut calls = 0;
     let hide = |expr: Expr| {
         Ok(match expr {
-            Expr::Column(_) | Expr::InList(_) | Expr::Case(_) => Transformed::yes(expr.alias("hidden")),
+            Expr::InList(mut list) => {
+                let name = format!("operand of {}", BuildHasherDefault::<DefaultHasher>::new().hash_one(&list));
+                *list.expr = list.expr.alias(name);
+                Transformed::yes(Expr::InList(list).alias("hidden"))
+            }
+            Expr::Column(_) | Expr::Case(_) => Transformed::yes(expr.alias("hidden")),
             Expr::ScalarFunction(_) if !shares_calls => {
                 calls += 1;
                 Transformed::yes(expr.alias(format!("call {calls}")))

@@ -7,12 +7,12 @@ use datafusion::functions_aggregate::first_last::first_value;
 use datafusion::logical_expr::expr::Sort;
 use datafusion::logical_expr::utils::split_conjunction_owned;
 use datafusion::logical_expr::{Expr, ExprSchemable, JoinType, Limit, LogicalPlan, Operator, lit};
-use lakewire_values::{Env, Result, Type};
+use lakewire_values::{Env, Result, Type, Value};
 
 use super::correlation::{bring_in, is_correlated, pull_up, sides};
 use crate::bind::{native_aggregate, plan};
-use crate::kernels::{Call, Subquery, SubqueryKind, called, can_fail, internal};
-use crate::{IntoDataFusion, IntoSql, Source, SourceKind};
+use crate::kernels::{Call, Fold, Subquery, SubqueryKind, called, can_fail, internal};
+use crate::{IntoDataFusion, IntoSql, Source, SourceKind, columns};
 
 /// A subquery that uses no outer value is best run once, as a constant. With `constants_too`, one that aggregates becomes a
 /// join as well, so that its changes can be followed.
@@ -84,23 +84,44 @@ impl Rewriter<'_> {
         plan::project(input, columns)
     }
 
-    /// `value NOT IN (subquery)` as a join, which can spill. What NULLs do to it takes two more runs of the subquery.
+    /// `value NOT IN (subquery)` as a join, which can spill.
     fn absent_from_many(&mut self, call: &Expr, input: &LogicalPlan) -> Result<Option<LogicalPlan>> {
+        let Some(is_certain) = self.certainty_of_absence(call)? else { return Ok(None) };
+        let Some((right, on)) = self.membership(call, JoinType::LeftSemi)? else { return Ok(None) };
+        plan::join(plan::filter(input.clone(), is_certain)?, right, JoinType::LeftAnti, Some(on)).map(Some)
+    }
+
+    /// `value IN (subquery)` as a column from such a join.
+    fn among_many(&mut self, call: &Expr, input: &mut LogicalPlan) -> Result<Option<Expr>> {
+        let Some(is_certain) = self.certainty_of_absence(call)? else { return Ok(None) };
+        let Some((right, on)) = self.membership(call, JoinType::LeftSemi)? else { return Ok(None) };
+        let branches = vec![(self.mark(input, right, on)?, lit(true)), (is_certain, lit(false))];
+        Ok(Some(plan::case(None, branches, plan::null(&Type::Bool), &Type::Bool)))
+    }
+
+    /// For an IN over many rows that may become a join: whether a value that the join does not find is surely absent.
+    /// What NULLs do to that takes two more runs of the subquery.
+    fn certainty_of_absence(&self, call: &Expr) -> Result<Option<Expr>> {
         let Some((subquery, [sought])) = called::<Subquery>(call) else { return Ok(None) };
         let rows = &subquery.plan;
         // The value would be computed for rows that an earlier condition keeps from it.
         let is_plain = !sought.is_volatile() && !can_fail(sought);
-        if !matches!(subquery.kind, SubqueryKind::Contains(_)) || !is_plain || !(self.is_large)(rows) {
+        let is_membership = matches!(subquery.kind, SubqueryKind::Contains(_));
+        if !is_membership || !is_plain || !(self.is_large)(rows) || !is_repeatable(rows) {
             return Ok(None);
         }
-        let Some((right, on)) = (if is_repeatable(rows) { self.membership(call, JoinType::LeftSemi)? } else { None })
-        else {
-            return Ok(None);
-        };
         let nulls = plan::filter(rows.clone(), plan::all_columns(rows).remove(0).is_null())?;
-        let is_certain = sought.clone().is_not_null().and(!subquery.exists_beside(nulls));
-        let candidates = plan::filter(input.clone(), is_certain.or(!subquery.exists_beside(rows.clone())))?;
-        plan::join(candidates, right, JoinType::LeftAnti, Some(on)).map(Some)
+        let has_no_nulls = sought.clone().is_not_null().and(!subquery.exists_beside(nulls));
+        Ok(Some(has_no_nulls.or(!subquery.exists_beside(rows.clone()))))
+    }
+
+    /// Gives `input` a column that says whether a row has a partner.
+    fn mark(&mut self, input: &mut LogicalPlan, right: LogicalPlan, on: Expr) -> Result<Expr> {
+        let joined = plan::join(input.clone(), right, JoinType::LeftMark, Some(on))?;
+        let (mut columns, id) = (plan::all_columns(&joined), self.name());
+        let mark = columns.pop().map(|mark| mark.alias(&id));
+        *input = plan::project(joined, columns.into_iter().chain(mark).collect())?;
+        Ok(plan::column(&id))
     }
 
     /// The right side and the condition of a join that tests EXISTS or IN.
@@ -168,29 +189,21 @@ impl Rewriter<'_> {
                 *input = plan::join(input.clone(), row, JoinType::Inner, None)?;
                 Ok(Some(plan::column(&id)))
             }
-            Some((subquery, _)) if subquery.parameters.is_empty() || subquery.is_volatile() => Ok(None),
+            Some((subquery, _)) if subquery.is_volatile() => Ok(None),
+            Some((subquery, _)) if subquery.parameters.is_empty() => self.among_many(call, input),
             Some((subquery, args)) if subquery.kind == SubqueryKind::Scalar => self.scalar(subquery, args, input),
             Some((subquery, _)) if subquery.kind == SubqueryKind::Exists => {
-                let Some((right, on)) = self.membership(call, JoinType::LeftMark)? else { return Ok(None) };
-                let joined = plan::join(input.clone(), right, JoinType::LeftMark, Some(on))?;
-                let (mut columns, id) = (plan::all_columns(&joined), self.name());
-                let mark = columns.pop().map(|mark| mark.alias(&id));
-                *input = plan::project(joined, columns.into_iter().chain(mark).collect())?;
-                Ok(Some(plan::column(&id)))
+                let join = self.membership(call, JoinType::LeftMark)?;
+                join.map(|(right, on)| self.mark(input, right, on)).transpose()
             }
+            Some((subquery, args)) if subquery.kind == SubqueryKind::Array => self.array(subquery, args, input),
             _ => Ok(None),
         }
     }
 
     /// A scalar subquery that is tied by equalities: its rows are grouped by their inner sides, and joined.
     fn scalar(&mut self, subquery: &Subquery, args: &[Expr], input: &mut LogicalPlan) -> Result<Option<Expr>> {
-        let (mut value, mut below) = (plan::all_columns(&subquery.plan).remove(0), &subquery.plan);
-        while let LogicalPlan::Projection(projection) = below {
-            let definitions =
-                plan::all_columns(below).into_iter().zip(projection.expr.iter().map(|expr| expr.clone().unalias()));
-            value = substitute(value, &definitions.collect::<Vec<_>>())?;
-            below = &projection.input;
-        }
+        let (value, mut below) = below_projections(plan::all_columns(&subquery.plan).remove(0), &subquery.plan)?;
         let first_by = first_row(below);
         if let Some((rows, _)) = first_by {
             below = rows;
@@ -232,6 +245,50 @@ impl Rewriter<'_> {
             );
             results.push((column, result));
         }
+        self.join_groups(input, (subquery, args), rows, keys, aggregates)?;
+
+        let value = bring_in(substitute(value, &results)?, subquery, args)?;
+        if calls.is_some() {
+            return Ok(Some(value));
+        }
+        let is_single = Call::new(internal("is_single"), vec![Type::Int8], Type::Bool, Env::default());
+        let is_single = if first_by.is_some() { found } else { is_single.on(vec![plan::column(&count)]) };
+        Ok(Some(plan::case(None, vec![(is_single, value)], plan::null(&subquery.result), &subquery.result)))
+    }
+
+    /// `ARRAY(subquery)` that is tied by equalities and has no order of its own.
+    fn array(&mut self, subquery: &Subquery, args: &[Expr], input: &mut LogicalPlan) -> Result<Option<Expr>> {
+        let (value, below) = below_projections(plan::all_columns(&subquery.plan).remove(0), &subquery.plan)?;
+        // The value is computed for rows that no outer row asks for. The catalog has none that are unfit.
+        let is_safe = !can_fail(&value) || reads_only_the_catalog(below);
+        let element = subquery.result.element().filter(|element| element.element().is_none());
+        let Some(element) = element.filter(|_| is_safe && !is_correlated(&value)) else { return Ok(None) };
+        let Some((rows, conditions)) = pull_up(below)? else { return Ok(None) };
+        let keys = conditions.iter().map(sides).collect::<Option<Vec<_>>>();
+        let Some(keys) = keys.filter(|keys| !keys.is_empty() && !self.constants_too) else { return Ok(None) };
+
+        let (id, rows) = (self.name(), self.rewrite(rows)?);
+        let gather = Fold::gathering(element.clone(), subquery.result.clone())?.into_udaf();
+        self.join_groups(
+            input,
+            (subquery, args),
+            rows,
+            keys,
+            vec![native_aggregate(gather, vec![value], None).alias(&id)],
+        )?;
+        let empty = lit(columns::scalar(Value::Array(Vec::new()), &subquery.result)?);
+        Ok(Some(plan::case(None, vec![(plan::column(&id).is_null(), empty)], plan::column(&id), &subquery.result)))
+    }
+
+    /// Groups a subquery's rows by the inner sides of the keys, and joins the groups to `input` by the outer ones.
+    fn join_groups(
+        &mut self,
+        input: &mut LogicalPlan,
+        (subquery, args): (&Subquery, &[Expr]),
+        rows: LogicalPlan,
+        keys: Vec<(Expr, Expr)>,
+        aggregates: Vec<Expr>,
+    ) -> Result<()> {
         let ids: Vec<String> = keys.iter().map(|_| self.name()).collect();
         let rows = plan::extend(rows, keys.iter().zip(&ids).map(|((inner, _), id)| (inner.clone(), id.clone())))?;
         let groups = plan::aggregate(rows, ids.iter().map(|id| plan::column(id)).collect(), aggregates)?;
@@ -245,15 +302,29 @@ impl Rewriter<'_> {
             JoinType::Left,
             Some(plan::balanced(on.collect::<Result<_>>()?, Operator::And)),
         )?;
-
-        let value = bring_in(substitute(value, &results)?, subquery, args)?;
-        if calls.is_some() {
-            return Ok(Some(value));
-        }
-        let is_single = Call::new(internal("is_single"), vec![Type::Int8], Type::Bool, Env::default());
-        let is_single = if first_by.is_some() { found } else { is_single.on(vec![plan::column(&count)]) };
-        Ok(Some(plan::case(None, vec![(is_single, value)], plan::null(&subquery.result), &subquery.result)))
+        Ok(())
     }
+}
+
+/// The first node that is no projection, and the value in terms of its columns.
+fn below_projections(mut value: Expr, mut below: &LogicalPlan) -> Result<(Expr, &LogicalPlan)> {
+    while let LogicalPlan::Projection(projection) = below {
+        let definitions =
+            plan::all_columns(below).into_iter().zip(projection.expr.iter().map(|expr| expr.clone().unalias()));
+        value = substitute(value, &definitions.collect::<Vec<_>>())?;
+        below = &projection.input;
+    }
+    Ok((value, below))
+}
+
+fn reads_only_the_catalog(plan: &LogicalPlan) -> bool {
+    let reads_more = |node: &LogicalPlan| match node {
+        LogicalPlan::TableScan(scan) => {
+            !matches!(scan.source.downcast_ref(), Some(Source { kind: SourceKind::System { .. }, .. }))
+        }
+        _ => node.inputs().is_empty(),
+    };
+    !plan.exists(|node| Ok(reads_more(node))).unwrap_or(true)
 }
 
 /// Whether each run of a plan gives the same rows.

@@ -8,6 +8,7 @@
 //! backing up, so the time is linear. No tree is deeper than `limits::SQL_DEPTH`, so later stages may recurse freely.
 
 pub mod ast;
+mod checks;
 mod edition;
 mod edits;
 mod keywords;
@@ -29,7 +30,7 @@ pub use secrets::{HIDDEN, hide_secrets, is_secret, secret_parameters, secret_spa
 
 /// Parses every statement of a message. Empty statements are left out.
 pub fn parse(sql: &str, dialect: Dialect) -> Result<Vec<ast::Parsed>> {
-    Parser::run(sql, dialect, |parser| parser.statements())
+    Parser::run_with(sql, dialect, checks::Checks::ASKING, |parser| parser.statements())
 }
 
 /// Parses the stored text of a view.

@@ -1,9 +1,9 @@
 //! Nested arrays seen as PostgreSQL sees them: a flat list of elements and a length for each dimension.
 
+use crate::limits::most_elements;
 use crate::{Error, Result, Type, Value, bail};
 
 const MAX_DIMENSIONS: usize = 6;
-const MAX_ELEMENTS: usize = crate::text::MAX_SIZE / size_of::<Value<'_>>();
 
 /// How many arrays a type has around its innermost element.
 pub fn depth(ty: &Type) -> usize {
@@ -87,14 +87,14 @@ pub(crate) fn check_lower_bound(bound: i64) -> Result<()> {
 
 /// Gathers elements, stopping before they outgrow the limit on one value.
 pub(crate) fn collect<'a>(elements: impl IntoIterator<Item = impl Into<Value<'a>>>) -> Result<Vec<Value<'a>>> {
-    let elements: Vec<_> = elements.into_iter().map(Into::into).take(MAX_ELEMENTS + 1).collect();
+    let elements: Vec<_> = elements.into_iter().map(Into::into).take(most_elements() + 1).collect();
     check_length(elements.len())?;
     Ok(elements)
 }
 
 pub(crate) fn check_length(length: usize) -> Result<()> {
-    if length > MAX_ELEMENTS {
-        bail!(ProgramLimitExceeded, "array size exceeds the maximum allowed ({MAX_ELEMENTS})");
+    if length > most_elements() {
+        bail!(ProgramLimitExceeded, "array size exceeds the maximum allowed ({})", most_elements());
     }
     Ok(())
 }

@@ -8,8 +8,15 @@ pub static SQL_DEPTH: Limit = Limit::new(1000, 1000);
 pub static JSON_DEPTH: Limit = Limit::new(400, 1000);
 /// A line, a record or an object, of a file or of COPY. PostgreSQL's own limit is the most.
 pub static LINE_BYTES: Limit = Limit::new(1 << 30, 1 << 30);
+/// A text or a binary value that a function makes. PostgreSQL's own limit is the most.
+pub static VALUE_BYTES: Limit = Limit::new((1 << 30) - 5, (1 << 30) - 5);
 /// What one gzip or zstd file may expand to.
 pub static DECOMPRESSED_BYTES: Limit = Limit::new(100 << 30, usize::MAX);
+
+/// The elements of an array, and the rows of a set that must be held at once.
+pub fn most_elements() -> usize {
+    VALUE_BYTES.get() / 16
+}
 
 pub struct Limit {
     value: AtomicUsize,

@@ -47,6 +47,18 @@ impl<'a> Value<'a> {
         Value::Float(if value.is_nan() { f64::NAN } else { value })
     }
 
+    /// About the bytes that it takes in a column.
+    pub fn size(&self) -> usize {
+        size_of::<i64>()
+            + match self {
+                Value::Text(text) => text.len(),
+                Value::Bytes(bytes) => bytes.len(),
+                Value::Array(parts) | Value::Row(parts) => parts.iter().map(Value::size).sum(),
+                Value::Map(entries) => entries.iter().map(|(key, value)| key.size() + value.size()).sum(),
+                _ => 0,
+            }
+    }
+
     pub fn into_owned(self) -> Value<'static> {
         let all = |values: Vec<Value<'a>>| values.into_iter().map(Value::into_owned).collect();
         match self {

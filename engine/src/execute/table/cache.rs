@@ -1,5 +1,6 @@
 //! Footers and decoded columns. A data file never changes, so nothing here is ever out of date.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use datafusion::arrow::array::ArrayRef;
@@ -7,12 +8,15 @@ use datafusion::arrow::datatypes::FieldRef;
 use datafusion::parquet::arrow::arrow_reader::ArrowReaderMetadata;
 use moka::sync::Cache;
 
-const FOOTER_BYTES: u64 = 64 << 20;
+use super::file::Part;
+use crate::memory::{self, uncharged};
+
+const FOOTER_BYTES: RangeInclusive<u64> = 4 << 20..=64 << 20;
 /// What an entry costs beside its values.
 const ENTRY_BYTES: usize = 512;
 
-/// A file's whole path, a row group, and the column as its table now has it.
-pub(super) type ColumnKey = (Arc<str>, usize, FieldRef);
+/// A file's whole path, some rows of it, and the column as its table now has it.
+pub(super) type ColumnKey = (Arc<str>, Part, FieldRef);
 
 pub(crate) struct DataCache {
     pub(super) footers: Cache<Arc<str>, ArrowReaderMetadata>,
@@ -32,7 +36,7 @@ impl DataCache {
         let columns = Cache::builder().weigher(|_, column: &ArrayRef| weight(column.get_array_memory_size()));
         let capacity = capacity as u64;
         Arc::new(Self {
-            footers: footers.max_capacity(FOOTER_BYTES).build(),
+            footers: footers.max_capacity((capacity / 4).clamp(*FOOTER_BYTES.start(), *FOOTER_BYTES.end())).build(),
             columns: columns.max_capacity(capacity).build(),
             capacity,
         })
@@ -52,7 +56,27 @@ impl DataCache {
 
     /// When it is full, a column gets in only if it is asked for more often than those that it would push out.
     pub(super) fn offer(&self, key: ColumnKey, column: ArrayRef) {
-        self.columns.insert(key, column);
+        memory::donate(column.get_array_memory_size());
+        uncharged(|| {
+            self.columns.insert(key, column);
+            self.columns.run_pending_tasks();
+        });
+    }
+}
+
+impl memory::Cache for DataCache {
+    fn bytes(&self) -> usize {
+        self.columns.weighted_size() as usize
+    }
+
+    fn shed(&self, mut bytes: usize) {
+        for (key, column) in &self.columns {
+            self.columns.invalidate(key.as_ref());
+            bytes = bytes.saturating_sub(column.get_array_memory_size());
+            if bytes == 0 {
+                break;
+            }
+        }
         self.columns.run_pending_tasks();
     }
 }

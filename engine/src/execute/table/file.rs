@@ -32,6 +32,16 @@ const TAIL_BYTES: u64 = 64 << 10;
 /// Text that takes less than this for each row has few distinct values.
 const REPEATED_BYTES: i64 = 4;
 
+/// A row group whose pages unpack to more than this is decoded in parts. Only a table of wide rows from release 1 has one.
+const PART_BYTES: usize = 48 << 20;
+
+/// A row group, or some of its rows.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct Part {
+    pub group: usize,
+    pub rows: Range<usize>,
+}
+
 pub(super) struct OpenFile {
     pub table: Arc<Table>,
     file: Arc<DataFile>,
@@ -90,6 +100,20 @@ impl OpenFile {
         self.footer.metadata().row_groups()
     }
 
+    pub fn parts(&self, group: usize) -> impl Iterator<Item = Part> + use<> {
+        let (rows, bytes) = (self.groups()[group].num_rows() as usize, self.groups()[group].total_byte_size() as usize);
+        let length = rows.div_ceil(bytes.div_ceil(PART_BYTES).max(1)).max(1);
+        (0..rows).step_by(length).map(move |start| Part { group, rows: start..rows.min(start + length) })
+    }
+
+    /// About what decoding a column takes.
+    pub fn decoded_bytes(&self, part: &Part, column: &Field) -> usize {
+        let group = &self.groups()[part.group];
+        let pages: i64 = self.leaves(column).map(|leaf| group.column(leaf).uncompressed_size()).sum();
+        let width = column.data_type().primitive_width().unwrap_or(size_of::<u128>());
+        part.rows.len() * (width + (pages / group.num_rows()) as usize)
+    }
+
     /// Those of a table's column: none if it was added since, and several if it is nested.
     fn leaves(&self, column: &Field) -> impl Iterator<Item = usize> {
         let (schema, root) = (self.footer.parquet_schema(), self.footer.schema().index_of(column.name()).ok());
@@ -122,13 +146,14 @@ impl OpenFile {
     /// The chosen rows or all, in compact form. The bytes are those from [`fetch`](Self::fetch), or else on the local disk.
     pub fn decode(
         &self,
-        group: usize,
+        part: &Part,
         column: &Field,
         bytes: Option<Bytes>,
         chosen: Option<&[u32]>,
     ) -> Result<ArrayRef> {
+        let (group, first) = (part.group, part.rows.start);
         let (held, place) = (self.groups()[group].num_rows() as usize, self.place_of(group, column));
-        let (rows, leaves) = (chosen.map_or(held, <[_]>::len), Vec::from_iter(self.leaves(column)));
+        let (rows, leaves) = (chosen.map_or(part.rows.len(), <[_]>::len), Vec::from_iter(self.leaves(column)));
         if leaves.is_empty() || rows == 0 {
             return Ok(new_null_array(&compact_type(column.data_type()), rows));
         }
@@ -140,11 +165,15 @@ impl OpenFile {
         .with_row_groups(vec![group])
         .with_projection(ProjectionMask::leaves(self.footer.parquet_schema(), leaves))
         .with_batch_size(rows);
-        if let Some(chosen) = chosen {
-            let runs = chosen.iter().map(|row| *row as usize..*row as usize + 1);
-            reader = reader
-                .with_row_selection(RowSelection::from_consecutive_ranges(runs, held))
-                .with_row_selection_policy(RowSelectionPolicy::Selectors);
+        if rows < held {
+            let selection = match chosen {
+                Some(chosen) => {
+                    let places = chosen.iter().map(|row| first + *row as usize);
+                    RowSelection::from_consecutive_ranges(places.map(|place| place..place + 1), held)
+                }
+                None => RowSelection::from_consecutive_ranges(std::iter::once(part.rows.clone()), held),
+            };
+            reader = reader.with_row_selection(selection).with_row_selection_policy(RowSelectionPolicy::Selectors);
         }
         let batch = reader.build().and_then(|mut batches| Ok(batches.next().transpose()?));
         match batch.map_err(|cause| damaged(&self.path, cause))? {

@@ -11,14 +11,17 @@ use lakewire_values::Result;
 
 use super::cache::ColumnKey;
 use super::compact::expanded;
-use super::file::OpenFile;
+use super::file::{OpenFile, Part};
 
 /// With fewer than one row in this many, passing over the others is quicker than decoding them.
 const SPARSE: usize = 64;
 
+/// A batch with more text is cut up, and copied, further on.
+const COPIED_BYTES: usize = 32 << 20;
+
 pub(super) struct RowGroup {
     file: Arc<OpenFile>,
-    number: usize,
+    part: Part,
     /// By their places in the table.
     decoded: HashMap<usize, ArrayRef>,
     fetched: HashMap<usize, Bytes>,
@@ -81,9 +84,9 @@ pub(super) fn batch(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> 
 
 impl RowGroup {
     /// Gets what the cache has of the columns, and what a bucket has of the rest.
-    pub async fn open(file: Arc<OpenFile>, number: usize, columns: Arc<[usize]>) -> Result<Self> {
-        let selection = Selection { held: file.groups()[number].num_rows() as usize, rows: None };
-        let mut group = Self { file, number, decoded: HashMap::new(), fetched: HashMap::new(), selection };
+    pub async fn open(file: Arc<OpenFile>, part: Part, columns: Arc<[usize]>) -> Result<Self> {
+        let selection = Selection { held: part.rows.len(), rows: None };
+        let mut group = Self { file, part, decoded: HashMap::new(), fetched: HashMap::new(), selection };
         let table = group.file.table.clone();
         if table.keeps_columns {
             group.decoded =
@@ -92,17 +95,23 @@ impl RowGroup {
         let missing = Vec::from_iter(columns.iter().copied().filter(|column| !group.decoded.contains_key(column)));
         if table.folder.local_path().is_none() && !missing.is_empty() {
             let fields = Vec::from_iter(missing.iter().map(|column| &table.schema.fields()[*column]));
-            group.fetched = missing.iter().copied().zip(group.file.fetch(number, &fields).await?).collect();
+            group.fetched = missing.iter().copied().zip(group.file.fetch(group.part.group, &fields).await?).collect();
         }
         Ok(group)
     }
 
+    /// About what it takes to decode those of the columns that the cache did not have.
+    pub fn undecoded_bytes(&self, columns: &[usize]) -> usize {
+        let missing = columns.iter().filter(|column| !self.decoded.contains_key(column));
+        missing.map(|column| self.file.decoded_bytes(&self.part, self.file.table.schema.field(*column))).sum()
+    }
+
     fn key(&self, column: usize) -> ColumnKey {
-        (self.file.path.clone(), self.number, self.file.table.schema.fields()[column].clone())
+        (self.file.path.clone(), self.part.clone(), self.file.table.schema.fields()[column].clone())
     }
 
     fn decode(&self, column: usize, rows: Option<&[u32]>) -> Result<ArrayRef> {
-        self.file.decode(self.number, self.file.table.schema.field(column), self.fetched.get(&column).cloned(), rows)
+        self.file.decode(&self.part, self.file.table.schema.field(column), self.fetched.get(&column).cloned(), rows)
     }
 
     /// With all its rows, in compact form.
@@ -141,7 +150,9 @@ impl RowGroup {
                 let column = expanded(source, rows.as_ref().filter(|_| !is_chosen)).sql()?;
                 // Text would point into all of the group's, which operators would hold and count for each batch.
                 Ok(match source.as_string_view_opt().and(column.as_string_view_opt()) {
-                    Some(text) if rows.is_some() && !text.data_buffers().is_empty() => Arc::new(text.gc()),
+                    Some(text) if rows.is_some() && (1..COPIED_BYTES).contains(&text.total_buffer_bytes_used()) => {
+                        Arc::new(text.gc())
+                    }
                     _ => column,
                 })
             };

@@ -41,6 +41,7 @@ use lakewire_values::Result;
 pub(crate) use cache::DataCache;
 pub(super) use keys::{KeyFilter, KeySlot};
 
+use crate::memory::Scope;
 use crate::storage::{Folder, ROW_GROUP_ROWS, file_statistics};
 
 /// The metric of the rows in the row groups that were not skipped.
@@ -243,7 +244,8 @@ impl ExecutionPlan for TableScanExec {
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> DfResult<SendableRecordBatchStream> {
-        let batches = self.read(partition, context.session_config().batch_size()).external()?;
+        let own_rows = Scope::current().and_then(|scope| Some(scope.batching()?.source_rows()));
+        let batches = self.read(partition, own_rows.unwrap_or(context.session_config().batch_size())).external()?;
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches.map(IntoDataFusion::external))))
     }
 }

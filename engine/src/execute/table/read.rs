@@ -13,9 +13,10 @@ use lakewire_planner::IntoSql;
 use lakewire_values::Result;
 
 use super::conditions::Conditions;
-use super::file::OpenFile;
+use super::file::{OpenFile, Part};
 use super::group::RowGroup;
 use super::{ROWS_READ, TableScanExec};
+use crate::memory::make_room;
 use crate::storage::ROW_GROUP_ROWS;
 
 /// How many footers, and how many row groups, are on their way from a bucket at once.
@@ -70,19 +71,21 @@ impl TableScanExec {
         };
         let files = stream::iter(hand(&self.table.files, partition * tasks + task, partitions * tasks));
         let groups = files.map(open).buffered(ahead).map_ok(|groups| stream::iter(groups).map(Ok)).try_flatten();
-        let groups = groups.map_ok(move |(file, number)| {
-            let used = used.clone();
+        let opened = used.clone();
+        let groups = groups.map_ok(move |(file, part): (_, Part)| {
+            let used = opened.clone();
             async move {
                 // So that a cancel gets through, even where no row passes.
-                if file.groups()[number].num_rows() as usize > batch_rows {
+                if part.rows.len() > batch_rows {
                     tokio::task::yield_now().await;
                 }
-                RowGroup::open(file, number, used).await
+                RowGroup::open(file, part, used).await
             }
         });
         let (time, mut left) = (metrics.elapsed_compute().clone(), self.fetch.unwrap_or(usize::MAX));
         let narrow = move |group: Result<RowGroup>| {
             let (_timer, mut group) = (time.timer(), group?);
+            let _room = make_room(group.undecoded_bytes(&used))?;
             read.add(group.selection.count());
             conditions.apply(&mut group, batch_rows)?;
             if group.selection.count() > left {
@@ -101,7 +104,7 @@ impl TableScanExec {
         file: Arc<OpenFile>,
         own: &[bool],
         skipping: Option<&PruningPredicate>,
-    ) -> Result<Vec<(Arc<OpenFile>, usize)>> {
+    ) -> Result<Vec<(Arc<OpenFile>, Part)>> {
         let may_match =
             skipping.filter(|_| file.groups().len() > 1).map(|skipping| skipping.prune(&*file)).transpose().sql()?;
         let mut first_row = 0;
@@ -114,6 +117,10 @@ impl TableScanExec {
             });
             own[slice] && may_join && may_match.as_ref().is_none_or(|may_match| may_match[*number])
         };
-        Ok((0..file.groups().len()).filter(is_wanted).map(|number| (file.clone(), number)).collect())
+        Ok((0..file.groups().len())
+            .filter(is_wanted)
+            .flat_map(|number| file.parts(number))
+            .map(|part| (file.clone(), part))
+            .collect())
     }
 }

@@ -31,10 +31,10 @@ use super::service::knowing;
 use super::{KERNELS, KERNELS_BYTES};
 use crate::core::Core;
 use crate::execute::barrier::Barrier;
-use crate::execute::memory::batch_rows;
-use crate::execute::prepare_joins;
+use crate::execute::operators::prepare;
 use crate::execute::states::SPREAD;
 use crate::execute::table::TableScanExec;
+use crate::memory::Batching;
 use crate::notices::Notices;
 use crate::rows::Batches;
 use crate::transaction::Snapshot;
@@ -114,10 +114,11 @@ impl Part {
     /// Without workers, it runs on the server.
     async fn attempt(&self, workers: Vec<Url>) -> Result<Attempt> {
         let (local, count) = (reset_plan_states(self.local.clone()).sql()?, workers.len());
+        let batch_rows = Batching::new(self.core.memory.limit).operator_rows;
         let headers = HeaderMap::from_iter([(HeaderName::from_static(KERNELS), self.kernels.clone())]);
         let state = SessionStateBuilder::new()
-            .with_config(SPREAD.config().clone().with_batch_size(batch_rows(&self.core.memory)))
-            .with_runtime_env(self.core.memory.clone())
+            .with_config(SPREAD.config().clone().with_batch_size(batch_rows))
+            .with_runtime_env(self.core.memory.runtime.clone())
             .with_query_planner(Arc::new(Given(local.clone())))
             .with_distributed_planner()
             .with_distributed_worker_resolver(Listed(workers.clone()))
@@ -139,7 +140,7 @@ impl Part {
                 .await
                 .sql()?,
         };
-        Ok(Attempt { workers, plan: prepare_joins(plan).sql()?, context: state.task_ctx() })
+        Ok(Attempt { workers, plan: prepare(plan, batch_rows).sql()?, context: state.task_ctx() })
     }
 
     async fn run(self: Arc<Self>, mut attempt: Attempt) -> Result<Batches> {

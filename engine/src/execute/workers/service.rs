@@ -24,8 +24,9 @@ use super::codec::Codec;
 use super::{KERNELS, KERNELS_BYTES, VERSION};
 use crate::cloud::Cloud;
 use crate::core::task_failure;
-use crate::execute::memory::{batch_rows, memory};
-use crate::execute::{DataCache, prepare_joins};
+use crate::execute::DataCache;
+use crate::execute::operators::prepare;
+use crate::memory::{Batching, Memory};
 use crate::threads::Threads;
 
 pub struct WorkerConfig {
@@ -73,9 +74,10 @@ pub async fn serve_worker(listener: TcpListener, config: WorkerConfig) -> Result
 }
 
 async fn serve(listener: TcpListener, config: WorkerConfig) -> Result<()> {
-    let (channels, memory) = (Channels::new(config.cluster)?, memory(config.memory_limit, &config.spill_folder)?);
     let (cloud, cache) = (Arc::new(Cloud::new(config.instance_credentials)), DataCache::new(config.data_cache_size));
-    let (token, batch_rows) = (channels.token.clone(), batch_rows(&memory));
+    let memory = Memory::new(config.memory_limit, &config.spill_folder, cache.clone())?;
+    let channels = Channels::new(config.cluster)?;
+    let (token, batch_rows) = (channels.token.clone(), Batching::new(memory.limit).operator_rows);
     let begin_task = move |WorkerQueryContext { mut builder, headers }| {
         let codec = Arc::new(Codec::new(cloud.clone(), cache.clone()));
         let session = builder.config().take().unwrap_or_default().with_batch_size(batch_rows);
@@ -84,13 +86,14 @@ async fn serve(listener: TcpListener, config: WorkerConfig) -> Result<()> {
             .with_config(session.with_extension(Arc::new(TaskRecord { codec: codec.clone(), began: Instant::now() })))
             .with_distributed_user_codec_arc(codec)
             .with_distributed_channel_resolver(channels.clone())
-            .with_distributed_worker_plan_rewrite_handler(|task: WorkerPlanRewriteEvent| {
-                prepare_joins(task.plan).map(WorkerPlanRewriteEventResponse::new)
+            .with_distributed_worker_plan_rewrite_handler(move |task: WorkerPlanRewriteEvent| {
+                prepare(task.plan, batch_rows).map(WorkerPlanRewriteEventResponse::new)
             });
         let kernels = headers.get(KERNELS).map_or(&b"[]"[..], |kernels| kernels.as_bytes());
         std::future::ready(knowing(builder, kernels).map(SessionStateBuilder::build).external())
     };
-    let worker = Worker::from_session_builder(begin_task).with_runtime_env(memory).with_version(VERSION);
+    let worker =
+        Worker::from_session_builder(begin_task).with_runtime_env(memory.runtime.clone()).with_version(VERSION);
     tokio::spawn(release_ended_tasks(worker.clone()));
     let admit = move |request: Request<()>| match request.metadata().get("authorization") {
         Some(given) if given.as_bytes().ct_eq(token.as_bytes()).into() => Ok(request),

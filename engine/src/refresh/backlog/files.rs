@@ -159,8 +159,8 @@ impl FileBacklog {
         self.unread.is_empty()
     }
 
-    pub fn take(&mut self) -> Vec<InputFile> {
-        let count = self.limits.map_or(0, |limits| limits.count(self.unread.iter().map(|file| file.bytes)));
+    pub fn take(&mut self, most: usize) -> Vec<InputFile> {
+        let count = self.limits.map_or(0, |limits| limits.count(self.unread.iter().take(most).map(|file| file.bytes)));
         self.unread.drain(..count).collect()
     }
 

@@ -5,7 +5,7 @@ mod files;
 mod moves;
 mod tables;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use lakewire_catalog::{Cursor, FilesRead, Id};
@@ -28,6 +28,26 @@ pub(super) struct Backlog {
     files: FileBacklog,
     tables: Vec<TableBacklog>,
     topics: Vec<(Arc<KafkaRead>, Vec<Span>)>,
+    /// The most files, and the most records of a topic, that a batch takes whatever the options say.
+    pub most: BatchSize,
+    pub last_taken: BatchSize,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct BatchSize {
+    files: usize,
+    records: u64,
+}
+
+impl BatchSize {
+    pub const ANY: Self = Self { files: usize::MAX, records: u64::MAX };
+
+    /// `None` if it cannot be smaller.
+    pub fn smaller(self) -> Option<Self> {
+        const STEP: u64 = 8;
+        (self.files > 1 || self.records > 1)
+            .then(|| Self { files: (self.files / STEP as usize).max(1), records: (self.records / STEP).max(1) })
+    }
 }
 
 impl Backlog {
@@ -62,6 +82,8 @@ impl Backlog {
             tables,
             topics,
             start_over: start_over.to_owned(),
+            most: BatchSize::ANY,
+            last_taken: BatchSize::default(),
         })
     }
 
@@ -95,14 +117,18 @@ impl Backlog {
 
     /// The next batch. The cursor is moved past it.
     pub fn take(&mut self, cursor: &mut Cursor) -> StreamInput {
-        let files = self.files.take();
-        let tables = self.tables.iter_mut().map(|table| table.take(cursor)).collect();
-        let spans = self
-            .topics
-            .iter_mut()
-            .map(|(read, spans)| (read.clone(), take_spans(spans, read.batch_records, cursor)))
-            .collect();
-        StreamInput { tables, files, spans, marks: self.files.marks.clone(), growth: Arc::default() }
+        let most = self.most;
+        let files = self.files.take(most.files);
+        let tables: HashMap<_, _> = self.tables.iter_mut().map(|table| table.take(most.files, cursor)).collect();
+        let take = |(read, spans): &mut (Arc<KafkaRead>, Vec<Span>)| {
+            (read.clone(), take_spans(spans, read.batch_records.min(most.records), cursor))
+        };
+        let spans: Vec<_> = self.topics.iter_mut().map(take).collect();
+        let records = spans.iter().map(|(_, spans)| spans.iter().map(|span| (span.end - span.start) as u64).sum());
+        // A version's changes stay together, so more files than were asked for are as few as there can be.
+        let files_taken = tables.values().map(Vec::len).fold(files.len(), usize::max).min(most.files);
+        self.last_taken = BatchSize { files: files_taken, records: records.max().unwrap_or(0) };
+        StreamInput { tables, files, spans, marks: self.files.marks.clone(), ..StreamInput::default() }
     }
 
     /// Adds to the cursor what only reading a batch's Kafka records could tell.

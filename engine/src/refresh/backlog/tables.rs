@@ -98,8 +98,9 @@ impl TableBacklog {
         Ok(())
     }
 
-    pub fn take(&mut self, cursor: &mut Cursor) -> (Id, Vec<TableFile>) {
-        let mut count = self.stream.limits.count(self.unread.iter().map(|(unread, _)| unread.file.bytes as u64));
+    pub fn take(&mut self, most: usize, cursor: &mut Cursor) -> (Id, Vec<TableFile>) {
+        let mut count =
+            self.stream.limits.count(self.unread.iter().take(most).map(|(unread, _)| unread.file.bytes as u64));
         // The changes of one version are netted against each other, so they stay together.
         let splits =
             |(_, part): &(_, Option<Part>)| self.stream.read_change_feed && part.is_some_and(|part| !part.whole_table);

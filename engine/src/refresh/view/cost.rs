@@ -8,6 +8,13 @@ const ASSUMED_ROW_COST: f64 = 7.0;
 const TRUSTED_FOR: u32 = 8;
 /// Below this, a duration says more about the disk and the machine's load than about the view.
 const NOISE_MICROS: f64 = 50_000.0;
+/// With fewer rows than this, either way is quick.
+const FEW_ROWS: usize = 100_000;
+
+/// How many rows a change may turn out to reach, as through a join, before a full refresh is likely to be quicker.
+pub(super) fn most_affected_rows(size: Cost) -> usize {
+    FEW_ROWS.max((size.source_rows as f64 / ASSUMED_ROW_COST) as usize)
+}
 
 /// Why a full refresh is likely to be quicker, if it is.
 pub(super) fn favours_full(basis: &Basis, now: Cost) -> Option<String> {

@@ -3,18 +3,18 @@
 mod choice;
 mod cost;
 mod explain;
+mod maintenance;
 mod sources;
 
 use std::sync::Arc;
 use std::time::Instant;
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::logical_expr::LogicalPlan;
 use futures::StreamExt;
-use lakewire_catalog::{Basis, Body, Change, Cost, Counts, Cursor, Id, Object, RefreshPolicy, Technique};
-use lakewire_planner::incremental::{Evaluator, RowChange, Stop, Strategy};
+use lakewire_catalog::{Basis, Body, Change, Cost, Counts, Cursor, Object, RefreshPolicy, Technique};
+use lakewire_planner::incremental::{Stop, Strategy};
 use lakewire_planner::{Operation, Write, bind_recompute, bind_recompute_in_full};
-use lakewire_values::{Error, Result};
+use lakewire_values::{Error, Result, SqlState};
 
 pub(crate) use choice::fingerprint;
 pub(crate) use explain::explain_refresh;
@@ -22,7 +22,7 @@ pub(crate) use explain::explain_refresh;
 use self::choice::{Choice, Way, strict_refusal};
 use super::Run;
 use super::binding::Prepared;
-use crate::execute::{self, Execution, Target};
+use crate::execute::{self, Target};
 
 fn state_name(stage: usize) -> String {
     format!("state_{stage}")
@@ -45,7 +45,7 @@ impl Run<'_> {
             (Way::Incremental, Some(strategy)) => {
                 self.technique = Technique::Incremental;
                 let before = self.transaction.savepoint();
-                let outcome = self.maintain(&bound, strategy, &sources, write.clone());
+                let outcome = self.supervised(|run| run.maintain(&bound, strategy, &sources, write.clone()));
                 basis.incremental = outcome.is_ok().then(|| (cost(), 0)).or(basis.incremental);
                 outcome
                     .err()
@@ -96,25 +96,12 @@ impl Run<'_> {
                 }
                 "an expression failed for a changed row".into()
             }
+            Stop::Failed(error) if error.state() == SqlState::OutOfMemory && !is_strict => {
+                maintenance::TOO_LARGE.into()
+            }
             Stop::Failed(error) => return Err(error),
         };
         if is_strict { Err(strict_refusal(root, view, &reason)) } else { Ok(reason) }
-    }
-
-    fn maintain(
-        &mut self,
-        bound: &Prepared,
-        strategy: &Strategy,
-        sources: &sources::Sources,
-        write: Write,
-    ) -> Result<(), Stop> {
-        let execution = self.execution(bound, &Arc::default())?;
-        let mut maintenance = Maintenance { run: self, bound, execution, read: 0 };
-        let change = strategy.maintain(&sources.changes, &mut maintenance)?;
-        let Maintenance { execution, read, .. } = maintenance;
-        let counts = execute::apply_change(self.transaction, &execution, Target::of(write).0, change)?;
-        self.staged.add(Counts { read: read + execution.rows_read(), ..counts });
-        Ok(())
     }
 
     /// With a strategy, fills its states on the way. Without one, keeps none.
@@ -148,29 +135,6 @@ impl Run<'_> {
         let removed = bound.snapshot.files(view.id)?.iter().map(|file| file.rows as u64).sum();
         let counts = self.write(bound, &Arc::default())?;
         self.staged.add(Counts { read: read + bound.rows_read(), removed, ..counts });
-        Ok(())
-    }
-}
-
-/// Serves the change rules.
-struct Maintenance<'a, 'r> {
-    run: &'a mut Run<'r>,
-    bound: &'a Prepared,
-    execution: Arc<Execution>,
-    /// By earlier executions.
-    read: u64,
-}
-
-impl Evaluator for Maintenance<'_, '_> {
-    fn run(&mut self, plan: LogicalPlan, seeks_few_keys: bool) -> Result<Vec<RecordBatch>> {
-        self.execution.run_derived(plan, seeks_few_keys)
-    }
-
-    fn store(&mut self, state: Id, change: &RowChange) -> Result<(), Stop> {
-        let change = change.try_map(execute::stored_rows)?;
-        execute::apply_change(self.run.transaction, &self.execution, Target::state(state, Operation::Merge), change)?;
-        self.read += self.execution.rows_read();
-        self.execution = self.run.execution(self.bound, &Arc::default())?;
         Ok(())
     }
 }

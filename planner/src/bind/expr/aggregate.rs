@@ -9,7 +9,7 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::functions_aggregate::count::count_udaf;
 use datafusion::functions_aggregate::min_max::{max_udaf, min_udaf};
 use datafusion::functions_aggregate::sum::sum_udaf;
-use datafusion::logical_expr::expr::AggregateFunction;
+use datafusion::logical_expr::expr::{AggregateFunction, Case};
 use datafusion::logical_expr::{AggregateUDF, Expr, cast, lit};
 use lakewire_syntax::ast::{self, OrderItem};
 use lakewire_values::cast::Context;
@@ -40,6 +40,17 @@ fn has_one_form(ty: &Type) -> bool {
         Type::Interval | Type::Jsonb | Type::Float4 | Type::Float8 | Type::Bpchar(None) | Type::Map(..) => false,
         _ => true,
     }
+}
+
+/// Takes a window's FILTER into its arguments, where the engine's own operator can see it.
+fn filtered(function: &AggregateUDF, mut args: Vec<Expr>, filter: Expr) -> Vec<Expr> {
+    if function.inner().downcast_ref::<Fold>().is_some() {
+        args.push(filter);
+        return args;
+    }
+    // DataFusion's own aggregates pass over NULLs.
+    let or_null = |arg| Expr::Case(Case::new(None, vec![(Box::new(filter.clone()), Box::new(arg))], None));
+    args.into_iter().map(or_null).collect()
 }
 
 /// The clauses of a call, which apply to each part that it is recast into.
@@ -154,7 +165,10 @@ impl Binder<'_> {
     fn part(&mut self, function: Arc<AggregateUDF>, args: Vec<Expr>, site: &Site) -> Expr {
         let name = function.name().to_owned();
         match &site.over {
-            Some(over) => self.lift_window(function.into(), args, over, site.filter.clone(), false),
+            Some(over) => {
+                let args = site.filter.iter().fold(args, |args, filter| filtered(&function, args, filter.clone()));
+                self.lift_window(function.into(), args, over, false)
+            }
             None => {
                 let filter = site.filter.clone().map(Box::new);
                 let call = AggregateFunction::new_udf(function, args, site.distinct, filter, Vec::new(), None);

@@ -229,7 +229,10 @@ impl Binder<'_> {
     ) -> Expr {
         let id = self.unique_name(name);
         let calls = list(&mut self.frame().lifted);
-        match calls.iter().find(|(known, _)| *known == call && !call.is_volatile()) {
+        match calls
+            .iter()
+            .find(|(known, _)| *known == call && !call.is_volatile() && !plan::has_twin_moments([known, &call]))
+        {
             Some((_, id)) => plan::column(id),
             None => plan::column(&calls.push_mut((call, id)).1),
         }

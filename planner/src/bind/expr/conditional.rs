@@ -52,7 +52,8 @@ impl Binder<'_> {
             pairs.push((self.order_key(left)?, self.order_key(right)?));
         }
         let form = pairs[0].0.clone();
-        if pairs.iter().all(|(left, _)| *left == form) {
+        let forms = || pairs.iter().map(|(left, _)| left);
+        if forms().all(|left| *left == form) && !plan::has_twin_moments(forms()) {
             return Ok((Some(form), pairs.into_iter().map(|(_, test)| test).collect()));
         }
         Ok((None, pairs.into_iter().map(|(left, right)| left.eq(right)).collect()))

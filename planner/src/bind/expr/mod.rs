@@ -20,7 +20,7 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, Operator, lit, not};
 use lakewire_syntax::ast::{self, ExprKind, IsTest};
 use lakewire_values::cast::Context;
-use lakewire_values::{Error, Result, Type, Value, bail, datetime, error};
+use lakewire_values::{Error, Result, Type, Value, bail, datetime, error, supervisor};
 
 pub(crate) use aggregate::native_aggregate;
 pub(super) use call::{Applied, expect_plain, function_name, table_of};
@@ -58,6 +58,7 @@ impl Binder<'_> {
     }
 
     pub(super) fn expr(&mut self, expr: &ast::Expr) -> Result<Typed> {
+        supervisor().check()?;
         let bound = self.expr_kind(&expr.kind).map_err(|error| error.at(expr.position))?;
         if matches!(
             expr.kind,

@@ -163,14 +163,13 @@ impl Binder<'_> {
         function: WindowFunctionDefinition,
         args: Vec<Expr>,
         over: &Over,
-        filter: Option<Expr>,
         ignore_nulls: bool,
     ) -> Expr {
         let name = function.name().to_owned();
         let mut call = WindowFunction::new(function, args);
         let params = &mut call.params;
         (params.partition_by, params.order_by) = (over.partition_by.clone(), over.order_by.clone());
-        (params.window_frame, params.filter) = (over.frame.clone(), filter.map(Box::new));
+        params.window_frame = over.frame.clone();
         params.null_treatment = ignore_nulls.then_some(NullTreatment::IgnoreNulls);
         self.lift(&name, call.into(), |lifted| &mut lifted.windows)
     }
@@ -203,7 +202,7 @@ impl Binder<'_> {
         }
         let (over, args): (_, Vec<_>) = (self.over(over)?, call.args.iter().map(|arg| &arg.value).collect());
         let emit =
-            |binder: &mut Self, args| binder.lift_window(function.clone().into(), args, &over, None, call.ignore_nulls);
+            |binder: &mut Self, args| binder.lift_window(function.clone().into(), args, &over, call.ignore_nulls);
         self.in_clause(Clause::WindowArgument, |binder| {
             Ok(Some(match name {
                 "lag" | "lead" => binder.shifted(function.clone(), &args, &over, call.ignore_nulls)?,
@@ -254,7 +253,7 @@ impl Binder<'_> {
             }
         };
         let mut shift =
-            |value| self.lift_window(function.clone().into(), vec![value, distance.clone()], over, None, ignore_nulls);
+            |value| self.lift_window(function.clone().into(), vec![value, distance.clone()], over, ignore_nulls);
         let value = values.remove(0).expr;
         let shifted = shift(value.clone());
         let Some(default) = values.pop() else { return Ok(Typed::new(shifted, ty)) };

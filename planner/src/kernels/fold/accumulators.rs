@@ -6,7 +6,7 @@ use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, LargeBina
 use datafusion::arrow::compute::concat;
 use datafusion::common::{Result as DfResult, ScalarValue};
 use datafusion::logical_expr::{Accumulator, EmitTo, GroupsAccumulator};
-use lakewire_values::Result;
+use lakewire_values::{Result, supervisor};
 
 use super::Fold;
 use super::kept::{Kept, pack_row};
@@ -28,17 +28,24 @@ impl OneGroup {
         self.kept.add(packed);
         if self.slides { Ok(()) } else { self.kept.condense(&self.fold).external() }
     }
+
+    /// The aggregate's own columns, and the rows that pass its filter.
+    fn passing<'c>(&self, columns: &'c [ArrayRef]) -> (&'c [ArrayRef], impl Iterator<Item = usize> + use<'c>) {
+        let (own, filter) = columns.split_at(self.fold.width());
+        let filter = filter.first().map(|filter| filter.as_boolean());
+        (own, (0..own[0].len()).filter(move |row| passes(filter, *row)))
+    }
 }
 
 impl Accumulator for OneGroup {
     fn update_batch(&mut self, columns: &[ArrayRef]) -> DfResult<()> {
-        let mut packed = Vec::new();
-        (0..columns[0].len()).for_each(|row| pack_row(columns, row, &mut packed));
+        let ((columns, rows), mut packed) = (self.passing(columns), Vec::new());
+        rows.for_each(|row| pack_row(columns, row, &mut packed));
         self.add(&packed)
     }
 
     fn retract_batch(&mut self, columns: &[ArrayRef]) -> DfResult<()> {
-        self.kept.remove_first(&self.fold, columns[0].len()).external()
+        self.kept.remove_first(&self.fold, self.passing(columns).1.count()).external()
     }
 
     fn supports_retract_batch(&self) -> bool {
@@ -46,7 +53,7 @@ impl Accumulator for OneGroup {
     }
 
     fn state(&mut self) -> DfResult<Vec<ScalarValue>> {
-        Ok(vec![ScalarValue::LargeBinary(Some(std::mem::take(&mut self.kept).bytes().to_vec()))])
+        Ok(vec![ScalarValue::LargeBinary(Some(std::mem::take(&mut self.kept).into_bytes()))])
     }
 
     fn merge_batch(&mut self, states: &[ArrayRef]) -> DfResult<()> {
@@ -58,7 +65,7 @@ impl Accumulator for OneGroup {
     }
 
     fn size(&self) -> usize {
-        size_of::<Self>() + self.kept.heap_size() + self.kept.working_size()
+        size_of::<Self>() + self.kept.heap_size()
     }
 }
 
@@ -67,8 +74,6 @@ pub(super) struct Groups {
     groups: Vec<Kept>,
     /// Of all the groups.
     heap_size: usize,
-    /// Of the largest one.
-    working_size: usize,
 }
 
 fn passes(filter: Option<&BooleanArray>, row: usize) -> bool {
@@ -77,7 +82,7 @@ fn passes(filter: Option<&BooleanArray>, row: usize) -> bool {
 
 impl Groups {
     pub fn new(fold: Fold) -> Self {
-        Self { fold, groups: Vec::new(), heap_size: 0, working_size: 0 }
+        Self { fold, groups: Vec::new(), heap_size: 0 }
     }
 
     fn add(&mut self, group: usize, packed: &[u8]) -> DfResult<()> {
@@ -86,14 +91,12 @@ impl Groups {
         kept.add(packed);
         let outcome = kept.condense(&self.fold);
         self.heap_size += kept.heap_size();
-        self.working_size = self.working_size.max(kept.working_size());
         outcome.external()
     }
 
     fn take(&mut self, emit_to: EmitTo) -> Vec<Kept> {
         let taken = emit_to.take_needed(&mut self.groups);
         self.heap_size = self.groups.iter().map(Kept::heap_size).sum();
-        self.working_size = self.groups.iter().map(Kept::working_size).max().unwrap_or(0);
         taken
     }
 
@@ -103,6 +106,7 @@ impl Groups {
             values.push(kept.result(&self.fold)?);
             bytes += size_of::<Kept>() + kept.heap_size();
             if bytes >= PIECE_BYTES {
+                supervisor().check()?;
                 pieces.push(columns::array(std::mem::take(&mut values), &self.fold.result)?);
                 bytes = 0;
             }
@@ -162,6 +166,6 @@ impl GroupsAccumulator for Groups {
     }
 
     fn size(&self) -> usize {
-        self.groups.capacity() * size_of::<Kept>() + self.heap_size + self.working_size
+        self.groups.capacity() * size_of::<Kept>() + self.heap_size
     }
 }

@@ -2,20 +2,24 @@
 
 use datafusion::arrow::array::ArrayRef;
 use lakewire_values::functions::StandIn;
-use lakewire_values::{Error, Result, Value};
+use lakewire_values::{Error, Result, Value, supervisor};
 
-use super::packing::{FREE_TAG, pack, unpack};
+use super::packing::{FREE_TAGS, pack, unpack};
+use super::selection::Selection;
 use super::{Fold, Row};
 use crate::columns;
 
-/// Comes before a summary, where anything else begins a row.
-const SUMMARY: u8 = FREE_TAG;
+/// These come before a summary, and before the place and length of entries on disk. Anything else begins a row.
+const SUMMARY: u8 = FREE_TAGS[0];
+const ASIDE: u8 = FREE_TAGS[1];
 /// By how many bytes, beyond doubling, a group grows before it is condensed again.
 const SLACK: usize = 256;
-/// About what a packed byte takes once it is a value in a row.
-const UNPACKED_BYTES: usize = 6;
+/// A group is large from this size. Its rows may then go to disk, in pieces no smaller.
+const LARGE_BYTES: usize = 1 << 20;
+/// About what a packed byte takes once it is a value in a row, and then in the result.
+const UNPACKED_BYTES: usize = 4;
 
-/// Rows and summaries, packed. Two of these are merged by joining their bytes.
+/// Entries, packed. Two of these are merged by joining their bytes.
 #[derive(Debug, Default)]
 pub(super) struct Kept {
     bytes: Vec<u8>,
@@ -31,18 +35,52 @@ fn damaged() -> Error {
     Error::internal("an aggregate's state is damaged")
 }
 
+fn next_value<'b>(rest: &mut &'b [u8]) -> Result<Value<'b>> {
+    unpack(rest).ok_or_else(damaged)
+}
+
+/// Takes the entry for what is on disk off the front, if that is next, and reads what it stands for.
+fn next_aside(rest: &mut &[u8]) -> Result<Option<Vec<u8>>> {
+    let Some(after) = rest.strip_prefix(&[ASIDE]) else { return Ok(None) };
+    *rest = after;
+    match [next_value(rest)?, next_value(rest)?] {
+        [Value::Int(place), Value::Int(length)] => supervisor().take_back(place as u64, length as usize).map(Some),
+        _ => Err(damaged()),
+    }
+}
+
+/// Goes through entries that have no summary, with one piece from disk in memory at a time.
+pub(super) fn for_each_row(
+    mut rest: &[u8],
+    width: usize,
+    visit: &mut impl FnMut(&[Value]) -> Result<()>,
+) -> Result<()> {
+    let mut row = Vec::with_capacity(width);
+    while !rest.is_empty() {
+        if let Some(piece) = next_aside(&mut rest)? {
+            for_each_row(&piece, width, visit)?;
+            continue;
+        }
+        row.clear();
+        for _ in 0..width {
+            row.push(next_value(&mut rest)?);
+        }
+        visit(&row)?;
+    }
+    Ok(())
+}
+
 impl Kept {
     pub fn bytes(&self) -> &[u8] {
         &self.bytes
     }
 
-    pub fn heap_size(&self) -> usize {
-        self.bytes.capacity()
+    pub fn into_bytes(self) -> Vec<u8> {
+        self.bytes
     }
 
-    /// What computing its result takes for a moment.
-    pub fn working_size(&self) -> usize {
-        self.bytes.len() * UNPACKED_BYTES
+    pub fn heap_size(&self) -> usize {
+        self.bytes.capacity()
     }
 
     pub fn add(&mut self, packed: &[u8]) {
@@ -51,22 +89,41 @@ impl Kept {
 
     pub fn remove_first(&mut self, fold: &Fold, rows: usize) -> Result<()> {
         let mut rest = &self.bytes[..];
-        (0..rows * fold.width()).try_for_each(|_| unpack(&mut rest).map(drop).ok_or_else(damaged))?;
+        (0..rows * fold.width()).try_for_each(|_| next_value(&mut rest).map(drop))?;
         self.bytes.drain(..self.bytes.len() - rest.len());
         Ok(())
     }
 
     pub fn result(&self, fold: &Fold) -> Result<Value<'static>> {
-        let (values, earlier) = self.unpacked(fold)?;
-        fold.result_of(fold.arrange(&values), &earlier)
+        if let Some(by_rank) = fold.function.by_rank.filter(|_| !fold.distinct) {
+            return Selection::new(fold, &self.bytes)?
+                .map_or(Ok(Value::Null), |(row, mut ranked)| by_rank(&row, &mut ranked));
+        }
+        if self.bytes.len() > LARGE_BYTES {
+            supervisor().make_room(self.bytes.len() * UNPACKED_BYTES)?;
+        }
+        match self.unpacked(fold)? {
+            Some((values, earlier)) => fold.result_of(fold.arrange(&values), &earlier),
+            None => self.brought_back(fold)?.result(fold),
+        }
     }
 
     /// Replaces the rows by what stands in for them, if they have grown enough for that to pay.
+    #[inline]
     pub fn condense(&mut self, fold: &Fold) -> Result<()> {
-        if self.bytes.len() < 2 * self.condensed + SLACK || fold.stand_in().is_none() && !fold.distinct {
-            return Ok(());
+        if self.bytes.len() < 2 * self.condensed + SLACK {
+            Ok(())
+        } else if fold.stand_in().is_some() || fold.distinct {
+            self.replace_rows(fold)
+        } else if self.bytes.len() >= self.condensed + LARGE_BYTES {
+            self.set_aside()
+        } else {
+            Ok(())
         }
-        let (values, earlier) = self.unpacked(fold)?;
+    }
+
+    fn replace_rows(&mut self, fold: &Fold) -> Result<()> {
+        let (values, earlier) = self.unpacked(fold)?.ok_or_else(damaged)?;
         let (rows, mut bytes) = (fold.arrange(&values), Vec::new());
         let mut keep = |row: Row| row.iter().for_each(|value| pack(value, &mut bytes));
         match fold.stand_in() {
@@ -88,18 +145,47 @@ impl Kept {
         Ok(())
     }
 
-    /// The values of its rows, one row after another, and its summaries as one.
-    fn unpacked(&self, fold: &Fold) -> Result<(Vec<Value<'_>>, Value<'static>)> {
+    /// Moves to disk all that has come since it last did, if memory is short.
+    fn set_aside(&mut self) -> Result<()> {
+        let recent = &self.bytes[self.condensed..];
+        let Some(place) = supervisor().set_aside(recent)? else { return Ok(()) };
+        let entry = [place as i64, recent.len() as i64].map(Value::Int);
+        self.bytes.truncate(self.condensed);
+        self.bytes.push(ASIDE);
+        entry.iter().for_each(|number| pack(number, &mut self.bytes));
+        self.bytes.shrink_to_fit();
+        self.condensed = self.bytes.len();
+        Ok(())
+    }
+
+    /// The same rows, all in memory.
+    fn brought_back(&self, fold: &Fold) -> Result<Self> {
+        let (mut bytes, mut granted) = (Vec::new(), 0);
+        for_each_row(&self.bytes, fold.width(), &mut |row| {
+            row.iter().for_each(|value| pack(value, &mut bytes));
+            if bytes.len() > granted {
+                granted = bytes.len() + LARGE_BYTES;
+                supervisor().make_room(granted * UNPACKED_BYTES)?;
+            }
+            Ok(())
+        })?;
+        Ok(Self { bytes, condensed: 0 })
+    }
+
+    /// The values of its rows, one row after another, and its summaries as one. `None` if some rows are on disk.
+    fn unpacked(&self, fold: &Fold) -> Result<Option<(Vec<Value<'_>>, Value<'static>)>> {
         let (mut rest, mut earlier) = (&self.bytes[..], Value::Null);
         let mut values = Vec::with_capacity(rest.len().min(64));
         while let Some((first, after)) = rest.split_first() {
-            if let (SUMMARY, Some(StandIn::Summary { merge, .. })) = (*first, fold.function.stand_in) {
-                rest = after;
-                earlier = merge(&earlier, &unpack(&mut rest).ok_or_else(damaged)?)?;
-            } else {
-                values.push(unpack(&mut rest).ok_or_else(damaged)?);
+            match (*first, fold.function.stand_in) {
+                (ASIDE, _) => return Ok(None),
+                (SUMMARY, Some(StandIn::Summary { merge, .. })) => {
+                    rest = after;
+                    earlier = merge(&earlier, &next_value(&mut rest)?)?;
+                }
+                _ => values.push(next_value(&mut rest)?),
             }
         }
-        Ok((values, earlier))
+        Ok(Some((values, earlier)))
     }
 }

@@ -4,6 +4,7 @@
 mod accumulators;
 mod kept;
 mod packing;
+mod selection;
 
 use std::cmp::Ordering;
 use std::collections::HashSet;
@@ -14,7 +15,7 @@ use datafusion::common::{Result as DfResult, ScalarValue};
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion::logical_expr::{Accumulator, AggregateUDF, AggregateUDFImpl, GroupsAccumulator, Signature, Volatility};
 use lakewire_values::compare::{compare, write_key};
-use lakewire_values::functions::{Body, Function, Group, StandIn};
+use lakewire_values::functions::{Body, Function, Group, POSTGRES, StandIn};
 use lakewire_values::{Env, Error, Result, Type, Value};
 use serde::{Deserialize, Serialize};
 
@@ -25,7 +26,7 @@ use crate::{IntoDataFusion, columns};
 
 type Row<'r> = &'r [Value<'r>];
 
-/// Its arguments are the aggregate's, followed by one for each key of its ORDER BY.
+/// Its arguments are the aggregate's, followed by one for each key of its ORDER BY, and in a window by its FILTER.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Fold {
     pub function: FunctionRef,
@@ -64,6 +65,13 @@ impl Fold {
         }
     }
 
+    /// `array_agg`, for elements that are not arrays.
+    pub fn gathering(element: Type, result: Type) -> Result<Self> {
+        let function =
+            POSTGRES.overloads("array_agg").first().ok_or_else(|| Error::internal("array_agg is missing"))?;
+        Ok(Self::new(function, vec![element], result, Env::default()))
+    }
+
     pub fn into_udaf(self) -> Arc<AggregateUDF> {
         Arc::new(AggregateUDF::new_from_impl(self))
     }
@@ -79,11 +87,14 @@ impl Fold {
         self.function.stand_in.filter(|stand_in| is_plain || matches!(stand_in, StandIn::Row(_)))
     }
 
+    fn counts(&self, row: &[Value]) -> bool {
+        !self.function.strict || !row[..self.arg_types.len()].iter().any(Value::is_null)
+    }
+
     /// The rows that count, in their order.
     fn arrange<'r>(&self, values: &'r [Value<'r>]) -> Vec<Row<'r>> {
         let arity = self.arg_types.len();
-        let counts = |row: &Row| !self.function.strict || !row[..arity].iter().any(Value::is_null);
-        let mut rows: Vec<Row> = values.chunks_exact(self.width()).filter(counts).collect();
+        let mut rows: Vec<Row> = values.chunks_exact(self.width()).filter(|row| self.counts(row)).collect();
         if self.distinct {
             let mut seen = HashSet::new();
             rows.retain(|row| seen.insert(self.key(row)));

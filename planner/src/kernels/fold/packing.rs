@@ -24,8 +24,8 @@ mod tag {
     pub const MAP: u8 = 14;
 }
 
-/// No value begins with this byte.
-pub(super) const FREE_TAG: u8 = 0xff;
+/// No value begins with these bytes.
+pub(super) const FREE_TAGS: [u8; 2] = [0xfe, 0xff];
 
 /// Seven bits to a byte, with the sign in the lowest bit.
 fn pack_int(number: i64, out: &mut Vec<u8>) {

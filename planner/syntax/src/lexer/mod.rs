@@ -9,6 +9,7 @@ use std::borrow::Cow;
 use lakewire_values::{Dialect, Error, Result, error};
 
 use crate::ast::Position;
+use crate::checks::Checks;
 use crate::keywords::{self, Reservation};
 pub use marks::dialect_mark;
 
@@ -88,8 +89,13 @@ fn error_near(problem: &str, text: &str) -> Error {
 
 /// The tokens of the text, the last being [`Kind::End`].
 pub fn tokenize(sql: &str, dialect: Dialect) -> Result<Vec<Token<'_>>> {
+    tokenize_with(sql, dialect, Checks::default())
+}
+
+pub fn tokenize_with(sql: &str, dialect: Dialect, mut checks: Checks) -> Result<Vec<Token<'_>>> {
     let mut lexer = Lexer { dialect, ..Lexer::new(sql) };
     loop {
+        checks.step()?;
         lexer.skip_blanks()?;
         if lexer.eat_mark() {
             continue;

@@ -15,6 +15,7 @@ use lakewire_values::limits::SQL_DEPTH;
 use lakewire_values::{Dialect, Error, Result, error};
 
 use crate::ast::{Position, Stored};
+use crate::checks::Checks;
 use crate::lexer::{self, Kind, Token};
 pub use sketch::{Sketch, TableUse, UseKind};
 
@@ -49,13 +50,24 @@ pub struct Parser<'a> {
     sketch: Option<Sketch>,
     /// The tokens whose dialect marks have been taken into the tree, in order.
     marks_taken: Vec<usize>,
+    checks: Checks,
 }
 
 impl<'a> Parser<'a> {
     /// Applies a rule that must use up the text.
     pub fn run<T>(sql: &str, dialect: Dialect, rule: impl FnOnce(&mut Parser) -> Result<T>) -> Result<T> {
-        let tokens = lexer::tokenize(sql, dialect)?;
+        Self::run_with(sql, dialect, Checks::default(), rule)
+    }
+
+    pub fn run_with<T>(
+        sql: &str,
+        dialect: Dialect,
+        checks: Checks,
+        rule: impl FnOnce(&mut Parser) -> Result<T>,
+    ) -> Result<T> {
+        let tokens = lexer::tokenize_with(sql, dialect, checks)?;
         let mut parser = Parser {
+            checks,
             sql,
             tokens: &tokens,
             opens_query: lookahead::find_queries(&tokens),
@@ -260,6 +272,7 @@ impl<'a> Parser<'a> {
 
     /// Accounts for a new node above all that this level has parsed. That is how `a + b + c` grows without recursion.
     fn deepen(&mut self) -> Result<()> {
+        self.checks.step()?;
         self.deepest += 1;
         if self.deepest > SQL_DEPTH.get() {
             return Err(error!(StatementTooComplex, "statement is nested more than {} levels deep", SQL_DEPTH.get())

@@ -21,7 +21,7 @@ mod unify;
 use std::sync::LazyLock;
 
 pub use resolve::{ArgSource, Resolved};
-pub use table::{Args, Body, Function, Group, Param, Rows, Set, StandIn, Table, Volatility};
+pub use table::{Args, Body, ByRank, Function, Group, Param, Ranked, Rows, Set, StandIn, Table, Volatility};
 pub use unify::common_type;
 
 /// The functions of PostgreSQL's dialect.

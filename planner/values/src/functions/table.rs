@@ -37,6 +37,8 @@ pub struct Function {
     pub body: Body,
     /// What can stand in for some of an aggregate's rows. `None` if it needs them all.
     pub stand_in: Option<StandIn>,
+    /// Another way to the result of an aggregate that needs only the values at a few ranks.
+    pub by_rank: Option<ByRank>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -50,6 +52,17 @@ pub enum StandIn {
         of: fn(&Group<'_>) -> Result<Value<'static>>,
         merge: fn(&Value<'_>, &Value<'_>) -> Result<Value<'static>>,
     },
+}
+
+/// Is given the arguments of any one row, and a group that is not empty. An ordered-set aggregate's ranks are by its
+/// WITHIN GROUP, and another's by its first argument.
+pub type ByRank = fn(&[Value<'_>], &mut dyn Ranked) -> Result<Value<'static>>;
+
+/// The values of a group, as if they were sorted.
+pub trait Ranked {
+    fn count(&self) -> usize;
+    /// The first is at rank 0.
+    fn at(&mut self, rank: usize) -> Result<Value<'static>>;
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -151,6 +164,11 @@ impl Function {
         self
     }
 
+    pub fn ranking(&mut self, by_rank: ByRank) -> &mut Self {
+        self.by_rank = Some(by_rank);
+        self
+    }
+
     pub fn stable(&mut self) -> &mut Self {
         self.volatility = Volatility::Stable;
         self
@@ -228,6 +246,7 @@ fn parse_signature(signature: &'static str, body: Body) -> Option<Function> {
         volatility,
         body,
         stand_in: None,
+        by_rank: None,
     })
 }
 

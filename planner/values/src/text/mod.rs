@@ -15,10 +15,8 @@ pub use float::{write_float4, write_float8};
 pub use quote::{quote_ident, quote_literal};
 
 use crate::cast::{self, Context};
-use crate::{Digits, Env, Error, Result, Type, Value, bail, datetime, error, json, numeric};
-
-/// The most bytes in one value.
-pub(crate) const MAX_SIZE: usize = (1 << 30) - 5;
+use crate::limits::VALUE_BYTES;
+use crate::{Digits, Env, Error, Result, Type, Value, datetime, error, json, numeric};
 
 /// Whether two names of columns differ at most by case.
 pub fn same_name(left: &str, right: &str) -> bool {
@@ -166,8 +164,10 @@ pub fn padding(text: &str, ty: &Type) -> usize {
 
 /// Refuses a value of this many bytes before it is built.
 pub(crate) fn check_size(bytes: usize) -> Result<()> {
-    if bytes > MAX_SIZE {
-        bail!(ProgramLimitExceeded, "requested length too large");
+    if bytes > VALUE_BYTES.get() {
+        return Err(error!(ProgramLimitExceeded, "requested length too large")
+            .with_detail(format!("A value can have {} bytes at most.", VALUE_BYTES.get()))
+            .with_hint("The server's --max-value-size sets this."));
     }
     Ok(())
 }

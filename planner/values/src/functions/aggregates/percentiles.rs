@@ -3,29 +3,32 @@
 use super::column;
 use crate::datetime::interval;
 use crate::functions::formatting::general_float;
-use crate::functions::{Group, Table};
+use crate::functions::{ByRank, Group, Ranked, Table};
 use crate::{Result, Value, bail, compare};
 
 pub(super) fn register(table: &mut Table) {
+    const CONTINUOUS: ByRank = |row, values| percentiles(&row[0], values, continuous);
+    const DISCRETE: ByRank = |row, values| percentiles(&row[0], values, discrete);
+    const MEDIAN: ByRank = |_, values| continuous(values, 0.5);
+    const PERCENTILE: ByRank = |row, values| percentiles(&row[1], values, continuous);
+
     for signature in [
         "percentile_cont(float8, float8) float8",
         "percentile_cont(float8, interval) interval",
         "percentile_cont(float8[], float8) float8[]",
         "percentile_cont(float8[], interval) interval[]",
     ] {
-        table.ordered_set(signature, |g| {
-            percentiles(column(g, 0).next(), &column(g, 1).collect::<Vec<_>>(), continuous)
-        });
+        table.ordered_set(signature, |g| of_sorted(g, column(g, 1).collect(), CONTINUOUS)).ranking(CONTINUOUS);
     }
     for signature in
         ["percentile_disc(float8, anyelement) anyelement", "percentile_disc(float8[], anyelement) anyarray"]
     {
-        table.ordered_set(signature, |g| percentiles(column(g, 0).next(), &column(g, 1).collect::<Vec<_>>(), discrete));
+        table.ordered_set(signature, |g| of_sorted(g, column(g, 1).collect(), DISCRETE)).ranking(DISCRETE);
     }
     table.ordered_set("mode(anyelement) anyelement", mode);
 
     for signature in ["median(float8) float8", "median(interval) interval"] {
-        table.aggregate(signature, |g| super::unless_empty(g, || continuous(&sorted(g), 0.5)));
+        table.aggregate(signature, |g| of_sorted(g, sorted(g), MEDIAN)).ranking(MEDIAN);
     }
     for signature in [
         "percentile(float8, float8) float8",
@@ -33,12 +36,24 @@ pub(super) fn register(table: &mut Table) {
         "percentile(float8, float8[]) float8[]",
         "percentile(interval, float8[]) interval[]",
     ] {
-        table.aggregate(signature, |g| percentiles(column(g, 1).next(), &sorted(g), continuous));
+        table.aggregate(signature, |g| of_sorted(g, sorted(g), PERCENTILE)).ranking(PERCENTILE);
     }
 }
 
-/// Finds one percentile of values that are sorted and not empty.
-type Method = for<'a> fn(&[&Value<'a>], f64) -> Result<Value<'a>>;
+/// Finds one percentile.
+type Method = fn(&mut dyn Ranked, f64) -> Result<Value<'static>>;
+
+struct Sorted<'a>(Vec<&'a Value<'a>>);
+
+impl Ranked for Sorted<'_> {
+    fn count(&self) -> usize {
+        self.0.len()
+    }
+
+    fn at(&mut self, rank: usize) -> Result<Value<'static>> {
+        Ok(self.0[rank].clone().into_owned())
+    }
+}
 
 fn sorted<'a>(group: &Group<'a>) -> Vec<&'a Value<'a>> {
     let mut values: Vec<_> = column(group, 0).collect();
@@ -46,35 +61,42 @@ fn sorted<'a>(group: &Group<'a>) -> Vec<&'a Value<'a>> {
     values
 }
 
-/// The result has the shape of `fractions`, which is absent if there are no rows.
-fn percentiles<'a>(fractions: Option<&Value<'_>>, values: &[&Value<'a>], method: Method) -> Result<Value<'a>> {
+fn of_sorted<'a>(group: &Group<'a>, values: Vec<&'a Value<'a>>, by_rank: ByRank) -> Result<Value<'a>> {
+    group.rows.first().map_or(Ok(Value::Null), |row| by_rank(row, &mut Sorted(values)))
+}
+
+/// The result has the shape of `fractions`.
+fn percentiles(fractions: &Value<'_>, values: &mut dyn Ranked, method: Method) -> Result<Value<'static>> {
     match fractions {
-        Some(Value::Float(fraction @ 0.0..=1.0)) => method(values, *fraction),
-        Some(Value::Float(other)) => {
+        Value::Float(fraction @ 0.0..=1.0) => method(values, *fraction),
+        Value::Float(other) => {
             bail!(NumericValueOutOfRange, "percentile value {} is not between 0 and 1", general_float(*other))
         }
-        Some(Value::Array(fractions)) => {
-            let results = fractions.iter().map(|fraction| percentiles(Some(fraction), values, method));
+        Value::Array(fractions) => {
+            let results = fractions.iter().map(|fraction| percentiles(fraction, values, method));
             results.collect::<Result<_>>().map(Value::Array)
         }
         _ => Ok(Value::Null),
     }
 }
 
-fn discrete<'a>(values: &[&Value<'a>], fraction: f64) -> Result<Value<'a>> {
-    let rank = (fraction * values.len() as f64).ceil() as usize;
-    Ok(values[rank.saturating_sub(1)].clone())
+fn discrete(values: &mut dyn Ranked, fraction: f64) -> Result<Value<'static>> {
+    let rank = (fraction * values.count() as f64).ceil() as usize;
+    values.at(rank.saturating_sub(1))
 }
 
-fn continuous<'a>(values: &[&Value<'a>], fraction: f64) -> Result<Value<'a>> {
-    let position = fraction * (values.len() - 1) as f64;
-    let weight = position.fract();
-    Ok(match (values[position as usize], values[position.ceil() as usize]) {
-        (Value::Float(low), Value::Float(high)) if weight > 0.0 => (low + weight * (high - low)).into(),
-        (Value::Interval(low), Value::Interval(high)) if weight > 0.0 => {
-            interval::add(interval::multiply(interval::subtract(*high, *low)?, weight)?, *low)?.into()
+fn continuous(values: &mut dyn Ranked, fraction: f64) -> Result<Value<'static>> {
+    let position = fraction * (values.count() - 1) as f64;
+    let (low, weight) = (values.at(position as usize)?, position.fract());
+    if weight == 0.0 {
+        return Ok(low);
+    }
+    Ok(match (low, values.at(position as usize + 1)?) {
+        (Value::Float(low), Value::Float(high)) => (low + weight * (high - low)).into(),
+        (Value::Interval(low), Value::Interval(high)) => {
+            interval::add(interval::multiply(interval::subtract(high, low)?, weight)?, low)?.into()
         }
-        (exact, _) => exact.clone(),
+        (low, _) => low,
     })
 }
 

@@ -1,74 +1,45 @@
 //! A hash join that goes on in files when its build side outgrows memory. DataFusion's would fail.
 //!
 //! The build side is gathered first. If it fits, DataFusion's join runs as planned. If not, both sides are dealt into files
-//! by their keys, and that same join runs on each pair of files, so no kind of join needs a rule of its own.
+//! by their keys, and that same join runs on each pair of files, so no kind of join needs a rule of its own. In each
+//! pair the smaller file is the build side, so one side may have any number of rows with one key.
 
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions, UInt32Array};
-use datafusion::arrow::compute::take_record_batch;
-use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::NullEquality;
 use datafusion::common::Result as DfResult;
-use datafusion::common::hash_utils::{RandomState, create_hashes};
-use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::expressions::UnKnownColumn;
 use datafusion::physical_expr::{Partitioning, PhysicalExpr};
-use datafusion::physical_plan::coop::CooperativeExec;
-use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
-use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec, PartitionMode};
+use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
 use datafusion::physical_plan::limit::LocalLimitExec;
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricsSet, SpillMetrics};
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
-use datafusion::physical_plan::spill::{SpillManager, get_record_batch_memory_size};
+use datafusion::physical_plan::spill::get_record_batch_memory_size;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties};
-use datafusion_distributed::NetworkBoundaryExt;
 use futures::future::{BoxFuture, Shared};
 use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
 use lakewire_planner::{IntoDataFusion, IntoSql};
 use lakewire_values::{Error, Result};
 
+use super::Plan;
 use super::paced::Paced;
-use super::sideways::{Awaited, await_keys};
-use super::streams::Streams;
-use super::table::KeyFilter;
+use super::sideways::Awaited;
+use crate::execute::streams::Streams;
+use crate::execute::table::KeyFilter;
+use crate::memory::{Dealer, Pile, Spills, with_own_text};
 use crate::rows::Batches;
 
-type Plan = Arc<dyn ExecutionPlan>;
 type Choice = Shared<BoxFuture<'static, Result<(Plan, Size)>>>;
 
-const FILES: usize = 32;
-/// Rows that still do not fit after being dealt this often mostly share one key.
-const MOST_DEALS: u64 = 3;
 const HASH_TABLE_BYTES_PER_ROW: usize = 40;
 
-/// The last step before a plan runs. It leaves alone what other processes run.
-pub(crate) fn prepare_joins(mut node: Plan) -> DfResult<Plan> {
-    if node.is_network_boundary() {
-        return Ok(node);
-    }
-    let mut awaited = None;
-    if let Some(join) = node.downcast_ref::<HashJoinExec>().filter(|join| !join.null_aware) {
-        let (left, (right, keys)) = (join.left().clone(), await_keys(join)?);
-        (node, awaited) = (replace_children_if_necessary(node, vec![left, right])?, Some(keys));
-    }
-    node = node.map_children(|child| prepare_joins(child).map(Transformed::yes))?.data;
-    let drops_pairs = node.is::<HashJoinExec>() || node.is::<NestedLoopJoinExec>();
-    if drops_pairs {
-        let sides = vec![node.children()[0].clone(), Paced::over(node.children()[1].clone())];
-        node = replace_children_if_necessary(node, sides)?;
-    }
-    let is_join = drops_pairs || node.is::<CrossJoinExec>();
-    let node = awaited.into_iter().fold(node, SpillingJoin::over);
-    // A join can make batches for hours from one of its input's. Its task ends on a cancel only where it yields.
-    Ok(if is_join { Arc::new(CooperativeExec::new(node)) } else { node })
-}
-
-struct SpillingJoin {
+pub(super) struct SpillingJoin {
     planned: Plan,
     awaited: Vec<Awaited>,
     /// What all partitions run, once the build side has been seen.
@@ -88,7 +59,7 @@ enum Size {
 struct Join {
     planned: Plan,
     context: Arc<TaskContext>,
-    spilled: SpillMetrics,
+    spills: Spills,
 }
 
 fn partitions(plan: &Plan, context: &Arc<TaskContext>) -> Result<Vec<Batches>> {
@@ -176,87 +147,50 @@ impl Join {
         Ok(planned.fetch().into_iter().fold(plan, |plan, fetch| Arc::new(LocalLimitExec::new(plan, fetch))))
     }
 
-    fn in_files(self, build: Batches, probe: Batches, deals: u64) -> Batches {
+    fn in_files(self, build: Batches, probe: Batches, deals: u32) -> Batches {
         let dealt = async move {
-            let join = self.hash()?;
-            let (left, right): (Vec<_>, Vec<_>) = join.on().iter().cloned().unzip();
-            let builds = self.deal(build, join.left().schema(), &left, deals).await?;
-            let probes = self.deal(probe, join.right().schema(), &right, deals).await?;
-            let pairs = stream::iter(builds.into_iter().zip(probes));
-            Ok::<_, Error>(pairs.then(move |(build, probe)| self.clone().pair(build, probe, deals + 1)).try_flatten())
+            let (left, right): (Vec<_>, Vec<_>) = self.hash()?.on().iter().cloned().unzip();
+            let lefts = self.deal(build, &left, deals).await?;
+            let rights = self.deal(probe, &right, deals).await?;
+            let pairs = stream::iter(lefts.into_iter().zip(rights));
+            Ok::<_, Error>(pairs.then(move |(left, right)| self.clone().pair(left, right, deals + 1)).try_flatten())
         };
         dealt.try_flatten_stream().boxed()
     }
 
-    async fn pair(self, build: Batches, probe: Batches, deals: u64) -> Result<Batches> {
-        let (build, size) = self.gather(vec![build.fuse().boxed()], &[]).await?;
-        if size == Size::TooLarge && deals < MOST_DEALS {
-            return Ok(self.in_files(stream::select_all(build).boxed(), probe, deals));
+    async fn pair(self, left: Pile, right: Pile, deals: u32) -> Result<Batches> {
+        let is_swapped = right.bytes < left.bytes && self.hash()?.join_type().supports_swap();
+        let (build, probe) = if is_swapped { (right, left) } else { (left, right) };
+        let (build, size) = self.gather(vec![build.into_batches()?.fuse().boxed()], &[]).await?;
+        let (build, probe) = (stream::select_all(build).boxed(), probe.into_batches()?);
+        let (left, right) = if is_swapped { (probe, build) } else { (build, probe) };
+        if size == Size::TooLarge && deals < Dealer::MOST_DEALS {
+            return Ok(self.in_files(left, right, deals));
         }
         let join = self.hash()?;
-        let probe = Paced::over(Streams::once(join.right().schema(), vec![probe]));
-        let children = vec![Streams::once(join.left().schema(), build), probe];
-        let single = join
-            .builder()
-            .with_partition_mode(PartitionMode::CollectLeft)
-            .with_fetch(None)
-            .with_new_children(children)
-            .sql()?;
-        let single = single.reset_state().recompute_properties().build_exec().sql()?;
+        let mut sides =
+            vec![Streams::once(join.left().schema(), vec![left]), Streams::once(join.right().schema(), vec![right])];
+        let probed = usize::from(!is_swapped);
+        sides[probed] = Paced::over(sides[probed].clone());
+        let single = join.builder().with_partition_mode(PartitionMode::CollectLeft).with_fetch(None);
+        let single = single.with_new_children(sides).sql()?.reset_state().recompute_properties().build().sql()?;
+        let single = if is_swapped { single.swap_inputs(PartitionMode::CollectLeft).sql()? } else { Arc::new(single) };
         Ok(single.execute(0, self.context).sql()?.map(IntoSql::sql).boxed())
     }
 
-    async fn deal(
-        &self,
-        mut rows: Batches,
-        schema: SchemaRef,
-        keys: &[Arc<dyn PhysicalExpr>],
-        deals: u64,
-    ) -> Result<Vec<Batches>> {
-        let spills = SpillManager::new(self.context.runtime_env(), self.spilled.clone(), schema);
-        let mut files =
-            (0..FILES).map(|_| spills.create_in_progress_file("a join")).collect::<DfResult<Vec<_>>>().sql()?;
+    async fn deal(&self, mut rows: Batches, keys: &[Arc<dyn PhysicalExpr>], deals: u32) -> Result<Vec<Pile>> {
+        let scatters_nulls = self.hash()?.null_equality() == NullEquality::NullEqualsNothing;
+        let mut dealer = Dealer::new(&self.spills, deals, scatters_nulls);
         while let Some(batch) = rows.try_next().await? {
-            for (file, places) in
-                files.iter_mut().zip(hands(&batch, keys, deals).sql()?).filter(|(_, places)| !places.is_empty())
-            {
-                file.append_batch(&take_record_batch(&batch, &UInt32Array::from(places)).sql()?).sql()?;
-            }
+            let values = keys.iter().map(|key| key.evaluate(&batch)?.into_array(batch.num_rows()));
+            dealer.deal(&batch, &values.collect::<DfResult<Vec<_>>>().sql()?)?;
         }
-        let mut dealt = Vec::new();
-        for mut file in files {
-            let (written, spills) = (file.finish().sql()?, spills.clone());
-            let read =
-                stream::iter(written).map(move |file| spills.read_spill_as_stream_unbuffered(file, None)).try_flatten();
-            dealt.push(read.map(IntoSql::sql).boxed());
-        }
-        Ok(dealt)
+        Ok(dealer.into_piles())
     }
 }
 
-/// The rows of the batch that go to each file.
-fn hands(batch: &RecordBatch, keys: &[Arc<dyn PhysicalExpr>], deals: u64) -> DfResult<Vec<Vec<u32>>> {
-    let values =
-        keys.iter().map(|key| key.evaluate(batch)?.into_array(batch.num_rows())).collect::<DfResult<Vec<_>>>()?;
-    let (mut hashes, mut hands) = (vec![0; batch.num_rows()], vec![Vec::new(); FILES]);
-    create_hashes(&values, &RandomState::with_seed(0x5eed), &mut hashes)?;
-    // Each deal goes by other bits of the hash.
-    (0..)
-        .zip(hashes)
-        .for_each(|(row, hash)| hands[(hash >> (32 + deals * u64::from(FILES.ilog2()))) as usize % FILES].push(row));
-    Ok(hands)
-}
-
-/// A join's strings point into the whole build side, all of which a sort would count for each batch.
-fn with_own_text(batch: RecordBatch) -> DfResult<RecordBatch> {
-    let own =
-        |column: &ArrayRef| column.as_string_view_opt().map_or_else(|| column.clone(), |text| Arc::new(text.gc()));
-    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-    Ok(RecordBatch::try_new_with_options(batch.schema(), batch.columns().iter().map(own).collect(), &options)?)
-}
-
 impl SpillingJoin {
-    fn over(planned: Plan, awaited: Vec<Awaited>) -> Plan {
+    pub fn over(planned: Plan, awaited: Vec<Awaited>) -> Plan {
         Arc::new(Self { planned, awaited, chosen: OnceLock::new(), metrics: ExecutionPlanMetricsSet::new() })
     }
 }
@@ -311,18 +245,19 @@ impl ExecutionPlan for SpillingJoin {
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> DfResult<SendableRecordBatchStream> {
         let chosen = self.chosen.get_or_init(|| {
-            let spilled = SpillMetrics::new(&self.metrics, partition);
-            Join { planned: self.planned.clone(), context: context.clone(), spilled }
+            let spills =
+                Spills { runtime: context.runtime_env(), metrics: SpillMetrics::new(&self.metrics, partition) };
+            Join { planned: self.planned.clone(), context: context.clone(), spills }
                 .choose(self.awaited.clone())
                 .boxed()
                 .shared()
         });
         let run = move |chosen: Result<(Plan, Size)>| {
             let (plan, size) = chosen.external()?;
-            DfResult::Ok(
-                plan.execute(partition, context)?
-                    .map(move |batch| if size == Size::Small { batch } else { with_own_text(batch?) }),
-            )
+            // A join's strings point into the whole build side, all of which a sort would count for each batch.
+            let own =
+                move |batch: DfResult<_>| if size == Size::Small { batch } else { with_own_text(&batch?).external() };
+            DfResult::Ok(plan.execute(partition, context)?.map(own))
         };
         let rows = chosen.clone().map(run).try_flatten_stream();
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), rows)))

@@ -1,0 +1,69 @@
+//! Bounding in bytes the batches that enter a plan, or that an operator makes anew.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::execution::memory_pool::MemoryLimit;
+use futures::{StreamExt, TryStreamExt, stream};
+use lakewire_values::Result;
+
+use super::overridden::Task;
+use crate::memory::{Batching, Scope, make_room, owned, pieces};
+use crate::rows::Batches;
+
+pub(super) fn run(task: Task<'_>) -> Result<Batches> {
+    Ok(bounded(task.rows_of(task.planned)?, &task))
+}
+
+/// Each batch is also a point at which the statement may wait for memory, or be stopped.
+pub(super) fn bounded(batches: Batches, task: &Task<'_>) -> Batches {
+    let (batching, is_gathered) = (batching_of(task), task.is_gathered);
+    let mut gauge = Gauge { batching: batching.clone(), rows: 0, bytes: 0, largest_row: 0 };
+    let cut = move |batch: RecordBatch| {
+        let whole = batch.num_rows();
+        let pieces = pieces(batch, batching.source_rows(), batching.most_bytes / 2);
+        stream::iter(pieces.map(move |(piece, bytes)| Ok((piece.num_rows() < whole, piece, bytes))))
+    };
+    let hand_on = move |piece: Result<(bool, RecordBatch, usize)>| {
+        let (is_slice, piece, bytes) = piece?;
+        make_room(0)?;
+        if !is_gathered {
+            return Ok(piece);
+        }
+        gauge.note(piece.num_rows(), bytes)?;
+        // An operator that keeps a slice would keep, and count, all that it was cut from.
+        if is_slice { owned(&piece) } else { Ok(piece) }
+    };
+    batches.map_ok(cut).try_flatten().map(hand_on).boxed()
+}
+
+/// A worker has none, and cannot start over.
+fn batching_of(task: &Task<'_>) -> Arc<Batching> {
+    Scope::current().and_then(|scope| scope.batching().cloned()).unwrap_or_else(|| {
+        let limit = if let MemoryLimit::Finite(limit) = task.context.memory_pool().memory_limit() { limit } else { 0 };
+        let batching = Batching::new(limit);
+        batching.go_on();
+        Arc::new(batching)
+    })
+}
+
+/// Measures as many rows as an operator would gather into one batch.
+struct Gauge {
+    batching: Arc<Batching>,
+    rows: usize,
+    bytes: usize,
+    largest_row: usize,
+}
+
+impl Gauge {
+    fn note(&mut self, rows: usize, bytes: usize) -> Result<()> {
+        if self.rows >= self.batching.operator_rows {
+            (self.rows, self.bytes, self.largest_row) = (0, 0, 0);
+        }
+        self.rows += rows;
+        self.bytes += bytes;
+        self.largest_row = self.largest_row.max(bytes / rows);
+        // One large row among small ones is no reason for shorter batches.
+        self.batching.note_rows(self.rows, self.bytes - self.largest_row)
+    }
+}

@@ -1,0 +1,97 @@
+//! The operators that stand in for DataFusion's, or around them, so that a plan runs in bounded memory and can be stopped.
+
+mod aggregate;
+mod bounded;
+mod join;
+mod overridden;
+mod paced;
+mod ranks;
+mod sideways;
+mod window;
+
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::datasource::source::DataSourceExec;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::coop::CooperativeExec;
+use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
+use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec};
+use datafusion::physical_plan::repartition::RepartitionExec;
+use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
+use datafusion::physical_plan::streaming::StreamingTableExec;
+use datafusion::physical_plan::unnest::UnnestExec;
+use datafusion::physical_plan::windows::WindowAggExec;
+use datafusion_distributed::NetworkBoundaryExt;
+
+use self::join::SpillingJoin;
+use self::overridden::{Overridden, Way};
+use self::paced::Paced;
+use super::table::TableScanExec;
+
+type Plan = Arc<dyn ExecutionPlan>;
+
+/// The last step before a plan runs. It leaves alone what other processes run.
+pub(super) fn prepare(plan: Plan, batch_rows: usize) -> Result<Plan> {
+    prepared(plan, batch_rows, false)
+}
+
+/// A node's rows are `gathered` if an operator above it makes batches of them by count.
+fn prepared(mut node: Plan, batch_rows: usize, is_gathered: bool) -> Result<Plan> {
+    if node.is_network_boundary() {
+        return Ok(node);
+    }
+    let mut awaited = None;
+    if let Some(join) = node.downcast_ref::<HashJoinExec>().filter(|join| !join.null_aware) {
+        let (left, (right, keys)) = (join.left().clone(), sideways::await_keys(join)?);
+        (node, awaited) = (replace_children_if_necessary(node, vec![left, right])?, Some(keys));
+    }
+    let is_input_gathered = gathers(&node) || is_gathered && !node.is::<AggregateExec>();
+    node = node.map_children(|child| prepared(child, batch_rows, is_input_gathered).map(Transformed::yes))?.data;
+
+    if let Some(way) = own_way(&node) {
+        return Ok(Overridden::over(node, way, is_gathered));
+    }
+    if let Some(filter) = node.downcast_ref::<FilterExec>().filter(|filter| filter.batch_size() > batch_rows) {
+        return Ok(Arc::new(filter.with_batch_size(batch_rows)?));
+    }
+    if !is_join(&node) {
+        return Ok(node);
+    }
+    if !node.is::<CrossJoinExec>() {
+        let sides = vec![node.children()[0].clone(), Paced::over(node.children()[1].clone())];
+        node = replace_children_if_necessary(node, sides)?;
+    }
+    // A join can make batches for hours from one of its input's. Its task ends on a cancel only where it yields.
+    Ok(Arc::new(CooperativeExec::new(awaited.into_iter().fold(node, SpillingJoin::over))))
+}
+
+fn own_way(node: &Plan) -> Option<Way> {
+    if node.is::<TableScanExec>()
+        || node.is::<DataSourceExec>()
+        || node.is::<StreamingTableExec>()
+        || node.is::<UnnestExec>()
+    {
+        Some(bounded::run)
+    } else if node.downcast_ref().is_some_and(aggregate::suits) {
+        Some(aggregate::run)
+    } else {
+        node.is::<WindowAggExec>().then_some(window::run)
+    }
+}
+
+fn is_join(node: &Plan) -> bool {
+    node.is::<HashJoinExec>() || node.is::<NestedLoopJoinExec>() || node.is::<CrossJoinExec>()
+}
+
+fn gathers(node: &Plan) -> bool {
+    is_join(node)
+        || node.is::<FilterExec>()
+        || node.is::<RepartitionExec>()
+        || node.is::<SortExec>()
+        || node.is::<SortPreservingMergeExec>()
+}
