@@ -1,6 +1,7 @@
 //! The threads that statements and queries run on.
 
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use lakewire_values::{Error, Result};
 use tokio::runtime::{Builder, Handle, Runtime};
@@ -13,6 +14,9 @@ const MAX_THREADS: usize = 16_384;
 
 /// A task may compute for seconds without yielding. With spare threads, timers and other queries still get their turn.
 const WORKERS_PER_CORE: usize = 4;
+
+/// An idle thread keeps the pages in which others have since freed its blocks, so it ends soon.
+const KEEP_ALIVE: Duration = Duration::from_millis(500);
 
 pub(crate) fn cores() -> usize {
     // Asking reads the files of the process's control group.
@@ -31,6 +35,8 @@ impl Threads {
             .worker_threads(WORKERS_PER_CORE * cores())
             .thread_stack_size(STACK_BYTES)
             .max_blocking_threads(MAX_THREADS)
+            .thread_keep_alive(KEEP_ALIVE)
+            .on_thread_park(lakewire_heap::tidy_if_due)
             .enable_all()
             .build()
             .map_err(|cause| Error::io("start the engine's threads", &cause))?;

@@ -118,3 +118,13 @@ fn an_identity_goes_on_past_the_rows_that_come_back() {
         assert_eq!(db.rows(&format!("INSERT INTO {table} DEFAULT VALUES RETURNING id")), ["3"]);
     }
 }
+
+#[test]
+fn a_driver_that_prepares_its_statements_can_describe_a_table() {
+    let (_server, db) = start();
+    db.run("CREATE TABLE t (a int)");
+    let pipeline = "EXPLAIN CREATE PIPELINE p AS $$CREATE MATERIALIZED VIEW m AS SELECT a FROM t$$";
+    for sql in ["DESCRIBE HISTORY t", "DESCRIBE DETAIL t", "SHOW CREATE TABLE t", pipeline] {
+        assert_eq!(lakewire_tests::block_on(db.client().query(sql, &[])).unwrap().len(), 1, "{sql}");
+    }
+}

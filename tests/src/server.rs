@@ -107,8 +107,17 @@ impl Server {
 
     /// The most memory that it has held, in bytes. Only Linux tells.
     pub fn peak_memory(&self) -> Option<usize> {
+        self.memory("VmHWM:")
+    }
+
+    /// What it holds now, without its code.
+    pub fn heap_memory(&self) -> Option<usize> {
+        self.memory("RssAnon:")
+    }
+
+    fn memory(&self, label: &str) -> Option<usize> {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.child.id())).ok()?;
-        let kilobytes: usize = status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse().ok()?;
+        let kilobytes: usize = status.split_once(label)?.1.split_whitespace().next()?.parse().ok()?;
         Some(kilobytes << 10)
     }
 

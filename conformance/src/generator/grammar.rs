@@ -1,5 +1,6 @@
 //! Reads the forms in `grammar/`. The head of `literals.txt` describes their notation.
 
+use super::node::{Node, Role};
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
@@ -46,4 +47,15 @@ pub fn is_call(form: &str) -> bool {
         depth == 0
     });
     closed.is_some_and(|(at, letter)| letter == ')' && at + 1 == arguments.len())
+}
+
+/// A form, with a node in place of each of its holes.
+pub fn filled(mut form: &str, mut fill: impl FnMut(&str) -> Node) -> Node {
+    let mut parts = Vec::new();
+    while let Some((text, name, rest)) = split(form) {
+        parts.extend([text.into(), fill(name)]);
+        form = rest;
+    }
+    parts.push(form.into());
+    Node::Group(Role::Plain, parts)
 }

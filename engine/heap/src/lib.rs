@@ -11,12 +11,17 @@ use mimalloc::MiMalloc;
 /// How far a thread's count may run ahead of the shared one, which all threads would otherwise contend for.
 const UNREPORTED_BYTES: usize = 64 << 10;
 
+/// Blocks from this size lie in pages of half a megabyte and more, of which each thread has its own for each size.
+const LARGE_BLOCK_BYTES: isize = 8 << 10;
+/// A thread that has taken less in such blocks has little to tidy.
+const UNTIDY_BYTES: usize = 1 << 20;
+
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 static IN_USE: AtomicIsize = AtomicIsize::new(0);
 
 thread_local! {
-    static TALLY: Tally = const { Tally { reported: Cell::new(0), unreported: Cell::new(0) } };
+    static TALLY: Tally = const { Tally { reported: Cell::new(0), unreported: Cell::new(0), untidy: Cell::new(0) } };
 }
 
 /// The bytes that have been allocated and not freed.
@@ -35,14 +40,32 @@ pub fn give_back() {
     unsafe { libmimalloc_sys::mi_collect(true) }
 }
 
+/// Lets go of this thread's empty pages, which no other thread can do. It is for a thread that is about to wait.
+pub fn tidy() {
+    // SAFETY: mimalloc allows this call on any thread at any time.
+    unsafe { libmimalloc_sys::mi_collect(false) }
+}
+
+/// The same, if the thread has taken enough since it last did so.
+pub fn tidy_if_due() {
+    if TALLY.try_with(|tally| tally.untidy.get() > UNTIDY_BYTES && tally.untidy.take() > 0).unwrap_or(false) {
+        tidy();
+    }
+}
+
 struct Tally {
     reported: Cell<isize>,
     unreported: Cell<isize>,
+    /// In large blocks, since it last tidied.
+    untidy: Cell<usize>,
 }
 
 impl Tally {
     #[inline]
     fn add(&self, bytes: isize) {
+        if bytes >= LARGE_BLOCK_BYTES {
+            self.untidy.set(self.untidy.get().saturating_add(bytes as usize));
+        }
         self.unreported.set(self.unreported.get() + bytes);
         if self.unreported.get().unsigned_abs() > UNREPORTED_BYTES {
             self.report();

@@ -29,6 +29,8 @@ fn session_state(partitions: usize, shared_build_rows: usize) -> SessionState {
     let mut config = SessionConfig::new().with_target_partitions(partitions);
     let options = config.options_mut();
     options.execution.skip_physical_aggregate_schema_check = true;
+    // The pool leaves room for a merge without being asked in advance.
+    options.execution.sort_spill_reservation_bytes = 0;
     options.optimizer.hash_join_single_partition_threshold_rows = shared_build_rows;
     // It would shuffle the rows of a sorted subquery, as on their way into an INSERT that numbers them.
     options.optimizer.enable_round_robin_repartition = false;

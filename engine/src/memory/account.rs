@@ -60,6 +60,7 @@ impl Balance {
 }
 
 fn pause() {
+    lakewire_heap::tidy();
     tokio::task::block_in_place(|| std::thread::sleep(BETWEEN_LOOKS));
 }
 

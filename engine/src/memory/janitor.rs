@@ -1,5 +1,6 @@
 //! The thread that trims the cache, and gives freed memory back to the system.
 
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -10,9 +11,11 @@ use super::{BASE_BYTES, Memory};
 /// A statement can touch some 20 MB of new pages in this time.
 const WHILE_BUSY: Duration = Duration::from_millis(10);
 const WHILE_QUIET: Duration = Duration::from_millis(100);
-/// The server is quiet once the bytes in use have stayed about the same for this long.
+/// The server is quiet once the bytes in use have stayed within a megabyte for this long.
 const QUIET_AFTER: Duration = Duration::from_secs(1);
 const STIR_BYTES: usize = 1 << 20;
+/// What partly filled pages may take before it counts as memory in use.
+const USUAL_WASTE_BYTES: usize = 64 << 20;
 
 pub(super) fn start(memory: &Arc<Memory>) -> Result<()> {
     let memory = Arc::downgrade(memory);
@@ -21,21 +24,23 @@ pub(super) fn start(memory: &Arc<Memory>) -> Result<()> {
 }
 
 fn tend(memory: &Weak<Memory>) {
-    let (mut level, mut stirred) = (0, None);
+    let (mut level, mut stirred, mut given_back) = (0, Instant::now(), Instant::now());
     while let Some(memory) = memory.upgrade() {
         memory.trim_cache();
-        let in_use = lakewire_heap::in_use();
-        if in_use.abs_diff(level) > STIR_BYTES {
-            (level, stirred) = (in_use, Some(Instant::now()));
+        if lakewire_heap::in_use().abs_diff(level) > STIR_BYTES {
+            (level, stirred) = (lakewire_heap::in_use(), Instant::now());
         }
-        let has_gone_quiet = stirred.take_if(|since| since.elapsed() > QUIET_AFTER).is_some();
-        // Until then, freed pages are better used again.
-        let is_past_limit = || resident_bytes().is_none_or(|resident| resident > memory.limit + BASE_BYTES);
-        if has_gone_quiet || stirred.is_some() && is_past_limit() {
+        let is_busy = stirred.elapsed() < QUIET_AFTER;
+        // Within the limit, a busy server is better off using its freed pages again.
+        let is_past_limit = is_busy && resident_bytes().is_some_and(|resident| resident > memory.limit + BASE_BYTES);
+        if is_past_limit || !is_busy && given_back.elapsed() > QUIET_AFTER {
             lakewire_heap::give_back();
+            given_back = Instant::now();
         }
+        let resident = is_past_limit.then(resident_bytes).flatten().unwrap_or(0);
+        memory.wasted.store(resident.saturating_sub(lakewire_heap::in_use() + USUAL_WASTE_BYTES), Ordering::Relaxed);
         drop(memory);
-        std::thread::sleep(if stirred.is_some() { WHILE_BUSY } else { WHILE_QUIET });
+        std::thread::sleep(if is_busy { WHILE_BUSY } else { WHILE_QUIET });
     }
 }
 

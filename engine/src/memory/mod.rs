@@ -15,7 +15,6 @@ mod batching;
 mod janitor;
 mod pool;
 mod scope;
-mod sizes;
 mod spill;
 
 use std::path::{Path, PathBuf};
@@ -28,7 +27,6 @@ use lakewire_values::{Error, Result, error};
 
 pub(crate) use batching::Batching;
 pub(crate) use scope::{Scope, Scoped, buffer_bytes, donate, make_room, uncharged};
-pub(crate) use sizes::{batch_bytes, owned, pieces, with_own_text};
 pub(crate) use spill::{Dealer, Hoard, Pile, Spills};
 
 use self::account::Accounts;
@@ -52,6 +50,8 @@ pub(crate) struct Memory {
     accounts: Accounts,
     /// What statements have been given room for, and are yet to allocate.
     promised: AtomicUsize,
+    /// What lies unused in partly filled pages, beyond the room that is left for that.
+    wasted: AtomicUsize,
 }
 
 fn out_of_memory(detail: impl Into<String>) -> Error {
@@ -84,16 +84,19 @@ impl Memory {
             .with_max_spill_merge_fan_in((share(limit) / BYTES_FOR_EACH_MERGED_FILE).clamp(8, 128))
             .build_arc()
             .sql()?;
-        let (spill_folder, (accounts, promised)) = (spill_folder.to_owned(), Default::default());
-        let memory = Arc::new(Self { limit, runtime, spill_folder, cache, accounts, promised });
+        let (spill_folder, (accounts, promised, wasted)) = (spill_folder.to_owned(), Default::default());
+        let memory = Arc::new(Self { limit, runtime, spill_folder, cache, accounts, promised, wasted });
         janitor::start(&memory)?;
         Ok(memory)
     }
 
     /// Whether so much more would leave too little for the oldest statement to finish in.
     fn is_short(&self, wanted: usize) -> bool {
-        let (taken, most) =
-            (lakewire_heap::in_use() + self.promised.load(Ordering::Relaxed) + wanted, self.limit / 4 * 3 + BASE_BYTES);
+        let taken = lakewire_heap::in_use()
+            + self.promised.load(Ordering::Relaxed)
+            + self.wasted.load(Ordering::Relaxed)
+            + wanted;
+        let most = self.limit / 4 * 3 + BASE_BYTES;
         taken > most && taken.saturating_sub(self.cache.bytes()) > most
     }
 

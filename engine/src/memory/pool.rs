@@ -13,6 +13,8 @@ use super::{Scope, ceiling, make_room, out_of_memory, share};
 
 /// However many compete, an operator gets this part of a full share, so that its files are not tiny.
 const LEAST_PART: usize = 8;
+/// Enough for two files of the largest batches that a small limit allows.
+const LEAST_MERGE_BYTES: usize = 24 << 20;
 
 /// Operators that can spill divide half of the limit between them. The rest get what there is.
 #[derive(Debug)]
@@ -58,7 +60,7 @@ impl Pool {
             reservation.size() > 0 && wanted > share(self.limit) / LEAST_PART && wanted > self.allowance()
         } else {
             // The merge of a sort's files opens as many as it is allowed.
-            consumer.name().starts_with("ExternalSorterMerge") && wanted > share(self.limit).max(self.limit / 4)
+            consumer.name().starts_with("ExternalSorterMerge") && wanted > share(self.limit).max(LEAST_MERGE_BYTES)
         }
     }
 

@@ -107,6 +107,7 @@ fn within<T>(scope: Option<Scope>, work: impl FnOnce() -> T) -> T {
     impl Drop for Return {
         fn drop(&mut self) {
             switch_to(self.0.take());
+            lakewire_heap::tidy_if_due();
         }
     }
     let _return = Return(switch_to(scope));

@@ -14,9 +14,10 @@ use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, SpillMetrics};
 use datafusion::physical_plan::spill::SpillManager;
 use futures::{StreamExt, stream};
 use lakewire_planner::IntoSql;
+use lakewire_planner::columns::{batch_bytes, with_own_text};
 use lakewire_values::Result;
 
-use super::{batch_bytes, buffer_bytes, with_own_text};
+use super::buffer_bytes;
 use crate::rows::Batches;
 
 const PILES: usize = 32;

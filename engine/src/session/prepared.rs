@@ -221,6 +221,10 @@ fn may_return_rows(statement: &ast::Statement) -> bool {
             | ShowGroups { .. }
             | ListFiles { .. }
             | Describe { .. }
+            | DescribeHistory { .. }
+            | DescribeDetail(_)
+            | ShowCreate(_)
+            | ExplainPipeline { .. }
     )
 }
 

@@ -10,6 +10,7 @@ use datafusion::parquet::basic::Compression;
 use datafusion::parquet::file::properties::WriterProperties;
 use lakewire_catalog::{Arrangement, DataFile, Kind, Relation};
 use lakewire_planner::IntoSql;
+use lakewire_planner::columns::pieces;
 use lakewire_values::Result;
 use uuid::Uuid;
 
@@ -17,7 +18,7 @@ use super::partitions::{Partition, arrange};
 use super::statistics::Collector;
 use super::{Files, Folder};
 use crate::faults::fault_point;
-use crate::memory::{buffer_bytes, pieces};
+use crate::memory::buffer_bytes;
 
 pub(crate) const FILE_BYTES: usize = 128 << 20;
 pub(crate) const ROW_GROUP_ROWS: usize = 128 << 10;

@@ -2,6 +2,7 @@
 
 mod build;
 mod read;
+mod sizes;
 mod stored;
 
 use std::sync::Arc;
@@ -13,6 +14,8 @@ use lakewire_values::{Digits, Field, Type};
 
 pub use build::{array, batch, scalar};
 pub use read::{scalar_value, value};
+pub use sizes::{batch_bytes, owned, pieces, trimmed, with_own_text};
+pub(crate) use sizes::{column_bytes, own_text};
 pub use stored::{STORED_SCALE, from_stored, stored_schema, stored_type, to_stored};
 pub(crate) use stored::{has_free_numeric, round_to_stored};
 
@@ -21,6 +24,12 @@ pub const FREE_NUMERIC: DataType = DataType::Decimal256(2 * Digits::MAX, Digits:
 
 pub fn arrow_type(ty: &Type) -> DataType {
     layout(ty, arrow_type)
+}
+
+/// Whether Arrow's order of such a column is surely SQL's.
+pub(crate) fn is_ordered_as_stored(ty: &Type) -> bool {
+    ty.is_integer()
+        || matches!(ty, Type::Numeric(_) | Type::Date | Type::Timestamp(_) | Type::Timestamptz(_) | Type::Text)
 }
 
 pub fn schema(fields: &[Field]) -> SchemaRef {

@@ -8,6 +8,7 @@ mod growth;
 mod host;
 mod internal;
 mod lambda;
+mod latest_events;
 mod meter;
 mod row_set;
 mod shift;

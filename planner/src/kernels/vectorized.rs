@@ -5,7 +5,9 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, Datum, PrimitiveArray, Scalar, make_array, new_null_array};
+use datafusion::arrow::array::{
+    Array, ArrayRef, AsArray, Datum, PrimitiveArray, Scalar, StructArray, make_array, new_null_array,
+};
 use datafusion::arrow::buffer::NullBuffer;
 use datafusion::arrow::compute::kernels::{comparison, numeric};
 use datafusion::arrow::compute::{CastOptions, cast_with_options, not, try_binary};
@@ -16,6 +18,7 @@ use datafusion::logical_expr::ColumnarValue;
 use lakewire_values::{Digits, Type};
 
 use super::Call;
+use super::latest_events::LatestEvents;
 use crate::columns::{arrow_type, from_stored};
 
 pub(super) fn evaluate(call: &Call, args: &[ColumnarValue], rows: usize) -> Option<ArrayRef> {
@@ -49,6 +52,14 @@ pub(super) fn evaluate(call: &Call, args: &[ColumnarValue], rows: usize) -> Opti
         ("unsigned_zero", [Type::Float4]) => {
             let plain = |value: f32| if value.is_nan() { f32::NAN } else { value + 0.0 };
             Some(Arc::new(column(0)?.as_primitive::<Float32Type>().unary::<_, Float32Type>(plain)))
+        }
+        ("row", _) if let DataType::Struct(fields) = result => {
+            let columns = (0..args.len()).map(column).collect::<Option<_>>()?;
+            Some(Arc::new(StructArray::try_new_with_length(fields, columns, None, rows).ok()?))
+        }
+        (name @ ("current_rows" | "spent_events"), [events, ..]) => {
+            let latest = LatestEvents::find(&column(0)?, events, &args[1], &column(2)?)?;
+            if name == "current_rows" { latest.rows(result) } else { latest.spent(result) }
         }
         ("opaque", _) => column(0),
         ("from_stored", _) => from_stored(&column(0)?, &call.result).ok(),

@@ -17,7 +17,7 @@ use crate::{IntoDataFusion, IntoSql, Source, SourceKind, columns};
 /// A subquery that uses no outer value is best run once, as a constant. With `constants_too`, one that aggregates becomes a
 /// join as well, so that its changes can be followed.
 pub(super) fn to_joins(plan: LogicalPlan, constants_too: bool, is_large: IsLarge<'_>) -> Result<LogicalPlan> {
-    Rewriter { names_given: 0, constants_too, is_large }.rewrite(plan)
+    Rewriter { names_given: 0, constants_too, is_large, is_shielding: false }.rewrite(plan)
 }
 
 /// Whether a plan reads so many rows that its result may not fit in memory.
@@ -27,10 +27,21 @@ struct Rewriter<'f> {
     names_given: usize,
     constants_too: bool,
     is_large: IsLarge<'f>,
+    /// Whether the condition in hand keeps rows from one that can fail.
+    is_shielding: bool,
 }
 
 pub(super) fn has_subquery(expr: &Expr) -> bool {
     expr.exists(|expr| Ok(called::<Subquery>(expr).is_some())).unwrap_or(false)
+}
+
+/// A subquery that uses no outer value fails for all rows or for none.
+fn can_fail_by_row(expr: &Expr) -> bool {
+    let fails = |part: &Expr| match called::<Subquery>(part) {
+        Some((subquery, _)) => !subquery.parameters.is_empty(),
+        None => matches!(part, Expr::ScalarFunction(_)) && can_fail(part),
+    };
+    expr.exists(|part| Ok(fails(part))).unwrap_or(true)
 }
 
 impl Rewriter<'_> {
@@ -40,6 +51,7 @@ impl Rewriter<'_> {
     }
 
     fn rewrite(&mut self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        let is_shielding = std::mem::take(&mut self.is_shielding);
         let rewrite = |node| match node {
             LogicalPlan::Filter(filter) if has_subquery(&filter.predicate) => {
                 self.filter(filter.input.as_ref().clone(), filter.predicate).map(Transformed::yes).external()
@@ -51,7 +63,9 @@ impl Rewriter<'_> {
             }
             other => Ok(Transformed::no(other)),
         };
-        Ok(plan.transform_up(rewrite).sql()?.data)
+        let rewritten = plan.transform_up(rewrite).sql()?.data;
+        self.is_shielding = is_shielding;
+        Ok(rewritten)
     }
 
     fn filter(&mut self, input: LogicalPlan, predicate: Expr) -> Result<LogicalPlan> {
@@ -59,15 +73,15 @@ impl Rewriter<'_> {
         let (nested, plain): (Vec<_>, Vec<_>) = split_conjunction_owned(predicate).into_iter().partition(has_subquery);
         // The plain conditions stay next to the input, where they may be those of its joins.
         let mut input = plan::filter(input, plan::balanced(plain, Operator::And))?;
-        let last = nested.len() - 1;
+        let last_fallible = nested.iter().rposition(can_fail_by_row);
         for (place, condition) in nested.into_iter().enumerate() {
+            // A later condition would be moved below a join, to rows that this one keeps from it.
+            self.is_shielding = last_fallible.is_some_and(|last| place < last);
             let (operand, kind) = match &condition {
                 Expr::Not(operand) => (operand.as_ref(), JoinType::LeftAnti),
                 other => (other, JoinType::LeftSemi),
             };
-            // A later condition would be moved below the join, to rows that this one keeps from it.
             if kind == JoinType::LeftAnti
-                && place == last
                 && let Some(absent) = self.absent_from_many(operand, &input)?
             {
                 input = absent;
@@ -81,6 +95,7 @@ impl Rewriter<'_> {
                 }
             };
         }
+        self.is_shielding = false;
         plan::project(input, columns)
     }
 
@@ -107,7 +122,7 @@ impl Rewriter<'_> {
         // The value would be computed for rows that an earlier condition keeps from it.
         let is_plain = !sought.is_volatile() && !can_fail(sought);
         let is_membership = matches!(subquery.kind, SubqueryKind::Contains(_));
-        if !is_membership || !is_plain || !(self.is_large)(rows) || !is_repeatable(rows) {
+        if !is_membership || self.is_shielding || !is_plain || !(self.is_large)(rows) || !is_repeatable(rows) {
             return Ok(None);
         }
         let nulls = plan::filter(rows.clone(), plan::all_columns(rows).remove(0).is_null())?;

@@ -92,7 +92,7 @@ pub fn write_key(value: &Value<'_>, ty: &Type, out: &mut Vec<u8>) {
 }
 
 /// An integer that sorts as the float does: the zeros are equal, and NaN is last.
-fn float_rank(value: f64) -> i64 {
+pub fn float_rank(value: f64) -> i64 {
     let magnitude = value.abs().to_bits().cast_signed();
     match value {
         _ if value.is_nan() => i64::MAX,

@@ -51,9 +51,13 @@ pub struct Generator(pub StdRng);
 
 impl Generator {
     pub fn query(&mut self, sources: &[String], depth: usize) -> String {
-        let template = self.variant(OPERATORS);
+        self.composed(OPERATORS, sources, depth)
+    }
+
+    pub fn composed(&mut self, operators: &[&str], sources: &[String], depth: usize) -> String {
+        let template = self.variant(operators);
         let mut input = || match depth > 1 && self.0.random_bool(0.6) {
-            true => format!("({})", self.query(sources, depth - 1)),
+            true => format!("({})", self.composed(operators, sources, depth - 1)),
             false => sources.choose(&mut self.0).unwrap().clone(),
         };
         template.replace("$1", &input()).replace("$2", &input())

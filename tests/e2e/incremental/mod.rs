@@ -1,7 +1,7 @@
 //! Materialized views that are refreshed by what changed.
 
 mod choosing;
-mod generator;
+pub mod generator;
 mod histories;
 mod reading;
 

@@ -176,14 +176,8 @@ impl Generator {
         if grammar::is_call(form) { node } else { sql!["(", node, ")"] }
     }
 
-    pub(super) fn expand(&mut self, mut form: &str, holes: &mut Holes) -> Node {
-        let mut parts = Vec::new();
-        while let Some((text, name, rest)) = grammar::split(form) {
-            parts.extend([text.into(), self.fill(name, holes)]);
-            form = rest;
-        }
-        parts.push(form.into());
-        Node::Group(Role::Plain, parts)
+    pub(super) fn expand(&mut self, form: &str, holes: &mut Holes) -> Node {
+        grammar::filled(form, |name| self.fill(name, holes))
     }
 
     fn fill(&mut self, name: &str, holes: &mut Holes) -> Node {

@@ -5,14 +5,20 @@ use std::sync::Arc;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::execution::memory_pool::MemoryLimit;
 use futures::{StreamExt, TryStreamExt, stream};
+use lakewire_planner::columns::{owned, pieces, trimmed};
 use lakewire_values::Result;
 
 use super::overridden::Task;
-use crate::memory::{Batching, Scope, make_room, owned, pieces};
+use crate::memory::{Batching, Scope, make_room};
 use crate::rows::Batches;
 
 pub(super) fn run(task: Task<'_>) -> Result<Batches> {
     Ok(bounded(task.rows_of(task.planned)?, &task))
+}
+
+/// For an operator that hands out slices of one large batch.
+pub(super) fn run_trimmed(task: Task<'_>) -> Result<Batches> {
+    Ok(task.rows_of(task.planned)?.map(|batch| trimmed(batch?)).boxed())
 }
 
 /// Each batch is also a point at which the statement may wait for memory, or be stopped.
@@ -28,11 +34,11 @@ pub(super) fn bounded(batches: Batches, task: &Task<'_>) -> Batches {
         let (is_slice, piece, bytes) = piece?;
         make_room(0)?;
         if !is_gathered {
-            return Ok(piece);
+            return trimmed(piece);
         }
         gauge.note(piece.num_rows(), bytes)?;
         // An operator that keeps a slice would keep, and count, all that it was cut from.
-        if is_slice { owned(&piece) } else { Ok(piece) }
+        if is_slice { owned(&piece) } else { trimmed(piece) }
     };
     batches.map_ok(cut).try_flatten().map(hand_on).boxed()
 }

@@ -24,6 +24,7 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties};
 use futures::future::{BoxFuture, Shared};
 use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
+use lakewire_planner::columns::with_own_text;
 use lakewire_planner::{IntoDataFusion, IntoSql};
 use lakewire_values::{Error, Result};
 
@@ -32,7 +33,7 @@ use super::paced::Paced;
 use super::sideways::Awaited;
 use crate::execute::streams::Streams;
 use crate::execute::table::KeyFilter;
-use crate::memory::{Dealer, Pile, Spills, with_own_text};
+use crate::memory::{Dealer, Pile, Spills};
 use crate::rows::Batches;
 
 type Choice = Shared<BoxFuture<'static, Result<(Plan, Size)>>>;

@@ -79,6 +79,8 @@ fn own_way(node: &Plan) -> Option<Way> {
         Some(bounded::run)
     } else if node.downcast_ref().is_some_and(aggregate::suits) {
         Some(aggregate::run)
+    } else if node.is::<AggregateExec>() && node.schema().fields().iter().any(|field| field.data_type().is_nested()) {
+        Some(bounded::run_trimmed)
     } else {
         node.is::<WindowAggExec>().then_some(window::run)
     }

@@ -17,12 +17,13 @@ use datafusion::physical_plan::metrics::BaselineMetrics;
 use datafusion::physical_plan::windows::WindowAggExec;
 use futures::{StreamExt, TryStreamExt, stream};
 use lakewire_planner::IntoSql;
+use lakewire_planner::columns::batch_bytes;
 use lakewire_values::Result;
 
 use super::bounded::bounded;
 use super::overridden::Task;
 use super::ranks::{Ranks, Runs};
-use crate::memory::{Hoard, Spills, batch_bytes, make_room};
+use crate::memory::{Hoard, Spills, make_room};
 use crate::rows::Batches;
 
 pub(super) fn run(task: Task<'_>) -> Result<Batches> {

@@ -6,13 +6,13 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::logical_expr::LogicalPlan;
 use futures::StreamExt;
 use lakewire_catalog::{Counts, Id, RefreshPolicy};
+use lakewire_planner::columns::batch_bytes;
 use lakewire_planner::incremental::{Evaluator, RowChange, Stop, Strategy};
 use lakewire_planner::{Operation, Write};
 
 use super::cost::most_affected_rows;
 use super::sources::Sources;
 use crate::execute::{self, Execution, Target};
-use crate::memory::batch_bytes;
 use crate::refresh::Run;
 use crate::refresh::binding::Prepared;
 

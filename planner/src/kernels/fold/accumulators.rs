@@ -6,14 +6,21 @@ use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, LargeBina
 use datafusion::arrow::compute::concat;
 use datafusion::common::{Result as DfResult, ScalarValue};
 use datafusion::logical_expr::{Accumulator, EmitTo, GroupsAccumulator};
+use lakewire_values::functions::Totals;
 use lakewire_values::{Result, supervisor};
 
 use super::Fold;
-use super::kept::{Kept, pack_row};
+use super::gather::elements;
+use super::kept::Kept;
+use super::packing::Packer;
+use super::shortcuts::{Member, Winners, add_to_totals};
 use crate::{IntoDataFusion, IntoSql, columns};
 
 /// Results become a column each time that their groups add up to this, since a column holds them in less room.
 const PIECE_BYTES: usize = 1 << 20;
+
+/// Fewer rows than this, as a running window adds, are not worth a shortcut.
+const MANY_ROWS: usize = 1000;
 
 #[derive(Debug)]
 pub(super) struct OneGroup {
@@ -39,9 +46,22 @@ impl OneGroup {
 
 impl Accumulator for OneGroup {
     fn update_batch(&mut self, columns: &[ArrayRef]) -> DfResult<()> {
-        let ((columns, rows), mut packed) = (self.passing(columns), Vec::new());
-        rows.for_each(|row| pack_row(columns, row, &mut packed));
-        self.add(&packed)
+        let (columns, rows) = self.passing(columns);
+        let (members, packer) = (rows.map(|row| (row, 0)), Packer::new(columns));
+        let may_cut_short = !self.slides && columns[0].len() >= MANY_ROWS;
+        if may_cut_short && let Some(step) = self.fold.step() {
+            let mut totals = [Totals::default()];
+            add_to_totals(step, columns, members, &mut totals).external()?;
+            self.kept.add_totals(totals[0]);
+        } else if may_cut_short && let Some(order) = self.fold.contest(columns) {
+            Winners::default()
+                .among(members, 1, &order)
+                .into_iter()
+                .for_each(|(row, _)| self.kept.add_row(&packer, row));
+        } else {
+            members.for_each(|(row, _)| self.kept.add_row(&packer, row));
+        }
+        self.add(&[])
     }
 
     fn retract_batch(&mut self, columns: &[ArrayRef]) -> DfResult<()> {
@@ -53,11 +73,17 @@ impl Accumulator for OneGroup {
     }
 
     fn state(&mut self) -> DfResult<Vec<ScalarValue>> {
+        if self.fold.gathered_element().is_some() {
+            return Ok(vec![self.evaluate()?]);
+        }
         Ok(vec![ScalarValue::LargeBinary(Some(std::mem::take(&mut self.kept).into_bytes()))])
     }
 
     fn merge_batch(&mut self, states: &[ArrayRef]) -> DfResult<()> {
-        states[0].as_binary::<i64>().iter().flatten().try_for_each(|packed| self.add(packed))
+        match states[0].as_list_opt() {
+            Some(gathered) => self.update_batch(&[elements(gathered)]),
+            None => states[0].as_binary::<i64>().iter().flatten().try_for_each(|packed| self.add(packed)),
+        }
     }
 
     fn evaluate(&mut self) -> DfResult<ScalarValue> {
@@ -74,6 +100,9 @@ pub(super) struct Groups {
     groups: Vec<Kept>,
     /// Of all the groups.
     heap_size: usize,
+    /// Where the function has a step, these stand for the rows in place of `groups`.
+    totals: Vec<Totals>,
+    winners: Winners,
 }
 
 fn passes(filter: Option<&BooleanArray>, row: usize) -> bool {
@@ -82,20 +111,32 @@ fn passes(filter: Option<&BooleanArray>, row: usize) -> bool {
 
 impl Groups {
     pub fn new(fold: Fold) -> Self {
-        Self { fold, groups: Vec::new(), heap_size: 0 }
+        Self { fold, groups: Vec::new(), heap_size: 0, totals: Vec::new(), winners: Winners::default() }
     }
 
-    fn add(&mut self, group: usize, packed: &[u8]) -> DfResult<()> {
+    fn add_rows(&mut self, columns: &[ArrayRef], mut members: impl Iterator<Item = Member>) -> Result<()> {
+        let packer = Packer::new(columns);
+        members.try_for_each(|(row, group)| self.change(group, |kept| kept.add_row(&packer, row)))
+    }
+
+    #[inline]
+    fn change(&mut self, group: usize, add: impl FnOnce(&mut Kept)) -> Result<()> {
         let kept = &mut self.groups[group];
         self.heap_size -= kept.heap_size();
-        kept.add(packed);
+        add(kept);
         let outcome = kept.condense(&self.fold);
         self.heap_size += kept.heap_size();
-        outcome.external()
+        outcome
     }
 
     fn take(&mut self, emit_to: EmitTo) -> Vec<Kept> {
-        let taken = emit_to.take_needed(&mut self.groups);
+        let mut taken = emit_to.take_needed(&mut self.groups);
+        if !self.totals.is_empty() {
+            taken
+                .iter_mut()
+                .zip(emit_to.take_needed(&mut self.totals))
+                .for_each(|(kept, totals)| kept.add_totals(totals));
+        }
         self.heap_size = self.groups.iter().map(Kept::heap_size).sum();
         taken
     }
@@ -125,19 +166,25 @@ impl GroupsAccumulator for Groups {
         count: usize,
     ) -> DfResult<()> {
         self.groups.resize_with(count, Kept::default);
-        let mut packed = Vec::new();
-        for (row, group) in groups.iter().enumerate().filter(|(row, _)| passes(filter, *row)) {
-            packed.clear();
-            pack_row(columns, row, &mut packed);
-            self.add(*group, &packed)?;
-        }
-        Ok(())
+        let members = groups.iter().copied().enumerate().filter(|(row, _)| passes(filter, *row));
+        let added = if let Some(step) = self.fold.step() {
+            self.totals.resize(count, Totals::default());
+            add_to_totals(step, columns, members, &mut self.totals)
+        } else if let Some(order) = self.fold.contest(columns) {
+            let winners = self.winners.among(members, count, &order);
+            self.add_rows(columns, winners.into_iter())
+        } else {
+            self.add_rows(columns, members)
+        };
+        added.external()
     }
 
     fn merge_batch(&mut self, states: &[ArrayRef], groups: &[usize], count: usize) -> DfResult<()> {
         self.groups.resize_with(count, Kept::default);
         let mut states = states[0].as_binary::<i64>().iter().zip(groups);
-        states.try_for_each(|(packed, group)| self.add(*group, packed.unwrap_or_default()))
+        states
+            .try_for_each(|(packed, group)| self.change(*group, |kept| kept.add(packed.unwrap_or_default())))
+            .external()
     }
 
     fn evaluate(&mut self, emit_to: EmitTo) -> DfResult<ArrayRef> {
@@ -154,11 +201,11 @@ impl GroupsAccumulator for Groups {
     }
 
     fn convert_to_state(&self, columns: &[ArrayRef], filter: Option<&BooleanArray>) -> DfResult<Vec<ArrayRef>> {
-        let (mut states, mut packed) = (LargeBinaryBuilder::new(), Vec::new());
+        let (mut states, mut packed, packer) = (LargeBinaryBuilder::new(), Vec::new(), Packer::new(columns));
         for row in 0..columns[0].len() {
             packed.clear();
             if passes(filter, row) {
-                pack_row(columns, row, &mut packed);
+                packer.pack_row(row, &mut packed);
             }
             states.append_value(&packed);
         }
@@ -166,6 +213,9 @@ impl GroupsAccumulator for Groups {
     }
 
     fn size(&self) -> usize {
-        self.groups.capacity() * size_of::<Kept>() + self.heap_size
+        self.groups.capacity() * size_of::<Kept>()
+            + self.heap_size
+            + self.totals.capacity() * size_of::<Totals>()
+            + self.winners.size()
     }
 }

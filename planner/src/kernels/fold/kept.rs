@@ -1,13 +1,13 @@
 //! What a fold keeps of one group.
 
-use datafusion::arrow::array::ArrayRef;
-use lakewire_values::functions::StandIn;
+use std::ops::ControlFlow;
+
+use lakewire_values::functions::{StandIn, Totals};
 use lakewire_values::{Error, Result, Value, supervisor};
 
-use super::packing::{FREE_TAGS, pack, unpack};
-use super::selection::Selection;
+use super::packing::{FREE_TAGS, Packer, pack, unpack};
+use super::selection::select;
 use super::{Fold, Row};
-use crate::columns;
 
 /// These come before a summary, and before the place and length of entries on disk. Anything else begins a row.
 const SUMMARY: u8 = FREE_TAGS[0];
@@ -25,10 +25,6 @@ pub(super) struct Kept {
     bytes: Vec<u8>,
     /// Its length when it was last condensed.
     condensed: usize,
-}
-
-pub(super) fn pack_row(columns: &[ArrayRef], row: usize, out: &mut Vec<u8>) {
-    columns.iter().for_each(|column| pack(&columns::value(column, row), out));
 }
 
 fn damaged() -> Error {
@@ -53,21 +49,21 @@ fn next_aside(rest: &mut &[u8]) -> Result<Option<Vec<u8>>> {
 pub(super) fn for_each_row(
     mut rest: &[u8],
     width: usize,
-    visit: &mut impl FnMut(&[Value]) -> Result<()>,
-) -> Result<()> {
-    let mut row = Vec::with_capacity(width);
-    while !rest.is_empty() {
+    visit: &mut impl FnMut(&[Value]) -> Result<ControlFlow<()>>,
+) -> Result<ControlFlow<()>> {
+    let (mut row, mut flow) = (Vec::with_capacity(width), ControlFlow::Continue(()));
+    while !rest.is_empty() && flow.is_continue() {
         if let Some(piece) = next_aside(&mut rest)? {
-            for_each_row(&piece, width, visit)?;
+            flow = for_each_row(&piece, width, visit)?;
             continue;
         }
         row.clear();
         for _ in 0..width {
             row.push(next_value(&mut rest)?);
         }
-        visit(&row)?;
+        flow = visit(&row)?;
     }
-    Ok(())
+    Ok(flow)
 }
 
 impl Kept {
@@ -87,6 +83,16 @@ impl Kept {
         self.bytes.extend_from_slice(packed);
     }
 
+    #[inline]
+    pub fn add_row(&mut self, packer: &Packer<'_>, row: usize) {
+        packer.pack_row(row, &mut self.bytes);
+    }
+
+    pub fn add_totals(&mut self, totals: Totals) {
+        self.bytes.push(SUMMARY);
+        pack(&Value::Row(totals.map(Value::float).into()), &mut self.bytes);
+    }
+
     pub fn remove_first(&mut self, fold: &Fold, rows: usize) -> Result<()> {
         let mut rest = &self.bytes[..];
         (0..rows * fold.width()).try_for_each(|_| next_value(&mut rest).map(drop))?;
@@ -96,8 +102,7 @@ impl Kept {
 
     pub fn result(&self, fold: &Fold) -> Result<Value<'static>> {
         if let Some(by_rank) = fold.function.by_rank.filter(|_| !fold.distinct) {
-            return Selection::new(fold, &self.bytes)?
-                .map_or(Ok(Value::Null), |(row, mut ranked)| by_rank(&row, &mut ranked));
+            return select(fold, &self.bytes, by_rank);
         }
         if self.bytes.len() > LARGE_BYTES {
             supervisor().make_room(self.bytes.len() * UNPACKED_BYTES)?;
@@ -161,13 +166,13 @@ impl Kept {
     /// The same rows, all in memory.
     fn brought_back(&self, fold: &Fold) -> Result<Self> {
         let (mut bytes, mut granted) = (Vec::new(), 0);
-        for_each_row(&self.bytes, fold.width(), &mut |row| {
+        _ = for_each_row(&self.bytes, fold.width(), &mut |row| {
             row.iter().for_each(|value| pack(value, &mut bytes));
             if bytes.len() > granted {
                 granted = bytes.len() + LARGE_BYTES;
                 supervisor().make_room(granted * UNPACKED_BYTES)?;
             }
-            Ok(())
+            Ok(ControlFlow::Continue(()))
         })?;
         Ok(Self { bytes, condensed: 0 })
     }

@@ -2,9 +2,11 @@
 //! asked for.
 
 mod accumulators;
+mod gather;
 mod kept;
 mod packing;
 mod selection;
+mod shortcuts;
 
 use std::cmp::Ordering;
 use std::collections::HashSet;
@@ -20,6 +22,7 @@ use lakewire_values::{Env, Error, Result, Type, Value};
 use serde::{Deserialize, Serialize};
 
 use self::accumulators::{Groups, OneGroup};
+use self::gather::Gather;
 use self::kept::Kept;
 use super::{FunctionRef, any_signature};
 use crate::{IntoDataFusion, columns};
@@ -74,6 +77,15 @@ impl Fold {
 
     pub fn into_udaf(self) -> Arc<AggregateUDF> {
         Arc::new(AggregateUDF::new_from_impl(self))
+    }
+
+    /// The element of its result, if that is just its values in any order. Arrays would have to be checked for one shape.
+    fn gathered_element(&self) -> Option<FieldRef> {
+        let is_plain = self.function.name == "array_agg" && !self.distinct && self.order.is_empty();
+        match columns::arrow_type(&self.result) {
+            DataType::List(element) if is_plain && !matches!(element.data_type(), DataType::List(_)) => Some(element),
+            _ => None,
+        }
     }
 
     /// The count of values in a row.
@@ -167,11 +179,15 @@ impl AggregateUDFImpl for Fold {
     }
 
     fn create_groups_accumulator(&self, _: AccumulatorArgs) -> DfResult<Box<dyn GroupsAccumulator>> {
-        Ok(Box::new(Groups::new(self.clone())))
+        Ok(match self.gathered_element() {
+            Some(element) => Box::new(Gather::new(element)),
+            None => Box::new(Groups::new(self.clone())),
+        })
     }
 
     fn state_fields(&self, args: StateFieldsArgs) -> DfResult<Vec<FieldRef>> {
-        Ok(vec![Arc::new(ArrowField::new(format!("{}[rows]", args.name), DataType::LargeBinary, true))])
+        let form = self.gathered_element().map_or(DataType::LargeBinary, DataType::List);
+        Ok(vec![Arc::new(ArrowField::new(format!("{}[rows]", args.name), form, true))])
     }
 
     fn default_value(&self, _: &DataType) -> DfResult<ScalarValue> {

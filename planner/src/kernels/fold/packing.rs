@@ -4,7 +4,11 @@
 
 use bigdecimal::BigDecimal;
 use bigdecimal::num_bigint::BigInt;
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, Float64Array, StringViewArray};
+use datafusion::arrow::datatypes::DataType;
 use lakewire_values::{Interval, Value};
+
+use crate::columns;
 
 mod tag {
     pub const NULL: u8 = 0;
@@ -47,15 +51,76 @@ fn pack_bytes(tag: u8, bytes: &[u8], out: &mut Vec<u8>) {
     out.extend_from_slice(bytes);
 }
 
+/// Packs the rows of a batch. The commonest types are read without asking for each row what they are.
+pub(super) struct Packer<'c>(Vec<Source<'c>>);
+
+enum Source<'c> {
+    Floats(&'c Float64Array),
+    Texts(&'c StringViewArray),
+    Other(&'c dyn Array),
+}
+
+impl<'c> Packer<'c> {
+    pub fn new(columns: &'c [ArrayRef]) -> Self {
+        let source = |column: &'c ArrayRef| match column.data_type() {
+            DataType::Float64 => Source::Floats(column.as_primitive()),
+            DataType::Utf8View => Source::Texts(column.as_string_view()),
+            _ => Source::Other(column),
+        };
+        Self(columns.iter().map(source).collect())
+    }
+
+    #[inline]
+    pub fn pack_row(&self, row: usize, out: &mut Vec<u8>) {
+        for source in &self.0 {
+            match *source {
+                Source::Floats(floats) if floats.is_valid(row) => pack_float(floats.value(row), out),
+                Source::Texts(texts) if texts.is_valid(row) => pack_bytes(tag::TEXT, texts.value(row).as_bytes(), out),
+                Source::Floats(_) | Source::Texts(_) => out.push(tag::NULL),
+                Source::Other(column) => pack(&columns::value(column, row), out),
+            }
+        }
+    }
+}
+
+#[inline]
+fn pack_float(number: f64, out: &mut Vec<u8>) {
+    let mut bytes = [tag::FLOAT; 1 + size_of::<f64>()];
+    bytes[1..].copy_from_slice(&number.to_le_bytes());
+    out.extend_from_slice(&bytes);
+}
+
+/// The value at one place of each row, if all values are floats or NULL. A row that has a NULL is left out.
+pub(super) fn unpack_floats(mut input: &[u8], width: usize, place: usize) -> Option<Vec<f64>> {
+    let mut floats = Vec::with_capacity(input.len() / (width * (1 + size_of::<f64>())));
+    while !input.is_empty() {
+        let (mut wanted, mut is_whole) = (0.0, true);
+        for column in 0..width {
+            match *input.split_off_first()? {
+                tag::NULL => is_whole = false,
+                tag::FLOAT => {
+                    let (bytes, rest) = input.split_first_chunk()?;
+                    input = rest;
+                    if column == place {
+                        wanted = f64::from_le_bytes(*bytes);
+                    }
+                }
+                _ => return None,
+            }
+        }
+        if is_whole {
+            floats.push(wanted);
+        }
+    }
+    Some(floats)
+}
+
 pub(super) fn pack(value: &Value<'_>, out: &mut Vec<u8>) {
     match value {
         Value::Null => out.push(tag::NULL),
         Value::Bool(flag) => out.push(if *flag { tag::TRUE } else { tag::FALSE }),
         Value::Int(number) => pack_tagged(tag::INT, *number, out),
-        Value::Float(number) => {
-            out.push(tag::FLOAT);
-            out.extend_from_slice(&number.to_le_bytes());
-        }
+        Value::Float(number) => pack_float(*number, out),
         Value::Numeric(number) => {
             let (unscaled, scale) = number.as_bigint_and_scale();
             pack_bytes(tag::NUMERIC, &unscaled.to_signed_bytes_le(), out);
@@ -115,7 +180,7 @@ pub(super) fn unpack<'b>(input: &mut &'b [u8]) -> Option<Value<'b>> {
         tag::FALSE => Value::Bool(false),
         tag::TRUE => Value::Bool(true),
         tag::INT => Value::Int(unpack_int(input)?),
-        tag::FLOAT => Value::Float(f64::from_le_bytes(input.split_off(..8)?.try_into().ok()?)),
+        tag::FLOAT => Value::float(f64::from_le_bytes(input.split_off(..8)?.try_into().ok()?)),
         tag::NUMERIC => {
             Value::Numeric(BigDecimal::new(BigInt::from_signed_bytes_le(unpack_bytes(input)?), unpack_int(input)?))
         }

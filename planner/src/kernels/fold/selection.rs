@@ -4,14 +4,15 @@
 //! If not, it suggests narrower bounds for the next pass, as in Floyd and Rivest's method.
 
 use std::cmp::Ordering;
-use std::ops::Range;
+use std::ops::{ControlFlow, Range};
 
-use lakewire_values::compare::compare;
-use lakewire_values::functions::{Body, Ranked};
+use lakewire_values::compare::{compare, float_rank};
+use lakewire_values::functions::{Body, ByRank, Ranked};
 use lakewire_values::{Result, Type, Value, supervisor};
 
 use super::Fold;
 use super::kept::for_each_row;
+use super::packing::unpack_floats;
 
 const SAMPLE_BYTES: usize = 8 << 20;
 /// However large the values are.
@@ -20,7 +21,7 @@ const ROWS_BETWEEN_CHECKS: usize = 1 << 16;
 
 type Owned = Value<'static>;
 
-pub(super) struct Selection<'f> {
+struct Selection<'f> {
     order: Order<'f>,
     entries: &'f [u8],
     /// From the pass without bounds, and from the latest one with them.
@@ -124,31 +125,65 @@ impl Survey {
     }
 }
 
-impl<'f> Selection<'f> {
-    /// With the arguments of its first row. `None` if no row counts.
-    pub fn new(fold: &'f Fold, entries: &'f [u8]) -> Result<Option<(Vec<Owned>, Self)>> {
-        let (place, is_descending) = match fold.function.body {
-            Body::OrderedSet(_) => (fold.arg_types.len() - 1, fold.order.first().is_some_and(|key| key.descending)),
-            _ => (0, false),
-        };
-        let order = Order { fold, place, ty: &fold.arg_types[place], is_descending };
-        let mut selection = Self { order, entries, whole: Survey::default(), latest: None };
-        let mut first = None;
-        selection.whole = selection.pass(Survey::default(), |row| {
-            first.get_or_insert_with(|| Vec::from_iter(row.iter().cloned().map(Value::into_owned)));
-        })?;
-        Ok(first.map(|first| (first, selection)))
+/// The result for a group's entries.
+pub(super) fn select(fold: &Fold, entries: &[u8], by_rank: ByRank) -> Result<Owned> {
+    let (place, is_descending) = match fold.function.body {
+        Body::OrderedSet(_) => (fold.arg_types.len() - 1, fold.order.first().is_some_and(|key| key.descending)),
+        _ => (0, false),
+    };
+    let order = Order { fold, place, ty: &fold.arg_types[place], is_descending };
+    let Some(first) = first_row(fold, entries)? else { return Ok(Value::Null) };
+    if let Some(floats) = unpack_floats(entries, fold.width(), place) {
+        return by_rank(&first, &mut Floats { floats, is_descending, settled: 0 });
+    }
+    let mut selection = Selection { order, entries, whole: Survey::default(), latest: None };
+    selection.whole = selection.pass(Survey::default())?;
+    by_rank(&first, &mut selection)
+}
+
+/// Of those that count.
+fn first_row(fold: &Fold, entries: &[u8]) -> Result<Option<Vec<Owned>>> {
+    let mut first = None;
+    _ = for_each_row(entries, fold.width(), &mut |row| {
+        first = fold.counts(row).then(|| Vec::from_iter(row.iter().cloned().map(Value::into_owned)));
+        Ok(if first.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+    })?;
+    Ok(first)
+}
+
+/// The commonest group: floats, all in memory.
+struct Floats {
+    floats: Vec<f64>,
+    is_descending: bool,
+    /// None of those before this place is greater than any after it.
+    settled: usize,
+}
+
+impl Ranked for Floats {
+    fn count(&self) -> usize {
+        self.floats.len()
     }
 
-    fn pass(&self, mut survey: Survey, mut see: impl FnMut(&[Value])) -> Result<Survey> {
+    fn at(&mut self, rank: usize) -> Result<Owned> {
+        let place = if self.is_descending { self.floats.len() - 1 - rank } else { rank };
+        let start = if place >= self.settled { self.settled } else { 0 };
+        self.settled = place + 1;
+        Ok(Value::float(*self.floats[start..].select_nth_unstable_by_key(place - start, |float| float_rank(*float)).1))
+    }
+}
+
+impl Selection<'_> {
+    fn pass(&self, mut survey: Survey) -> Result<Survey> {
         let (order, mut rows) = (self.order, 0usize);
-        for_each_row(self.entries, order.fold.width(), &mut |row| {
+        _ = for_each_row(self.entries, order.fold.width(), &mut |row| {
             if order.fold.counts(row) {
-                see(row);
                 survey.note(&row[order.place], order);
             }
             rows += 1;
-            if rows.is_multiple_of(ROWS_BETWEEN_CHECKS) { supervisor().check() } else { Ok(()) }
+            if rows.is_multiple_of(ROWS_BETWEEN_CHECKS) {
+                supervisor().check()?;
+            }
+            Ok(ControlFlow::Continue(()))
         })?;
         Ok(survey)
     }
@@ -168,7 +203,7 @@ impl Ranked for Selection<'_> {
             Some(latest) if (latest.below..latest.ranks_within().end + latest.at_high).contains(&rank) => latest,
             _ => {
                 let bounds = self.whole.narrowed(rank, order);
-                self.pass(bounds, |_| {})?
+                self.pass(bounds)?
             }
         };
         loop {
@@ -182,7 +217,7 @@ impl Ranked for Selection<'_> {
                 within if rank < within.start => Survey { high: survey.low, ..Survey::default() },
                 _ => Survey { low: survey.high, ..Survey::default() },
             };
-            survey = self.pass(bounds, |_| {})?;
+            survey = self.pass(bounds)?;
         }
     }
 }

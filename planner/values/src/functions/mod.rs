@@ -21,7 +21,9 @@ mod unify;
 use std::sync::LazyLock;
 
 pub use resolve::{ArgSource, Resolved};
-pub use table::{Args, Body, ByRank, Function, Group, Param, Ranked, Rows, Set, StandIn, Table, Volatility};
+pub use table::{
+    Args, Body, ByRank, Function, Group, Param, Ranked, Rows, Set, StandIn, Step, Table, Totals, Volatility,
+};
 pub use unify::common_type;
 
 /// The functions of PostgreSQL's dialect.

@@ -39,6 +39,8 @@ pub struct Function {
     pub stand_in: Option<StandIn>,
     /// Another way to the result of an aggregate that needs only the values at a few ranks.
     pub by_rank: Option<ByRank>,
+    /// A quicker way to the summary of an aggregate of floats.
+    pub step: Option<Step>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -57,6 +59,10 @@ pub enum StandIn {
 /// Is given the arguments of any one row, and a group that is not empty. An ordered-set aggregate's ranks are by its
 /// WITHIN GROUP, and another's by its first argument.
 pub type ByRank = fn(&[Value<'_>], &mut dyn Ranked) -> Result<Value<'static>>;
+
+/// Adds one row's arguments to the numbers of a summary, which start as zeros.
+pub type Step = fn(&mut Totals, &[f64]) -> Result<()>;
+pub type Totals = [f64; 6];
 
 /// The values of a group, as if they were sorted.
 pub trait Ranked {
@@ -164,6 +170,11 @@ impl Function {
         self
     }
 
+    pub fn stepping(&mut self, step: Step) -> &mut Self {
+        self.step = Some(step);
+        self
+    }
+
     pub fn ranking(&mut self, by_rank: ByRank) -> &mut Self {
         self.by_rank = Some(by_rank);
         self
@@ -247,6 +258,7 @@ fn parse_signature(signature: &'static str, body: Body) -> Option<Function> {
         body,
         stand_in: None,
         by_rank: None,
+        step: None,
     })
 }
 

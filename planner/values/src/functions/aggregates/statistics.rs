@@ -3,7 +3,7 @@
 use bigdecimal::{BigDecimal, Zero};
 
 use super::{add_totals, count, exact_sum};
-use crate::functions::{Group, StandIn, Table};
+use crate::functions::{Group, StandIn, Table, Totals};
 use crate::{Digits, Result, Value, bail, numeric};
 
 const EXACT_SUMS: StandIn = StandIn::Summary { of: exact_sums, merge: add_totals };
@@ -12,21 +12,28 @@ const PRODUCTS: StandIn = StandIn::Summary { of: |g| products(g).map(Value::from
 
 pub(super) fn register(table: &mut Table) {
     for signature in ["avg(float4) float8", "avg(float8) float8"] {
-        table.aggregate(signature, |g| moments(g).map(|s| (s.n > 0.0).then(|| s.x / s.n).into())).keeping(MOMENTS);
+        table
+            .aggregate(signature, |g| moments(g).map(|s| (s.n > 0.0).then(|| s.x / s.n).into()))
+            .keeping(MOMENTS)
+            .stepping(add_moments);
     }
     register_spreads(table);
     register_regression(table);
 }
 
 fn register_spreads(table: &mut Table) {
+    macro_rules! signatures {
+        ($name:literal, $result:literal, $($ty:literal),+) => {
+            [$(concat!($name, "(", $ty, ") ", $result)),+]
+        };
+    }
     macro_rules! spread {
         ($name:literal, $lost:expr, $measure:expr) => {
-            spread!($name, "numeric", ["int2", "int4", "int8", "numeric"], EXACT_SUMS, |g| exact_spread(g, $lost, $measure));
-            spread!($name, "float8", ["float4", "float8"], MOMENTS, |g| float_spread(g, $lost, $measure));
-        };
-        ($name:literal, $result:literal, [$($ty:literal),+], $stand_in:expr, $body:expr) => {
-            for signature in [$(concat!($name, "(", $ty, ") ", $result)),+] {
-                table.aggregate(signature, $body).keeping($stand_in);
+            for signature in signatures!($name, "numeric", "int2", "int4", "int8", "numeric") {
+                table.aggregate(signature, |g| exact_spread(g, $lost, $measure)).keeping(EXACT_SUMS);
+            }
+            for signature in signatures!($name, "float8", "float4", "float8") {
+                table.aggregate(signature, |g| float_spread(g, $lost, $measure)).keeping(MOMENTS).stepping(add_moments);
             }
         };
     }
@@ -41,7 +48,10 @@ fn register_spreads(table: &mut Table) {
 fn register_regression(table: &mut Table) {
     macro_rules! regression {
         ($name:literal, $formula:expr) => {
-            table.aggregate(concat!($name, "(float8, float8) float8"), |g| regress(g, $formula)).keeping(PRODUCTS)
+            table
+                .aggregate(concat!($name, "(float8, float8) float8"), |g| regress(g, $formula))
+                .keeping(PRODUCTS)
+                .stepping(add_products)
         };
     }
     table
@@ -146,16 +156,19 @@ fn float_spread(group: &Group<'_>, lost: i64, measure: Measure) -> Result<Value<
     Ok(if measure == Measure::Variance { variance } else { variance.sqrt() }.into())
 }
 
-/// The sums of one argument. That of squared deviations is by the method of Youngs and Cramer, which does not cancel.
 fn moments(group: &Group<'_>) -> Result<Sums> {
-    let mut s = Sums::from(group.earlier);
-    for x in group.iter().map(|row| row.float(0)) {
-        s.n += 1.0;
-        s.x = unless_overflow(s.x + x, &[s.x, x])?;
-        let deviation = x * s.n - s.x;
-        s.xx = accumulate(s.xx, s.n, deviation * deviation / (s.n * (s.n - 1.0)), &[s.x])?;
-    }
-    Ok(s)
+    let mut totals = Sums::from(group.earlier).totals();
+    group.iter().try_for_each(|row| add_moments(&mut totals, &[row.float(0)]))?;
+    Ok(Sums::of(totals))
+}
+
+/// The sum of squared deviations is by the method of Youngs and Cramer, which does not cancel.
+fn add_moments([n, sum, _, squares, ..]: &mut Totals, row: &[f64]) -> Result<()> {
+    *n += 1.0;
+    *sum = unless_overflow(*sum + row[0], &[*sum, row[0]])?;
+    let deviation = row[0] * *n - *sum;
+    *squares = accumulate(*squares, *n, deviation * deviation / (*n * (*n - 1.0)), &[*sum])?;
+    Ok(())
 }
 
 /// Adds the term of row `n` to a sum of products of deviations, which has no meaning once a plain sum is not finite.
@@ -178,6 +191,16 @@ struct Sums {
     xy: f64,
 }
 
+impl Sums {
+    fn of([n, x, y, xx, yy, xy]: Totals) -> Self {
+        Self { n, x, y, xx, yy, xy }
+    }
+
+    fn totals(self) -> Totals {
+        [self.n, self.x, self.y, self.xx, self.yy, self.xy]
+    }
+}
+
 impl From<&Value<'_>> for Sums {
     fn from(summary: &Value<'_>) -> Self {
         use Value::Float;
@@ -191,8 +214,8 @@ impl From<&Value<'_>> for Sums {
 }
 
 impl From<Sums> for Value<'_> {
-    fn from(Sums { n, x, y, xx, yy, xy }: Sums) -> Self {
-        Value::Row([n, x, y, xx, yy, xy].map(Value::Float).into())
+    fn from(sums: Sums) -> Self {
+        Value::Row(sums.totals().map(Value::Float).into())
     }
 }
 
@@ -216,15 +239,20 @@ fn regress(group: &Group<'_>, formula: fn(&Sums) -> Option<f64>) -> Result<Value
 }
 
 fn products(group: &Group<'_>) -> Result<Sums> {
-    let mut s = Sums::from(group.earlier);
-    for (y, x) in group.iter().map(|row| (row.float(0), row.float(1))) {
-        s.n += 1.0;
-        s.x = unless_overflow(s.x + x, &[s.x, x])?;
-        s.y = unless_overflow(s.y + y, &[s.y, y])?;
-        let (dx, dy, weight) = (x * s.n - s.x, y * s.n - s.y, 1.0 / (s.n * (s.n - 1.0)));
-        s.xx = accumulate(s.xx, s.n, dx * dx * weight, &[s.x])?;
-        s.yy = accumulate(s.yy, s.n, dy * dy * weight, &[s.y])?;
-        s.xy = accumulate(s.xy, s.n, dx * dy * weight, &[s.x, s.y])?;
-    }
-    Ok(s)
+    let mut totals = Sums::from(group.earlier).totals();
+    group.iter().try_for_each(|row| add_products(&mut totals, &[row.float(0), row.float(1)]))?;
+    Ok(Sums::of(totals))
+}
+
+fn add_products(totals: &mut Totals, row: &[f64]) -> Result<()> {
+    let (mut s, y, x) = (Sums::of(*totals), row[0], row[1]);
+    s.n += 1.0;
+    s.x = unless_overflow(s.x + x, &[s.x, x])?;
+    s.y = unless_overflow(s.y + y, &[s.y, y])?;
+    let (dx, dy, weight) = (x * s.n - s.x, y * s.n - s.y, 1.0 / (s.n * (s.n - 1.0)));
+    s.xx = accumulate(s.xx, s.n, dx * dx * weight, &[s.x])?;
+    s.yy = accumulate(s.yy, s.n, dy * dy * weight, &[s.y])?;
+    s.xy = accumulate(s.xy, s.n, dx * dy * weight, &[s.x, s.y])?;
+    *totals = s.totals();
+    Ok(())
 }

@@ -1,11 +1,11 @@
-//! Ordinary work stays small: aggregates over many groups, long statements, and files whose keys are data.
+//! Every aggregate and window function, over many groups and over one huge group.
 
 use std::collections::BTreeMap;
 
 use lakewire_tests::tools::Oracle;
-use lakewire_tests::{Connection, Folder, Server};
+use lakewire_tests::{Connection, Server};
 
-use crate::support::{assert_mentions, like_postgres, start, stream_files};
+use super::{assert_spills, beside_postgres, within_limit};
 
 /// A table with a column for each type that an aggregate takes, named as the type is. Each has NULLs.
 fn fill(db: &Connection, rows: usize, groups: usize) {
@@ -48,17 +48,6 @@ fn aggregate_calls(db: &Connection) -> Vec<(String, String)> {
     db.sorted(&signatures).into_iter().map(call).collect()
 }
 
-/// Runs work under a limit, and checks that the process grows by no more than that and a quarter, and 256 MB.
-fn within_limit(megabytes: usize, work: impl FnOnce(&Connection)) {
-    let server = Server::start_with(&["--memory-limit", &format!("{megabytes}MB")]);
-    let before = server.peak_memory();
-    work(&server.connect());
-    if let Some((before, after)) = before.zip(server.peak_memory()) {
-        let grown = (after - before) >> 20;
-        assert!(grown <= megabytes * 5 / 4 + 256, "it grew by {grown} MB");
-    }
-}
-
 /// Sums of floats depend on the order of their terms.
 fn rounded(rows: Vec<String>) -> Vec<String> {
     rows.into_iter().map(|row| row.parse::<f64>().map_or(row, |number| format!("{number:.9e}"))).collect()
@@ -97,7 +86,8 @@ fn what_stands_in_for_a_groups_rows_gives_postgresqls_results() {
 
 #[test]
 fn every_aggregate_takes_many_groups_in_little_memory() {
-    within_limit(48, |db| {
+    within_limit(48, |server| {
+        let db = &server.connect();
         let groups = 40_000;
         fill(db, 2 * groups, groups);
         let one_of_each: BTreeMap<String, String> = aggregate_calls(db).into_iter().collect();
@@ -110,67 +100,49 @@ fn every_aggregate_takes_many_groups_in_little_memory() {
 }
 
 #[test]
-fn change_capture_takes_many_keys_with_text_in_little_memory() {
-    within_limit(128, |db| {
-        db.run(
-        "CREATE TABLE events AS SELECT n % 40000 AS id, n AS at, md5(n::text) AS s FROM generate_series(1, 60000) n;
-         CREATE STREAMING TABLE latest;
-         CREATE FLOW f AS AUTO CDC INTO latest FROM STREAM events KEYS (id) SEQUENCE BY at;
-         REFRESH TABLE latest",
-    );
-        assert_eq!(db.row("SELECT count(*), min(at), bool_and(s = md5(at::text)) FROM latest"), "40000|20001|t");
-    });
-}
-
-#[test]
-fn long_statements_are_planned_without_multiplying() {
-    like_postgres(|url| {
-        let db = Connection::open(url);
-        db.run("CREATE TABLE t AS SELECT nullif(n, 3) AS id FROM generate_series(1, 2000) n");
-        // PostgreSQL would multiply the copies too.
-        let fence = if db.row("SELECT version()").contains("Lakewire") { "" } else { "MATERIALIZED" };
-        let step =
-            |n| format!("c{n} AS {fence} (SELECT CASE WHEN id > 50 THEN id ELSE id + 1 END AS id FROM c{})", n - 1);
-        let steps = Vec::from_iter((1..=40).map(step)).join(", ");
-        assert_eq!(db.row(&format!("WITH c0 AS (TABLE t), {steps} SELECT id FROM c40 WHERE id < 42")), "41");
-
-        let numbers = Vec::from_iter((0..800).map(|n| format!("SELECT {}", n / 2))).join(" UNION ");
-        let more = "UNION ALL SELECT 1 UNION SELECT 0.5 UNION ALL SELECT 2";
-        assert_eq!(db.row(&format!("SELECT count(*), sum(n) FROM ({numbers} {more}) q (n)")), "402|79802.5");
-
-        let list = Vec::from_iter((1..=1000).map(|n| n.to_string())).join(",");
-        for (array, count) in [(format!("{{{list}}}"), 1000), (format!("{{{list},NULL}}"), 0), ("{}".into(), 2000)] {
-            assert_eq!(db.number(&format!("SELECT count(*) FROM t WHERE id <> ALL ('{array}'::int[])")), count);
+fn every_window_function_takes_many_partitions_and_one_that_outgrows_memory() {
+    beside_postgres(8, |db, postgres| {
+        for db in [db, postgres] {
+            db.run("CREATE TABLE t AS SELECT id, nullif(id * 7919 % 501, 3) AS n, repeat('x', 200) || id AS s FROM generate_series(1, 6000) id");
         }
+        let functions = postgres.sorted("SELECT DISTINCT proname FROM pg_proc WHERE prokind = 'w'");
+        assert!(functions.len() >= 11, "{functions:?}");
+        let call = |name: &String| match name.as_str() {
+            "ntile" => "ntile(7) OVER (w ORDER BY n, id)".into(),
+            "row_number" => "row_number() OVER (w ORDER BY n, id)".into(),
+            "lag" | "lead" | "nth_value" => format!("{name}(n, 2) OVER (w ORDER BY id)"),
+            "first_value" | "last_value" => {
+                format!("{name}(n) OVER (w ORDER BY id ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING)")
+            }
+            _ => format!("{name}() OVER (w ORDER BY n)"),
+        };
+        let totals =
+            ["sum(n) FILTER (WHERE id % 3 = 0) OVER w", "bit_xor(n) FILTER (WHERE id > 9) OVER w"].map(String::from);
+        let calls = Vec::from_iter(functions.iter().map(call).chain(totals));
+        let columns = Vec::from_iter(calls.iter().zip(0..).map(|(call, place)| format!("{call} AS c{place}")));
+        let digests = Vec::from_iter((0..calls.len()).map(|place| format!("sum((c{place} * 1000)::int8 % 9973 * id)")));
+        for partitions in ["PARTITION BY id % 700", "PARTITION BY id > 5990"] {
+            let rows = format!("SELECT id, s, {} FROM t WINDOW w AS ({partitions})", columns.join(", "));
+            let query = format!("SELECT max(s), {} FROM ({rows}) q", digests.join(", "));
+            assert_eq!(db.row(&query), postgres.row(&query), "{partitions}");
+        }
+        assert_spills(db, "Window", "SELECT max(s), max(total) FROM (SELECT s, sum(n) OVER () AS total FROM t) q");
     });
 }
 
 #[test]
-fn not_in_a_large_table_is_a_join_that_minds_nulls() {
-    let server = Server::start_with(&["--parallel-rows", "1"]);
-    let db = server.connect();
-    db.run("CREATE TABLE t AS SELECT n, md5(nullif(n, 3)::text) AS s FROM generate_series(1, 9) n");
-    let query = |condition: &str| format!("SELECT n FROM t WHERE s NOT IN (SELECT s FROM t WHERE {condition})");
-    assert!(db.rows(&format!("EXPLAIN {}", query("n > 4"))).concat().contains("Anti"));
-    for (condition, rows) in [("n > 4", "124"), ("n > 2", ""), ("n > 9", "123456789")] {
-        assert_eq!(db.sorted(&query(condition)).concat(), rows, "{condition}");
-    }
-    let shielded = "n NOT IN (SELECT n FROM t WHERE n < 2) AND 8 / (n - 1) NOT IN (SELECT n FROM t WHERE n < 3)";
-    assert_eq!(db.sorted(&format!("SELECT n FROM t WHERE {shielded}")).concat(), "23");
-}
-
-#[test]
-fn a_set_in_the_select_list_gives_its_first_rows_without_making_the_rest() {
-    let (_server, db) = start();
-    assert_eq!(db.rows("SELECT 2 * generate_series(1, 5000000000) LIMIT 2"), ["2", "4"]);
-}
-
-#[test]
-fn an_object_whose_keys_are_data_is_refused_until_it_is_declared_a_map() {
-    let ((_server, db), folder) = (start(), Folder::new());
-    let line = |id| format!("{{\"id\": {id}, \"scores\": {{\"user{id}\": {id}}}}}\n");
-    folder.write("a.json", String::from_iter((1..=20_000).map(line)));
-    assert_mentions(&db.fails(&stream_files("s", &folder, "json"), "54011"), &["a.json", "scores", "MAP<"]);
-    db.run(&stream_files("s", &folder, "json', schemaHints => 'scores MAP<STRING, INT>"));
-    assert_eq!(db.row("SELECT count(*), sum(scores['user' || id]) FROM s"), "20000|200010000");
+fn one_group_that_outgrows_memory_has_postgresqls_percentiles_and_counts() {
+    beside_postgres(8, |db, postgres| {
+        for db in [db, postgres] {
+            db.run("CREATE TABLE t AS SELECT id, nullif(id * 7919 % 150001, 3)::float8 AS x, id % 3 AS few FROM generate_series(1, 200000) id");
+        }
+        for query in [
+            "SELECT percentile_cont(ARRAY[0, 0.5, 0.9999]) WITHIN GROUP (ORDER BY x DESC), percentile_disc(0.5) WITHIN GROUP (ORDER BY few) FROM t",
+            "SELECT md5(string_agg(x::int8::text, ',' ORDER BY id)) FROM t WHERE few > 0",
+            "SELECT few, count(DISTINCT x::int), count(DISTINCT id / 2) FILTER (WHERE id > 9), count(*), max(id) FROM t GROUP BY few",
+        ] {
+            assert_eq!(db.sorted(query), postgres.sorted(query), "{query}");
+        }
+        assert_spills(db, "Aggregate", "SELECT count(DISTINCT id::int8) FROM t");
+    });
 }

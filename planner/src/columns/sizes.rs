@@ -3,19 +3,23 @@
 //! Arrow's slices and string views share buffers. Its own measure counts all of a buffer for each of them, and only once
 //! for a value that many rows point to.
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, UInt32Array, make_array};
+use std::sync::Arc;
+
+use datafusion::arrow::array::*;
+use datafusion::arrow::buffer::OffsetBuffer;
 use datafusion::arrow::compute::take;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::arrow::error::ArrowError;
-use lakewire_planner::IntoSql;
 use lakewire_values::Result;
 
+use crate::IntoSql;
+
 /// What its rows would take if they shared nothing.
-pub(crate) fn batch_bytes(batch: &RecordBatch) -> usize {
+pub fn batch_bytes(batch: &RecordBatch) -> usize {
     batch.columns().iter().map(|column| column_bytes(column)).sum()
 }
 
-fn column_bytes(column: &dyn Array) -> usize {
+pub(crate) fn column_bytes(column: &dyn Array) -> usize {
     let rows = column.len();
     let spanned = |offsets: &[i32]| (offsets[rows] - offsets[0]) as usize;
     let elements = |all: &dyn Array, offsets: &[i32]| column_bytes(&all.slice(offsets[0] as usize, spanned(offsets)));
@@ -35,11 +39,7 @@ fn column_bytes(column: &dyn Array) -> usize {
 }
 
 /// Slices of at most so many rows and bytes, each with its bytes. A row that is larger is a slice by itself.
-pub(crate) fn pieces(
-    batch: RecordBatch,
-    most_rows: usize,
-    most_bytes: usize,
-) -> impl Iterator<Item = (RecordBatch, usize)> {
+pub fn pieces(batch: RecordBatch, most_rows: usize, most_bytes: usize) -> impl Iterator<Item = (RecordBatch, usize)> {
     let (mut start, mut length) = (0, most_rows);
     std::iter::from_fn(move || {
         length = length.min(batch.num_rows() - start);
@@ -58,13 +58,45 @@ pub(crate) fn pieces(
 }
 
 /// A copy that keeps no larger buffer alive.
-pub(crate) fn owned(batch: &RecordBatch) -> Result<RecordBatch> {
+pub fn owned(batch: &RecordBatch) -> Result<RecordBatch> {
     let all = UInt32Array::from_iter_values(0..batch.num_rows() as u32);
-    with_columns(batch, |column| own_text(&take(column, &all, None)?))
+    with_columns(batch, |column| own_text(&take(&trim(column)?, &all, None)?))
+}
+
+/// The same rows, whose lists have no other rows' elements behind them. Arrow's `take` would make room for all of those.
+pub fn trimmed(batch: RecordBatch) -> Result<RecordBatch> {
+    if batch.columns().iter().any(|column| column.data_type().is_nested()) {
+        with_columns(&batch, trim)
+    } else {
+        Ok(batch)
+    }
+}
+
+fn trim(column: &ArrayRef) -> Result<ArrayRef, ArrowError> {
+    let nulls = column.nulls().cloned();
+    let own_part = |all: &dyn Array, offsets: &OffsetBuffer<i32>| {
+        let elements = trim(&all.slice(offsets[0] as usize, (offsets[column.len()] - offsets[0]) as usize))?;
+        Ok::<_, ArrowError>((OffsetBuffer::from_lengths(offsets.lengths()), elements))
+    };
+    Ok(match column.data_type() {
+        DataType::List(element) => {
+            let (offsets, elements) = own_part(column.as_list::<i32>().values(), column.as_list().offsets())?;
+            Arc::new(ListArray::try_new(element.clone(), offsets, elements, nulls)?)
+        }
+        DataType::Map(entry, is_sorted) => {
+            let (offsets, entries) = own_part(column.as_map().entries(), column.as_map().offsets())?;
+            Arc::new(MapArray::try_new(entry.clone(), offsets, entries.as_struct().clone(), nulls, *is_sorted)?)
+        }
+        DataType::Struct(names) => {
+            let fields = column.as_struct().columns().iter().map(trim).collect::<Result<_, _>>()?;
+            Arc::new(StructArray::try_new_with_length(names.clone(), fields, nulls, column.len())?)
+        }
+        _ => column.clone(),
+    })
 }
 
 /// The same rows, whose text is in buffers that hold nothing else.
-pub(crate) fn with_own_text(batch: &RecordBatch) -> Result<RecordBatch> {
+pub fn with_own_text(batch: &RecordBatch) -> Result<RecordBatch> {
     with_columns(batch, own_text)
 }
 
@@ -77,14 +109,14 @@ fn with_columns(
     RecordBatch::try_new_with_options(batch.schema(), columns, &options).sql()
 }
 
-fn own_text(column: &ArrayRef) -> Result<ArrayRef, ArrowError> {
+pub(crate) fn own_text(column: &ArrayRef) -> Result<ArrayRef, ArrowError> {
     if let Some(text) = column.as_string_view_opt() {
-        return Ok(std::sync::Arc::new(text.gc()));
+        return Ok(Arc::new(text.gc()));
     }
     if !column.data_type().is_nested() {
         return Ok(column.clone());
     }
-    let data = column.to_data();
+    let data = trim(column)?.to_data();
     let own = |child: &_| own_text(&make_array(Clone::clone(child))).map(|child| child.to_data());
     let children = data.child_data().iter().map(own).collect::<Result<_, _>>()?;
     data.into_builder().child_data(children).build().map(make_array)
