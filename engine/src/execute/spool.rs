@@ -6,11 +6,12 @@ use std::time::{Duration, Instant};
 
 use datafusion::arrow::array::RecordBatch;
 use futures::{StreamExt, TryStreamExt, stream};
+use lakewire_planner::columns::pieces;
 use lakewire_values::Result;
 use tokio::runtime::Handle;
 use tokio::sync::Mutex;
 
-use crate::memory::{Pile, Scope, Spills};
+use crate::memory::{Pile, Scope, Spills, out_of_memory};
 use crate::rows::Batches;
 
 /// A client is slow once it has kept its query waiting for this long in all.
@@ -18,6 +19,10 @@ const PATIENCE: Duration = Duration::from_secs(1);
 const BETWEEN_LOOKS: Duration = Duration::from_millis(100);
 /// The client can go on reading only between two files.
 const FILE_BYTES: usize = 64 << 20;
+/// A result may have no end, so no more than this waits on disk.
+const MOST_FILES: usize = 64;
+/// Several pieces wait, encoded, for each client.
+const PIECE_BYTES: usize = 256 << 10;
 
 struct Spool {
     /// What is on disk comes first, and the query itself last.
@@ -38,7 +43,7 @@ pub(super) fn spooled(query: Batches, scope: Scope, spills: Spills, runtime: Han
     let next = |shared: Arc<Mutex<Spool>>| async move {
         let mut spool = shared.lock().await;
         let batch = spool.next().await?;
-        if spool.scope.is_large()
+        if !spool.scope.is_small()
             && let Some(runtime) = spool.unwatched.take()
         {
             runtime.spawn(watch(Arc::downgrade(&shared)));
@@ -46,7 +51,8 @@ pub(super) fn spooled(query: Batches, scope: Scope, spills: Spills, runtime: Han
         drop(spool);
         Ok(batch.map(|batch| (batch, shared)))
     };
-    stream::try_unfold(Arc::new(Mutex::new(spool)), next).boxed()
+    let cut = |batch| stream::iter(pieces(batch, usize::MAX / 2, PIECE_BYTES).map(|(piece, _)| Ok(piece)));
+    stream::try_unfold(Arc::new(Mutex::new(spool)), next).map_ok(cut).try_flatten().boxed()
 }
 
 async fn watch(spool: Weak<Mutex<Spool>>) {
@@ -57,7 +63,7 @@ async fn watch(spool: Weak<Mutex<Spool>>) {
         }
         let is_slow =
             spool.waited + spool.handed.as_ref().map_or(Duration::ZERO, |(_, since)| since.elapsed()) > PATIENCE;
-        if is_slow && spool.scope.is_large() && spool.scope.is_memory_short() {
+        if is_slow && !spool.scope.is_small() && spool.scope.is_memory_short() {
             spool.run_ahead().await;
             continue;
         }
@@ -86,7 +92,11 @@ impl Spool {
     /// Fills one file. A failure takes its place in the result, and ends the query.
     async fn run_ahead(&mut self) {
         let (Some(mut query), mut pile) = (self.parts.pop_back(), Pile::new(&self.spills)) else { return };
+        let files = self.parts.len();
         let filled = async {
+            if files >= MOST_FILES {
+                return Err(out_of_memory("Its client read too slowly while other statements needed its memory."));
+            }
             while let Some(batch) = query.try_next().await? {
                 pile.add(&batch)?;
                 self.scope.run(|| drop(batch));

@@ -76,7 +76,7 @@ impl Account {
     }
 
     /// A statement with no more than this never waits, and never fails for others' sake.
-    fn small(&self) -> usize {
+    pub fn small(&self) -> usize {
         (self.memory.limit / 128).clamp(1 << 20, 16 << 20)
     }
 

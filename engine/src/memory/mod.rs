@@ -54,7 +54,7 @@ pub(crate) struct Memory {
     wasted: AtomicUsize,
 }
 
-fn out_of_memory(detail: impl Into<String>) -> Error {
+pub(crate) fn out_of_memory(detail: impl Into<String>) -> Error {
     error!(OutOfMemory, "out of memory")
         .with_detail(detail)
         .with_hint("Try it when less else runs, or raise the server's --memory-limit.")

@@ -80,8 +80,12 @@ impl Scope {
         self.0.account.check(&self.0.cancel)
     }
 
-    /// Whether it holds enough to be worth moving to disk.
-    pub fn is_large(&self) -> bool {
+    pub fn is_small(&self) -> bool {
+        self.0.account.bytes() <= self.0.account.small()
+    }
+
+    /// Whether it holds so much that its large groups are better on disk.
+    fn is_large(&self) -> bool {
         self.0.account.bytes() > self.0.account.memory.limit / 16
     }
 

@@ -1,5 +1,5 @@
 //! DataFusion takes inner joins apart and puts them together again, one table at a time. It loses a key that fits no single
-//! step, such as `a.i = b.k + c.k`, so keys of several columns are plain conditions while it does.
+//! step, such as `a.i = b.k + c.k` or one that has become a constant. So those are plain conditions while it does.
 
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
@@ -23,7 +23,7 @@ impl OptimizerRule for AvoidCrossJoins {
 }
 
 fn without_compound_keys(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
-    let is_compound = |(left, right): &(Expr, Expr)| left.column_refs().len() > 1 || right.column_refs().len() > 1;
+    let is_compound = |(left, right): &(Expr, Expr)| left.column_refs().len() != 1 || right.column_refs().len() != 1;
     match node {
         LogicalPlan::Join(mut join) if join.join_type == JoinType::Inner && join.on.iter().any(is_compound) => {
             let keys = join.on.extract_if(.., |key| is_compound(key)).map(|(left, right)| left.eq(right));

@@ -170,10 +170,7 @@ impl Binder<'_> {
     pub(in crate::bind) fn all_fields(&mut self, row: Typed) -> Result<Vec<(Col, Typed)>> {
         let fields = row.ty.fields().ok_or_else(|| error!(WrongObjectType, "type {} is not composite", row.ty))?;
         let entry = |(index, field): (usize, &Field)| {
-            // The kernel needs no field's type, and a copy of all of them for each would grow with the square of the width.
-            let args =
-                vec![Typed::new(row.expr.clone(), Type::Record(Vec::new())), Typed::new(lit(index as i32), Type::Int4)];
-            (self.new_column(&field.name, field.ty.clone()), self.internal_call("field", args, field.ty.clone()))
+            (self.new_column(&field.name, field.ty.clone()), self.field_at(row.clone(), index))
         };
         Ok(fields.iter().enumerate().map(entry).collect())
     }

@@ -254,13 +254,13 @@ impl Binder<'_> {
         };
         let args = vec![events.typed(), flags(capture.rules.ignores_nulls.as_ref())?, third];
         let list = self.internal_call(kernel, args, result.ty.clone().array());
-        let plan = plan::unnest(
-            plan::project(plan, vec![list.expr.alias(&result.id)])?,
-            std::slice::from_ref(&result.id),
-            false,
-        )?;
-        let (columns, values): (Vec<Col>, Vec<Typed>) = self.all_fields(result.typed())?.into_iter().unzip();
-        let exprs = values.into_iter().zip(&columns).map(|(value, column)| value.expr.alias(&column.id)).collect();
+        let id = std::slice::from_ref(&result.id);
+        let records = plan::unnest(plan::project(plan, vec![list.expr.alias(&result.id)])?, id, false)?;
+        // Unnesting a record gives its fields. DataFusion would plan a call for each in time that grows with their count.
+        let (plan, fields) = (plan::unnest(records, id, false)?, result.ty.fields().unwrap_or_default());
+        let columns = Vec::from_iter(fields.iter().map(|field| self.new_column(&field.name, field.ty.clone())));
+        let exprs =
+            plan::all_columns(&plan).into_iter().zip(&columns).map(|(value, column)| value.alias(&column.id)).collect();
         Ok(Rel { plan: plan::project(plan, exprs)?, columns, streaming: false })
     }
 

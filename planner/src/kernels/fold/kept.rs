@@ -23,8 +23,10 @@ const UNPACKED_BYTES: usize = 4;
 #[derive(Debug, Default)]
 pub(super) struct Kept {
     bytes: Vec<u8>,
-    /// Its length when it was last condensed.
-    condensed: usize,
+    /// Its length when its rows last went to disk.
+    settled: usize,
+    /// The length at which to condense it again, less the slack.
+    due: usize,
 }
 
 fn damaged() -> Error {
@@ -116,15 +118,19 @@ impl Kept {
     /// Replaces the rows by what stands in for them, if they have grown enough for that to pay.
     #[inline]
     pub fn condense(&mut self, fold: &Fold) -> Result<()> {
-        if self.bytes.len() < 2 * self.condensed + SLACK {
-            Ok(())
-        } else if fold.stand_in().is_some() || fold.distinct {
-            self.replace_rows(fold)
-        } else if self.bytes.len() >= self.condensed + LARGE_BYTES {
-            self.set_aside()
-        } else {
-            Ok(())
+        if self.bytes.len() < self.due + SLACK {
+            return Ok(());
         }
+        if fold.stand_in().is_some() || fold.distinct {
+            self.replace_rows(fold)?;
+            self.due = 2 * self.bytes.len();
+        } else {
+            if self.bytes.len() >= self.settled + LARGE_BYTES {
+                self.set_aside()?;
+            }
+            self.due = self.bytes.len() + LARGE_BYTES;
+        }
+        Ok(())
     }
 
     fn replace_rows(&mut self, fold: &Fold) -> Result<()> {
@@ -143,7 +149,6 @@ impl Kept {
             }
         }
         drop(values);
-        self.condensed = bytes.len();
         self.bytes.clear();
         self.bytes.shrink_to(2 * (bytes.len() + SLACK));
         self.add(&bytes);
@@ -152,14 +157,14 @@ impl Kept {
 
     /// Moves to disk all that has come since it last did, if memory is short.
     fn set_aside(&mut self) -> Result<()> {
-        let recent = &self.bytes[self.condensed..];
+        let recent = &self.bytes[self.settled..];
         let Some(place) = supervisor().set_aside(recent)? else { return Ok(()) };
         let entry = [place as i64, recent.len() as i64].map(Value::Int);
-        self.bytes.truncate(self.condensed);
+        self.bytes.truncate(self.settled);
         self.bytes.push(ASIDE);
         entry.iter().for_each(|number| pack(number, &mut self.bytes));
         self.bytes.shrink_to_fit();
-        self.condensed = self.bytes.len();
+        self.settled = self.bytes.len();
         Ok(())
     }
 
@@ -174,7 +179,7 @@ impl Kept {
             }
             Ok(ControlFlow::Continue(()))
         })?;
-        Ok(Self { bytes, condensed: 0 })
+        Ok(Self { bytes, ..Self::default() })
     }
 
     /// The values of its rows, one row after another, and its summaries as one. `None` if some rows are on disk.
