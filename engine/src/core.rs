@@ -1,6 +1,6 @@
 //! What every session and background task shares.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
@@ -10,7 +10,7 @@ use lakewire_catalog::{ColumnId, Home, Id, Reader};
 use lakewire_values::{Error, Result, error};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinError;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -67,6 +67,8 @@ pub(crate) struct Core {
     /// Where managed tables go that nothing else places, if not in the data directory.
     pub warehouse: Option<String>,
     pub followed: Followed,
+    /// The tables whose compaction has fallen behind their writers.
+    pub swamped: watch::Sender<BTreeSet<Id>>,
     pub metrics: Metrics,
     /// What `idle_in_transaction_session_timeout` is, unless a session sets it.
     pub idle_in_transaction_timeout: Duration,

@@ -193,6 +193,7 @@ fn recover(config: Config, heavy_runtime: Handle) -> Result<Opened> {
         catalog_id: xxh3_64(&secret),
         metrics: Default::default(),
         followed: Default::default(),
+        swamped: Default::default(),
         idle_in_transaction_timeout: config.idle_in_transaction_timeout,
         layout,
         locks: Default::default(),

@@ -25,22 +25,18 @@ const BETWEEN_RETRIES: Duration = Duration::from_secs(2);
 const PATIENCE_FOR_EACH_FILE: Duration = Duration::from_millis(5);
 const MOST_PATIENCE: Duration = Duration::from_secs(2);
 
+/// With this many files to merge, a table's writers wait for that, though no longer than the stall.
+const SWAMPED_FILES: usize = 48;
+const MOST_STALL: Duration = Duration::from_secs(1);
+
 const AUTO_COMPACT: &str = "delta.autoOptimize.autoCompact";
 
 /// Each job has a thread of its own, so that a slow bucket holds up only what waits for it.
 pub(crate) fn start(core: &Arc<Core>) {
     let retention = Duration::from_micros(core.file_retention as u64);
-    let mut written = BTreeSet::new();
+    let mut put_off = BTreeSet::new();
     repeat(core, BETWEEN_COMPACTIONS, BETWEEN_COMPACTIONS, move |core, cancel| {
-        written.append(&mut core.committer.take_written());
-        written.retain(|table| match compact_crowds(core, *table, cancel) {
-            Err(error) if error.state() == SqlState::QueryCanceled => true,
-            Err(error) => {
-                tracing::warn!(table = core.committer.root().full_name(*table), "could not compact a table: {error}");
-                false
-            }
-            Ok(is_put_off) => is_put_off,
-        });
+        put_off = compact_all(core, std::mem::take(&mut put_off), cancel);
     });
     repeat(core, BEFORE_FIRST_SWEEP.min(retention), BETWEEN_SWEEPS.min(retention), sweep);
     repeat(core, BETWEEN_POLLS, BETWEEN_POLLS, follow_watched);
@@ -77,23 +73,62 @@ fn follow_watched(core: &Arc<Core>, cancel: &Cancel) {
     }
 }
 
-/// Says whether it must be put off.
-fn compact_crowds(core: &Arc<Core>, table: Id, cancel: &Cancel) -> Result<bool> {
-    let mut transaction = Transaction::begin(core.clone());
-    let snapshot = transaction.snapshot()?;
+/// Takes the tables that were written since the last round, and those that it put off. Gives those that this one puts off.
+fn compact_all(core: &Arc<Core>, put_off: BTreeSet<Id>, cancel: &Cancel) -> BTreeSet<Id> {
+    let mut tables = core.committer.take_written();
+    // One that was put off may be locked by the very writer that would wait for it.
+    let is_swamped = |table: &&Id| crowded_files(core, **table).is_ok_and(|files| files >= SWAMPED_FILES);
+    core.swamped.send_replace(tables.difference(&put_off).filter(is_swamped).copied().collect());
+    tables.extend(put_off);
+    tables.retain(|table| {
+        let outcome = compact_crowds(core, *table, cancel);
+        core.swamped.send_if_modified(|swamped| swamped.remove(table));
+        outcome.unwrap_or_else(|error| {
+            let is_busy = error.state() == SqlState::QueryCanceled;
+            if !is_busy {
+                tracing::warn!(table = core.committer.root().full_name(*table), "could not compact a table: {error}");
+            }
+            is_busy
+        })
+    });
+    tables
+}
+
+/// Holds up a client's INSERT while the merging of its table has fallen behind. Many clients would otherwise leave the
+/// merge too little of the processor, and every query would open ever more files.
+pub(crate) fn wait_for_compaction(core: &Core, table: Id, cancel: &Cancel) -> Result<()> {
+    if core.swamped.borrow().contains(&table) {
+        let mut swamped = core.swamped.subscribe();
+        cancel.wait(async {
+            tokio::time::timeout(MOST_STALL, swamped.wait_for(|swamped| !swamped.contains(&table))).await.is_ok()
+        })?;
+    }
+    Ok(())
+}
+
+/// How many of a table's files are due to be merged.
+fn crowded_files(core: &Arc<Core>, table: Id) -> Result<usize> {
+    let snapshot = Transaction::begin(core.clone()).snapshot()?;
     let is_wanted = |relation: &&Relation| {
         !relation.property_is(AUTO_COMPACT, "false")
             && relation.attachment.is_none()
             && !snapshot.root.is_temporary(table)
     };
-    let Some(relation) = snapshot.root.relation(table).ok().filter(is_wanted) else { return Ok(false) };
-    let crowded: usize = mergeable(relation, &*snapshot.files(table)?, false).iter().map(Vec::len).sum();
+    let Some(relation) = snapshot.root.relation(table).ok().filter(is_wanted) else { return Ok(0) };
+    Ok(mergeable(relation, &*snapshot.files(table)?, false).iter().map(Vec::len).sum())
+}
+
+/// Says whether it must be put off.
+fn compact_crowds(core: &Arc<Core>, table: Id, cancel: &Cancel) -> Result<bool> {
+    let crowded = crowded_files(core, table)?;
     if crowded == 0 {
         return Ok(false);
     }
     if core.committer.is_pinned(table) {
         return Ok(true);
     }
+    let mut transaction = Transaction::begin(core.clone());
+    let snapshot = transaction.snapshot()?;
     // A state is written under the lock of its dataset.
     let dataset =
         snapshot.root.lineage(table).find(|object| object.kind().is_dataset()).map_or(table, |dataset| dataset.id);

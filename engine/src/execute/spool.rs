@@ -49,7 +49,7 @@ pub(super) fn spooled(query: Batches, scope: Scope, spills: Spills, runtime: Han
             runtime.spawn(watch(Arc::downgrade(&shared)));
         }
         drop(spool);
-        Ok(batch.map(|batch| (batch, shared)))
+        Result::<_>::Ok(batch.map(|batch| (batch, shared)))
     };
     let cut = |batch| stream::iter(pieces(batch, usize::MAX / 2, PIECE_BYTES).map(|(piece, _)| Ok(piece)));
     stream::try_unfold(Arc::new(Mutex::new(spool)), next).map_ok(cut).try_flatten().boxed()

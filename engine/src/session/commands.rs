@@ -15,6 +15,7 @@ use super::{Outcome, explain, inspect};
 use crate::copy::copy_in;
 use crate::execute::{self, Execution};
 use crate::files::Row;
+use crate::maintenance::wait_for_compaction;
 use crate::plans::PlanKey;
 use crate::refresh::{Request, explain_refresh};
 use crate::rows::{Batches, Delivery};
@@ -60,6 +61,10 @@ impl State {
             Command::Write(write) => {
                 let columns = write.returning.clone();
                 self.warn_if_computed(&execution, write.table)?;
+                // Other writes hold a lock that the compaction needs.
+                if write.operation == Operation::Insert {
+                    wait_for_compaction(&self.core, write.table, &execution.cancel)?;
+                }
                 let tag = Tag::Counting(match write.operation {
                     Operation::Insert | Operation::Overwrite => "INSERT 0",
                     Operation::Update => "UPDATE",

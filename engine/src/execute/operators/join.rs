@@ -153,8 +153,13 @@ impl Join {
             let (left, right): (Vec<_>, Vec<_>) = self.hash()?.on().iter().cloned().unzip();
             let lefts = self.deal(build, &left, deals).await?;
             let rights = self.deal(probe, &right, deals).await?;
-            let pairs = stream::iter(lefts.into_iter().zip(rights));
-            Ok::<_, Error>(pairs.then(move |(left, right)| self.clone().pair(left, right, deals + 1)).try_flatten())
+            let all_bytes: usize = lefts.iter().chain(&rights).map(|pile| pile.bytes).sum();
+            let join_pair = move |(left, right): (Pile, Pile)| {
+                // If nearly all went to one pair, they share a key, and another deal would not part them either.
+                let is_undivided = left.bytes + right.bytes > all_bytes / 100 * 99;
+                self.clone().pair(left, right, if is_undivided { Dealer::MOST_DEALS } else { deals + 1 })
+            };
+            Ok::<_, Error>(stream::iter(lefts.into_iter().zip(rights)).then(join_pair).try_flatten())
         };
         dealt.try_flatten_stream().boxed()
     }
