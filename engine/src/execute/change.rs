@@ -40,7 +40,7 @@ pub(crate) fn apply_change(
         return Err(Stop::Inconsistent);
     }
     target.operation = if removed.num_rows() > 0 { Operation::Merge } else { Operation::Insert };
-    let written = write_batches(transaction, execution, target, || Ok(stream::iter([Ok(change.added)]).boxed()))?;
+    let written = write_batches(transaction, execution, target, stream::iter([Ok(change.added)]))?;
     transaction.flush(table)?;
     Ok(Counts { removed: removed.num_rows() as u64, ..written.counts })
 }

@@ -11,7 +11,7 @@ use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use futures::{Stream, StreamExt};
 use lakewire_catalog::Root;
 use lakewire_planner::{IntoSql, Meters};
-use lakewire_values::Result;
+use lakewire_values::{Error, Result};
 use tokio::runtime::Handle;
 
 use super::operators::prepare;
@@ -24,6 +24,17 @@ type Plan = Arc<dyn ExecutionPlan>;
 pub(crate) struct Running {
     setting: Setting,
     attempt: Attempt,
+    reader: Reader,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Reader {
+    /// It keeps the rows that it has been given.
+    Final,
+    /// It can throw them away, and has so far been given none, some, or an error that tells it to.
+    Fresh,
+    Fed,
+    ToldToDiscard,
 }
 
 /// What all attempts share.
@@ -74,7 +85,17 @@ impl Running {
         }
         let (scope, _root) = (execution.scope.clone(), execution.snapshot.root.clone());
         let setting = Setting { planned, memory, scope, runtime, meters, _root };
-        Ok(Self { attempt: setting.attempt(setting.planned.clone(), batching)?, setting })
+        Ok(Self { attempt: setting.attempt(setting.planned.clone(), batching)?, setting, reader: Reader::Final })
+    }
+
+    /// For a reader that can throw away what it has read. The plan may then start over at any time, which it tells by an error.
+    pub fn for_discarding_reader(self) -> Self {
+        Self { reader: Reader::Fresh, ..self }
+    }
+
+    /// Whether its last error was only that. Its rows then begin again.
+    pub fn has_started_over(&mut self) -> bool {
+        std::mem::replace(&mut self.reader, Reader::Fresh) == Reader::ToldToDiscard
     }
 
     /// As it runs, with its metrics.
@@ -87,17 +108,23 @@ impl Stream for Running {
     type Item = Result<RecordBatch>;
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        let Self { setting, attempt } = &mut *self;
+        let Self { setting, attempt, reader } = &mut *self;
         let _current = setting.runtime.enter();
         loop {
             let next = ready!(attempt.batches.poll_next_unpin(context)).transpose().sql();
-            if attempt.batching.go_on() {
+            let stays_open = *reader != Reader::Final && matches!(next, Ok(Some(_)));
+            if stays_open || attempt.batching.go_on() {
+                *reader = if stays_open { Reader::Fed } else { *reader };
                 // An operator may have taken the order to stop for something else.
                 return Poll::Ready(setting.scope.check().and(next).transpose());
             }
             attempt.batches.end();
             setting.meters.iter().for_each(|(meters, late)| meters.set_late_rows(*late));
             *attempt = setting.attempt(setting.fresh_plan()?, attempt.batching.shorter())?;
+            if *reader == Reader::Fed {
+                *reader = Reader::ToldToDiscard;
+                return Poll::Ready(Some(Err(Error::internal("a plan started over"))));
+            }
         }
     }
 }

@@ -15,19 +15,20 @@ use crate::memory::{Pile, Scope, Spills, out_of_memory};
 use crate::rows::Batches;
 
 /// A client is slow once it has kept its query waiting for this long in all.
-const PATIENCE: Duration = Duration::from_secs(1);
-const BETWEEN_LOOKS: Duration = Duration::from_millis(100);
-/// The client can go on reading only between two files.
+const PATIENCE: Duration = Duration::from_millis(200);
+const BETWEEN_LOOKS: Duration = Duration::from_millis(50);
+/// The client can go on reading only between two files, so each ends at this size, or after a second for each earlier one.
 const FILE_BYTES: usize = 64 << 20;
 /// A result may have no end, so no more than this waits on disk.
-const MOST_FILES: usize = 64;
+const MOST_BYTES: usize = 4 << 30;
 /// Several pieces wait, encoded, for each client.
 const PIECE_BYTES: usize = 256 << 10;
 
 struct Spool {
-    /// What is on disk comes first, and the query itself last.
-    parts: VecDeque<Batches>,
-    is_query_over: bool,
+    /// The rows that come before the query's next ones, each file with its size.
+    ahead: VecDeque<(Batches, usize)>,
+    /// Until it is over.
+    query: Option<Batches>,
     /// The last batch, which is freed within the query's scope once the client is done with it, and when it left.
     handed: Option<(RecordBatch, Instant)>,
     waited: Duration,
@@ -38,8 +39,8 @@ struct Spool {
 }
 
 pub(super) fn spooled(query: Batches, scope: Scope, spills: Spills, runtime: Handle) -> Batches {
-    let (parts, unwatched) = (VecDeque::from([query]), Some(runtime));
-    let spool = Spool { parts, is_query_over: false, handed: None, waited: Duration::ZERO, scope, spills, unwatched };
+    let (ahead, query, unwatched) = (VecDeque::new(), Some(query), Some(runtime));
+    let spool = Spool { ahead, query, handed: None, waited: Duration::ZERO, scope, spills, unwatched };
     let next = |shared: Arc<Mutex<Spool>>| async move {
         let mut spool = shared.lock().await;
         let batch = spool.next().await?;
@@ -58,7 +59,7 @@ pub(super) fn spooled(query: Batches, scope: Scope, spills: Spills, runtime: Han
 async fn watch(spool: Weak<Mutex<Spool>>) {
     while let Some(shared) = spool.upgrade() {
         let mut spool = shared.lock().await;
-        if spool.is_query_over {
+        if spool.query.is_none() {
             return;
         }
         let is_slow =
@@ -79,36 +80,45 @@ impl Spool {
             self.waited += since.elapsed();
             self.scope.run(|| drop(batch));
         }
-        while let Some(part) = self.parts.front_mut() {
-            if let Some(batch) = part.try_next().await? {
-                self.handed = Some((batch.clone(), Instant::now()));
-                return Ok(Some(batch));
-            }
-            self.parts.pop_front();
+        while let Some((file, _)) = self.ahead.front_mut() {
+            match file.try_next().await? {
+                Some(batch) => return Ok(Some(batch)),
+                None => self.ahead.pop_front(),
+            };
         }
-        Ok(None)
+        let Some(query) = &mut self.query else { return Ok(None) };
+        self.scope.set_running_ahead(false);
+        let next = query.try_next().await?;
+        self.handed = next.clone().map(|batch| (batch, Instant::now()));
+        Ok(next)
     }
 
     /// Fills one file. A failure takes its place in the result, and ends the query.
     async fn run_ahead(&mut self) {
-        let (Some(mut query), mut pile) = (self.parts.pop_back(), Pile::new(&self.spills)) else { return };
-        let files = self.parts.len();
-        let filled = async {
-            if files >= MOST_FILES {
-                return Err(out_of_memory("Its client read too slowly while other statements needed its memory."));
+        let (mut pile, patience) = (Pile::new(&self.spills), Duration::from_secs(1 + self.ahead.len() as u64));
+        self.scope.set_running_ahead(true);
+        let outcome = tokio::time::timeout(patience, self.fill(&mut pile)).await.unwrap_or(Ok(()));
+        let failed = |error| stream::iter([Err(error)]).boxed();
+        if !pile.is_empty() {
+            let bytes = pile.bytes;
+            self.ahead.push_back((pile.into_batches().unwrap_or_else(failed), bytes));
+        }
+        if let Err(error) = outcome {
+            self.ahead.push_back((failed(error), 0));
+            self.query = None;
+        }
+    }
+
+    async fn fill(&mut self, pile: &mut Pile) -> Result<()> {
+        if self.ahead.iter().map(|(_, bytes)| bytes).sum::<usize>() > MOST_BYTES {
+            return Err(out_of_memory("Its client read too slowly while other statements needed its memory."));
+        }
+        while let Some(query) = self.query.as_mut().filter(|_| pile.bytes < FILE_BYTES) {
+            match query.try_next().await? {
+                Some(batch) => pile.add(&batch).map(|()| self.scope.run(|| drop(batch)))?,
+                None => self.query = None,
             }
-            while let Some(batch) = query.try_next().await? {
-                pile.add(&batch)?;
-                self.scope.run(|| drop(batch));
-                if pile.bytes > FILE_BYTES {
-                    return Ok((pile.into_batches()?, false));
-                }
-            }
-            Ok((pile.into_batches()?, true))
-        };
-        let (part, is_query_over) = filled.await.unwrap_or_else(|error| (stream::iter([Err(error)]).boxed(), true));
-        self.parts.push_back(part);
-        self.parts.extend((!is_query_over).then_some(query));
-        self.is_query_over = is_query_over;
+        }
+        Ok(())
     }
 }

@@ -7,7 +7,7 @@ use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBat
 use datafusion::arrow::compute::{filter_record_batch, not};
 use datafusion::arrow::datatypes::{Int64Type, SchemaRef};
 use datafusion::logical_expr::LogicalPlan;
-use futures::StreamExt;
+use futures::{Stream, StreamExt};
 use lakewire_catalog::{Change, ColumnDefault, Counts, DataFile, Expectation, Id, Relation};
 use lakewire_planner::{Column, IntoSql, Operation, Write, columns};
 use lakewire_values::{Error, Result, error};
@@ -17,7 +17,6 @@ use super::expectations::Judge;
 use super::scan::Scan;
 use crate::attached;
 use crate::memory::Hoard;
-use crate::rows::Batches;
 use crate::storage::{ChangeKind, ChangeWriter, TableWriter, writes_change_files};
 use crate::transaction::{BUFFER_BYTES, Transaction};
 
@@ -30,6 +29,7 @@ pub(crate) struct Written {
 type Removals = Vec<(i64, bool)>;
 
 /// A write, apart from its plan.
+#[derive(Clone)]
 pub(crate) struct Target {
     pub table: Id,
     pub operation: Operation,
@@ -58,7 +58,17 @@ impl Target {
 /// The plan reads the execution's snapshot. Its rows go into the table as the transaction has it now.
 pub(crate) fn write(transaction: &mut Transaction, execution: &Execution, write: Write) -> Result<Written> {
     let (target, plan) = Target::of(write);
-    execution.scope.run(|| write_batches(transaction, execution, target, || execution.stream(plan)))
+    execution.scope.run(|| {
+        attached::expect_writable(transaction.snapshot()?.root.relation(target.table)?)?;
+        sync_identities(transaction, target.table)?;
+        let mut running = execution.start(execution.plan(plan)?.1)?.for_discarding_reader();
+        loop {
+            match write_batches(transaction, execution, target.clone(), &mut running) {
+                Err(_) if running.has_started_over() => {}
+                outcome => return outcome,
+            }
+        }
+    })
 }
 
 /// The batches have the columns of a [`Write`]'s plan.
@@ -66,7 +76,7 @@ pub(crate) fn write_batches(
     transaction: &mut Transaction,
     execution: &Execution,
     target: Target,
-    batches: impl FnOnce() -> Result<Batches>,
+    mut batches: impl Stream<Item = Result<RecordBatch>> + Unpin,
 ) -> Result<Written> {
     let Target { table, operation, removes, adds, checks, returning, expectations, mut removals } = target;
     let now = transaction.snapshot()?;
@@ -87,8 +97,6 @@ pub(crate) fn write_batches(
     let (mut judge, mut returned) = (Judge::new(&expectations), Hoard::new(&execution.spills()));
     let start = if removes { 2 } else { 0 };
 
-    sync_identities(transaction, table)?;
-    let mut batches = batches()?;
     while let Some(batch) = execution.cancel.wait(batches.next())?.transpose()? {
         judge.counts.written += batch.num_rows() as u64;
         let last = batch.num_columns() - returning.len() - expectations.len();

@@ -11,8 +11,9 @@ use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::arrow::row::{OwnedRow, RowConverter, SortField};
 use datafusion::physical_expr::PhysicalSortExpr;
 use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_plan::execution_plan::reset_plan_states;
 use datafusion::physical_plan::sorts::sort::SortExec;
-use futures::StreamExt;
+use futures::{StreamExt, TryStreamExt, stream};
 use lakewire_catalog::Id;
 use lakewire_planner::{IntoSql, columns};
 use lakewire_values::Result;
@@ -77,18 +78,20 @@ pub(crate) fn order_by_z(
             [&schema.fields()[..], &[Arc::new(Field::new("\0z", DataType::UInt64, false))]].concat(),
         ));
         let order = PhysicalSortExpr::new_default(Arc::new(Column::new("\0z", schema.fields().len())));
-        let with_key = keyed.clone();
-        let rows = execution.run(scan()?.plan()?)?.map(move |batch| {
-            let batch = batch?;
-            RecordBatch::try_new(with_key.clone(), [batch.columns(), &[places(&rankings, &batch)?]].concat()).sql()
-        });
-        rewrite(
-            transaction,
-            execution,
-            table,
-            files,
-            Arc::new(SortExec::new([order].into(), Streams::once(keyed, vec![rows.boxed()]))),
-        )?;
+        let (with_key, rankings, whole) = (keyed.clone(), Arc::new(rankings), scan()?.plan()?);
+        let own = Execution::new(snapshot.clone(), execution.cancel.clone(), execution.env.clone());
+        // The sort may start over, and then reads the rows again.
+        let open = move |_| {
+            let (with_key, rankings) = (with_key.clone(), rankings.clone());
+            let add_key = move |batch: Result<RecordBatch>| {
+                let batch = batch?;
+                RecordBatch::try_new(with_key.clone(), [batch.columns(), &[places(&rankings, &batch)?]].concat()).sql()
+            };
+            let rows = reset_plan_states(whole.clone()).sql().and_then(|whole| own.run(whole));
+            stream::iter([rows]).try_flatten().map(add_key).boxed()
+        };
+        let rows = Arc::new(Streams::new("Rows with their places".into(), keyed, 1, open));
+        rewrite(transaction, execution, table, files, Arc::new(SortExec::new([order].into(), rows)))?;
     }
     Ok(())
 }

@@ -262,7 +262,7 @@ pub(super) fn infer(source: &Arc<FileSource>, file: &InputFile, sample: usize, s
             if shapes.iter().all(|shape| *shape == text) || row >= sample && !shapes.contains(&Shape::Unknown) {
                 break;
             }
-            source.cancel.check()?;
+            source.check_cancel()?;
             let fields = match table.next_row()? {
                 Next::End => break,
                 Next::Broken(_) if read.malformed != Malformed::Fail => continue,

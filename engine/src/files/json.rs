@@ -25,7 +25,7 @@ fn node(raw: &RawValue) -> Result<Node<'_>> {
 pub(super) fn infer(source: &Arc<FileSource>, file: &InputFile, sample: usize) -> Result<Shape> {
     let (mut objects, mut columns, mut rows) = (Objects::open(source, file)?, Vec::<(String, Shape)>::new(), 0);
     while rows < sample || columns.iter().any(|(_, shape)| shape.has_unknown()) {
-        source.cancel.check()?;
+        source.check_cancel()?;
         let found = objects.next_chunk(BATCH_BYTES / 8, |record, _| {
             let members = match record {
                 Record::Object(members) => members,

@@ -23,6 +23,7 @@ mod location;
 mod marks;
 mod notation;
 mod numbers;
+mod parquet_batches;
 mod parquet_footer;
 mod plain;
 mod portion;
@@ -38,7 +39,6 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::parquet::file::metadata::ParquetMetaData;
 use lakewire_planner::{FileRead, columns};
 use lakewire_values::{Env, Error, Result, Severity, SqlState, Value, supervisor};
 
@@ -48,6 +48,7 @@ pub(crate) use decoding::{Decoding, Growth, deciding_columns};
 use location::Location;
 pub(crate) use location::file_name;
 pub(crate) use marks::MarkSurvey;
+pub(crate) use parquet_batches::parquet_batch_rows;
 pub(crate) use portion::{LastLine, Portion, Receipt};
 pub(crate) use progress::{file_key, files_read};
 use scalars::Scalars;
@@ -62,22 +63,23 @@ pub(crate) const BATCH_ROWS: usize = 8192;
 /// Cuts a batch of wide rows short.
 pub(crate) const BATCH_BYTES: usize = 2 << 20;
 
-/// How many of a Parquet file's rows to decode at once.
-pub(crate) fn parquet_batch_rows(footer: &ParquetMetaData) -> usize {
-    let row_bytes = footer.row_groups().iter().map(|group| group.total_byte_size() / group.num_rows().max(1)).max();
-    (BATCH_BYTES / row_bytes.unwrap_or(1).max(1) as usize).clamp(1, BATCH_ROWS)
-}
-
 /// Batches that blocking code makes.
 pub(crate) type Reading = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 
 pub(crate) type Row = Vec<Value<'static>>;
 
 pub(crate) fn batches(mut rows: impl Iterator<Item = Result<Row>> + Send + 'static, schema: SchemaRef) -> Reading {
-    Box::new(std::iter::from_fn(move || match rows.by_ref().take(BATCH_ROWS).collect::<Result<Vec<_>>>() {
-        Ok(rows) if rows.is_empty() => None,
-        rows => Some(rows.and_then(|rows| columns::batch(rows, schema.clone()))),
-    }))
+    let mut next = move || {
+        let (mut taken, mut bytes) = (Vec::new(), 0);
+        while taken.len() < BATCH_ROWS
+            && bytes < BATCH_BYTES
+            && let Some(row) = rows.next().transpose()?
+        {
+            bytes += taken.push_mut(row).iter().map(Value::size).sum::<usize>();
+        }
+        (!taken.is_empty()).then(|| columns::batch(taken, schema.clone())).transpose()
+    };
+    Box::new(std::iter::from_fn(move || next().transpose()))
 }
 
 #[derive(Clone, Debug)]

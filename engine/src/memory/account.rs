@@ -32,6 +32,8 @@ struct Balance {
     bytes: AtomicIsize,
     asked: Mutex<Option<Instant>>,
     doomed: OnceLock<Instant>,
+    /// Those whose clients are not reading queue apart from the others, and so never ahead of them.
+    is_running_ahead: AtomicBool,
 }
 
 /// One statement's, or one refresh's.
@@ -147,9 +149,20 @@ impl Account {
         Ok(Promise(self.memory.clone(), bytes))
     }
 
+    pub fn set_running_ahead(&self, is_ahead: bool) {
+        self.balance.is_running_ahead.store(is_ahead, Ordering::Relaxed);
+    }
+
     fn is_oldest_to_ask(&self) -> bool {
+        let is_ahead = |balance: &Balance| balance.is_running_ahead.load(Ordering::Relaxed);
         let has_asked = |balance: &Balance| balance.asked.lock().is_some_and(|asked| asked.elapsed() < TURN);
-        !self.memory.accounts.large.lock().range(..self.number).any(|(_, older)| has_asked(older))
+        !self
+            .memory
+            .accounts
+            .large
+            .lock()
+            .range(..self.number)
+            .any(|(_, older)| is_ahead(older) == is_ahead(&self.balance) && has_asked(older))
     }
 
     /// Gives the place to take them back from.

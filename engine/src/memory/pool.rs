@@ -57,7 +57,9 @@ impl Pool {
         let (consumer, wanted) = (reservation.consumer(), reservation.size() + additional);
         if can_spill(consumer) {
             // One that holds nothing has nothing to spill.
-            reservation.size() > 0 && wanted > share(self.limit) / LEAST_PART && wanted > self.allowance()
+            let can_gain = reservation.size() > 0 && wanted > share(self.limit) / LEAST_PART;
+            // Operators report less than they hold, as while they copy their results out.
+            can_gain && (wanted > self.allowance() || Scope::current().is_some_and(|scope| scope.is_memory_short()))
         } else {
             // The merge of a sort's files opens as many as it is allowed.
             consumer.name().starts_with("ExternalSorterMerge") && wanted > share(self.limit).max(LEAST_MERGE_BYTES)

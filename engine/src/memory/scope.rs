@@ -89,6 +89,11 @@ impl Scope {
         self.0.account.bytes() > self.0.account.memory.limit / 16
     }
 
+    /// Says whether it runs only to let go of its memory, with no client waiting for its rows.
+    pub fn set_running_ahead(&self, is_ahead: bool) {
+        self.0.account.set_running_ahead(is_ahead);
+    }
+
     pub fn is_memory_short(&self) -> bool {
         self.0.account.memory.is_short(0)
     }

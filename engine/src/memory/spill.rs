@@ -63,6 +63,10 @@ impl Pile {
         Ok(())
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.open.is_none()
+    }
+
     fn create(&self, schema: SchemaRef) -> Result<OpenFile> {
         let file = self.spills.runtime.disk_manager.create_tmp_file("a spill").sql()?;
         let writer = StreamWriter::try_new_buffered(file.open_writer().sql()?, &schema).sql()?;

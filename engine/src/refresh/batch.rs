@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 use futures::StreamExt;
 use lakewire_catalog::{Counts, Cursor, Id, Sink};
 use lakewire_planner::FileColumns;
-use lakewire_values::{Error, Field, Result, SqlState};
+use lakewire_values::{Error, Field, Result, SqlState, supervisor};
 
 use super::Run;
 use super::backlog::{Backlog, BatchSize};
@@ -19,23 +19,30 @@ use crate::kafka::Producer;
 use crate::sinks::OutsideTable;
 
 impl Run<'_> {
-    /// A batch that runs out of memory leaves no trace, and gives the size to try in its place.
+    /// A batch that runs out of memory leaves no trace, and gives the size to try in its place. What has gone to Kafka
+    /// would go again, so there the failure stands.
     pub(super) fn try_batch(
         &mut self,
         flow: Id,
         mut bound: Prepared,
         backlog: &mut Backlog,
     ) -> Result<Option<BatchSize>> {
+        // Finding the backlog passes over some failures, and this batch will have an account of its own.
+        supervisor().check()?;
         let sink = self.outside_sink()?;
         // Nothing goes out that could still be rolled back.
         if sink.is_some() && !self.transaction.staged.tables.is_empty() {
             self.commit()?;
             bound = self.bind_flow(flow, FileColumns::AsDefined)?;
         }
+        let can_take_back = !matches!(sink, Some(Sink::Kafka { .. }));
         let (before, counts) = (self.transaction.savepoint(), self.staged.clone());
         if let Err(error) = self.supervised(|run| run.stage_batch(flow, bound, backlog, sink.as_ref())) {
-            let smaller =
-                backlog.last_taken.smaller().filter(|_| error.state() == SqlState::OutOfMemory).ok_or(error)?;
+            let smaller = backlog
+                .last_taken
+                .smaller()
+                .filter(|_| error.state() == SqlState::OutOfMemory && can_take_back)
+                .ok_or(error)?;
             self.transaction.roll_back_to(&before);
             self.staged = counts;
             return Ok(Some(smaller));

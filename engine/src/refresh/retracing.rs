@@ -13,7 +13,7 @@ use futures::TryStreamExt;
 use lakewire_catalog::{Id, Object, Relation};
 use lakewire_planner::incremental::{Reliance, RowChange, Stop};
 use lakewire_planner::{BatchLimits, FileColumns, IntoSql, Operation, Refresh};
-use lakewire_values::{Error, Result, error};
+use lakewire_values::{Error, Result, SqlState, error, supervisor};
 
 use super::Run;
 use super::binding::Prepared;
@@ -44,10 +44,11 @@ impl Run<'_> {
             let before = self.transaction.savepoint();
             let search = self.take_back(flow, files, &BTreeMap::new());
             self.transaction.roll_back_to(&before);
-            self.cancel.check()?;
+            supervisor().check()?;
             match (search, files) {
                 (Ok(Search::Removed | Search::Untraceable), _) => {}
                 (Ok(Search::Missing), [file]) => missing.extend([file.path.clone()]),
+                (Err(error), [_]) if error.state() == SqlState::OutOfMemory => return Err(error),
                 // An earlier release may have read what this one refuses.
                 (Err(_), [_]) => {}
                 _ => pending.extend(<[_; 2]>::from(files.split_at(files.len() / 2))),

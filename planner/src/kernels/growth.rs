@@ -5,7 +5,7 @@ use lakewire_values::{Result, Value, supervisor};
 const ROWS_BETWEEN_REPORTS: usize = 256;
 const BYTES_BETWEEN_REPORTS: usize = 1 << 20;
 
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub(super) struct Growth {
     rows: usize,
     bytes: usize,

@@ -13,7 +13,7 @@ use datafusion::logical_expr::{
     ColumnarValue, Expr, LogicalPlan, LogicalPlanBuilder, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
     Volatility,
 };
-use lakewire_values::{Result, Type, Value, bail};
+use lakewire_values::{Result, SqlState, Type, Value, bail};
 use parking_lot::Mutex;
 
 use super::growth::Growth;
@@ -130,7 +130,8 @@ impl Subquery {
             return known.clone();
         }
         let answer = self.run(&outer).map(Arc::new);
-        if self.is_volatile() {
+        // Another try, by a plan that needs less, may have the memory.
+        if self.is_volatile() || answer.as_ref().is_err_and(|error| error.state() == SqlState::OutOfMemory) {
             return answer;
         }
         let mut answers = self.answers.0.lock();

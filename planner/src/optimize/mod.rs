@@ -74,7 +74,7 @@ pub fn optimize(
     is_large: IsLarge<'_>,
 ) -> Result<LogicalPlan> {
     let plan = subqueries::to_joins(plan, false, is_large)?;
-    let plan = apply(&OPTIMIZER, distinct::counts_to_groups(plan, is_large)?, state)?;
+    let plan = apply(&OPTIMIZER, distinct::counts_to_groups(plan)?, state)?;
     match facts.filter(|_| plan.exists(|node| Ok(matches!(node, LogicalPlan::Join(_)))).unwrap_or(false)) {
         Some(facts) => guard(prune_columns(join_order::order_joins(plan, facts).sql()?)?),
         None => guard(plan),

@@ -108,6 +108,12 @@ impl Rewriter<'_> {
 
     /// `value IN (subquery)` as a column from such a join.
     fn among_many(&mut self, call: &Expr, input: &mut LogicalPlan) -> Result<Option<Expr>> {
+        // A join runs even if a CASE would have skipped the subquery for all rows.
+        let has_fallible_step = |node: &LogicalPlan| Ok(node.expressions().iter().any(can_fail));
+        if called::<Subquery>(call).is_none_or(|(subquery, _)| subquery.plan.exists(has_fallible_step).unwrap_or(true))
+        {
+            return Ok(None);
+        }
         let Some(is_certain) = self.certainty_of_absence(call)? else { return Ok(None) };
         let Some((right, on)) = self.membership(call, JoinType::LeftSemi)? else { return Ok(None) };
         let branches = vec![(self.mark(input, right, on)?, lit(true)), (is_certain, lit(false))];
@@ -283,7 +289,7 @@ impl Rewriter<'_> {
         let Some(keys) = keys.filter(|keys| !keys.is_empty() && !self.constants_too) else { return Ok(None) };
 
         let (id, rows) = (self.name(), self.rewrite(rows)?);
-        let gather = Fold::gathering(element.clone(), subquery.result.clone())?.into_udaf();
+        let gather = Fold::named("array_agg", element.clone(), subquery.result.clone())?.into_udaf();
         self.join_groups(
             input,
             (subquery, args),

@@ -140,6 +140,9 @@ fn one_group_that_outgrows_memory_has_postgresqls_percentiles_and_counts() {
             "SELECT percentile_cont(ARRAY[0, 0.5, 0.9999]) WITHIN GROUP (ORDER BY x DESC), percentile_disc(0.5) WITHIN GROUP (ORDER BY few) FROM t",
             "SELECT md5(string_agg(x::int8::text, ',' ORDER BY id)) FROM t WHERE few > 0",
             "SELECT few, count(DISTINCT x::int), count(DISTINCT id / 2) FILTER (WHERE id > 9), count(*), max(id) FROM t GROUP BY few",
+            "SELECT max(n), max(s), max(total) FROM (SELECT count(DISTINCT md5(x::text)) AS n, string_agg(few::text, ',' ORDER BY id) AS s,
+               sum(x) AS total FROM t WHERE id < 20000 GROUP BY id / 2) q",
+            "SELECT count(DISTINCT x), regr_count(x, x), count(*), array_agg(x) FROM t WHERE few > 9",
         ] {
             assert_eq!(db.sorted(query), postgres.sorted(query), "{query}");
         }

@@ -61,3 +61,35 @@ fn returned_and_fetched_rows_that_outgrow_memory_come_whole_and_in_order() {
         assert!(db.rows("FETCH ALL FROM c") == expected);
     });
 }
+
+#[test]
+fn an_array_beside_its_own_elements_is_not_copied_for_all_of_them_at_once() {
+    within_limit(32, |server| {
+        let array = "(SELECT array_agg(n::int8) AS a FROM generate_series(1, 10000) n) x";
+        let query = format!(
+            "SELECT count(*), sum(a.n * i), max(cardinality(ARRAY[b])) FROM {array}, unnest(a, a[1:2]) WITH ORDINALITY a (n, b, i)"
+        );
+        assert_eq!(server.connect().row(&query), "10000|333383335000|1");
+        let beside = format!("SELECT count(*), count(a) FROM (SELECT a, unnest(a) FROM {array}) q");
+        assert_eq!(server.connect().row(&beside), "10000|10000");
+    });
+}
+
+#[test]
+fn wide_rows_go_through_copy_a_limit_a_running_window_and_a_late_start() {
+    within_limit(16, |server| {
+        let db = server.connect();
+        db.run("CREATE TABLE t (id int, s text)");
+        let line = |id| format!("{id}\t{}\n", "x".repeat(100_000));
+        assert_eq!(db.copy_in("COPY t FROM STDIN", (0..250).map(line)).unwrap(), 250);
+        assert_eq!(db.row("SELECT id, octet_length(s) FROM (TABLE t ORDER BY id LIMIT 1 OFFSET 240) q"), "240|100000");
+        db.run("OPTIMIZE t ZORDER BY (id)");
+
+        let running = "SELECT string_agg(repeat('x', 1000), '') OVER (ORDER BY n) AS s FROM generate_series(1, 900) n";
+        assert_eq!(db.number(&format!("SELECT sum(octet_length(s)) FROM ({running}) q")), 450 * 901 * 1000);
+
+        let late = "SELECT n, repeat('x', CASE WHEN n > 2048 THEN 30000 ELSE 1 END) FROM generate_series(1, 2200) n";
+        assert_eq!(db.changed(&format!("INSERT INTO t {late}")), 2200);
+        assert_eq!(db.row("SELECT count(*), count(DISTINCT id) FROM t"), "2450|2201");
+    });
+}

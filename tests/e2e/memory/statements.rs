@@ -67,6 +67,11 @@ fn in_over_a_large_table_is_a_join_wherever_it_stands() {
         for (condition, rows) in [("n > 3", "f f NULL t"), ("n > 1", "NULL t NULL t"), ("n < 0", "f f f f")] {
             assert_eq!(db.rows(&verdicts(condition)).join(" "), rows, "{condition}");
         }
+        assert_eq!(db.number("SELECT count(CASE WHEN n < 0 THEN m IN (SELECT 6 / (n - 2) FROM t) END) FROM t"), 0);
+        assert_eq!(
+            db.row("SELECT CASE WHEN n < 0 THEN m IN (SELECT 6 / (n - 2) FROM t) END FROM t WHERE n = 1"),
+            "NULL"
+        );
         let is_ours = db.row("SELECT version()").contains("Lakewire");
         assert!(!is_ours || db.rows(&format!("EXPLAIN {}", verdicts("n > 3"))).concat().contains("Mark"));
     });

@@ -44,7 +44,7 @@ pub(super) fn bounded(batches: Batches, task: &Task<'_>) -> Batches {
 }
 
 /// A worker has none, and cannot start over.
-fn batching_of(task: &Task<'_>) -> Arc<Batching> {
+pub(super) fn batching_of(task: &Task<'_>) -> Arc<Batching> {
     Scope::current().and_then(|scope| scope.batching().cloned()).unwrap_or_else(|| {
         let limit = if let MemoryLimit::Finite(limit) = task.context.memory_pool().memory_limit() { limit } else { 0 };
         let batching = Batching::new(limit);

@@ -7,6 +7,7 @@ mod overridden;
 mod paced;
 mod ranks;
 mod sideways;
+mod unnest;
 mod window;
 
 use std::sync::Arc;
@@ -20,6 +21,7 @@ use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec};
+use datafusion::physical_plan::limit::LocalLimitExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
@@ -31,9 +33,13 @@ use datafusion_distributed::NetworkBoundaryExt;
 use self::join::SpillingJoin;
 use self::overridden::{Overridden, Way};
 use self::paced::Paced;
+use super::streams::Streams;
 use super::table::TableScanExec;
 
 type Plan = Arc<dyn ExecutionPlan>;
+
+/// A sort with a limit cannot spill, so with a limit of more batches than this it sorts all its rows.
+const HELD_BATCHES: usize = 8;
 
 /// The last step before a plan runs. It leaves alone what other processes run.
 pub(super) fn prepare(plan: Plan, batch_rows: usize) -> Result<Plan> {
@@ -59,6 +65,11 @@ fn prepared(mut node: Plan, batch_rows: usize, is_gathered: bool) -> Result<Plan
     if let Some(filter) = node.downcast_ref::<FilterExec>().filter(|filter| filter.batch_size() > batch_rows) {
         return Ok(Arc::new(filter.with_batch_size(batch_rows)?));
     }
+    if let Some(sort) = node.downcast_ref::<SortExec>()
+        && let Some(fetch) = sort.fetch().filter(|fetch| *fetch > HELD_BATCHES * batch_rows)
+    {
+        return Ok(Arc::new(LocalLimitExec::new(Arc::new(sort.with_fetch(None)), fetch)));
+    }
     if !is_join(&node) {
         return Ok(node);
     }
@@ -74,9 +85,11 @@ fn own_way(node: &Plan) -> Option<Way> {
     if node.is::<TableScanExec>()
         || node.is::<DataSourceExec>()
         || node.is::<StreamingTableExec>()
-        || node.is::<UnnestExec>()
+        || node.is::<Streams>()
     {
         Some(bounded::run)
+    } else if node.is::<UnnestExec>() {
+        Some(unnest::run)
     } else if node.downcast_ref().is_some_and(aggregate::suits) {
         Some(aggregate::run)
     } else if node.is::<AggregateExec>() && node.schema().fields().iter().any(|field| field.data_type().is_nested()) {

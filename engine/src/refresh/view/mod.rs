@@ -124,7 +124,7 @@ impl Run<'_> {
             self.transaction.change((root.get(id) != Some(&state)).then(|| Change::put(state)));
             let (execution, state) = (self.execution(bound, &Arc::default())?, stage.state.clone());
             let pack = move |rows: Result<RecordBatch>| execute::stored_rows(&state.pack(&rows?)?);
-            let rows = || Ok(execution.stream(stage.plan.clone())?.map(pack).boxed());
+            let rows = execution.stream(stage.plan.clone())?.map(pack);
             execute::write_batches(self.transaction, &execution, Target::state(id, Operation::Overwrite), rows)?;
             read += execution.rows_read();
         }

@@ -14,6 +14,7 @@ use super::gather::elements;
 use super::kept::Kept;
 use super::packing::Packer;
 use super::shortcuts::{Member, Winners, add_to_totals};
+use crate::kernels::growth::Growth;
 use crate::{IntoDataFusion, IntoSql, columns};
 
 /// Results become a column each time that their groups add up to this, since a column holds them in less room.
@@ -28,6 +29,8 @@ pub(super) struct OneGroup {
     pub kept: Kept,
     /// Whether rows leave again, as they do a sliding frame. Nothing can then stand in for them.
     pub slides: bool,
+    /// A window asks for a result at each row.
+    pub results: Growth,
 }
 
 impl OneGroup {
@@ -87,7 +90,8 @@ impl Accumulator for OneGroup {
     }
 
     fn evaluate(&mut self) -> DfResult<ScalarValue> {
-        self.kept.result(&self.fold).and_then(|value| columns::scalar(value, &self.fold.result)).external()
+        let value = self.kept.result(&self.fold).external()?;
+        self.results.add(&value).and_then(|()| columns::scalar(value, &self.fold.result)).external()
     }
 
     fn size(&self) -> usize {

@@ -24,6 +24,7 @@ use serde::{Deserialize, Serialize};
 use self::accumulators::{Groups, OneGroup};
 use self::gather::Gather;
 use self::kept::Kept;
+use super::growth::Growth;
 use super::{FunctionRef, any_signature};
 use crate::{IntoDataFusion, columns};
 
@@ -68,11 +69,11 @@ impl Fold {
         }
     }
 
-    /// `array_agg`, for elements that are not arrays.
-    pub fn gathering(element: Type, result: Type) -> Result<Self> {
-        let function =
-            POSTGRES.overloads("array_agg").first().ok_or_else(|| Error::internal("array_agg is missing"))?;
-        Ok(Self::new(function, vec![element], result, Env::default()))
+    /// An aggregate of one argument that has one signature for all types, as `array_agg` has.
+    pub fn named(name: &str, argument: Type, result: Type) -> Result<Self> {
+        let function = POSTGRES.overloads(name).iter().find(|function| function.params.len() == 1);
+        let function = function.ok_or_else(|| Error::internal(format!("there is no aggregate {name}")))?;
+        Ok(Self::new(function, vec![argument], result, Env::default()))
     }
 
     pub fn into_udaf(self) -> Arc<AggregateUDF> {
@@ -167,11 +168,11 @@ impl AggregateUDFImpl for Fold {
     }
 
     fn accumulator(&self, _: AccumulatorArgs) -> DfResult<Box<dyn Accumulator>> {
-        Ok(Box::new(OneGroup { fold: self.clone(), kept: Kept::default(), slides: false }))
+        Ok(Box::new(OneGroup { fold: self.clone(), kept: Kept::default(), slides: false, results: Growth::default() }))
     }
 
     fn create_sliding_accumulator(&self, _: AccumulatorArgs) -> DfResult<Box<dyn Accumulator>> {
-        Ok(Box::new(OneGroup { fold: self.clone(), kept: Kept::default(), slides: true }))
+        Ok(Box::new(OneGroup { fold: self.clone(), kept: Kept::default(), slides: true, results: Growth::default() }))
     }
 
     fn groups_accumulator_supported(&self, _: AccumulatorArgs) -> bool {

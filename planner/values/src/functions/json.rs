@@ -61,8 +61,8 @@ fn register_constructors(table: &mut Table) {
 }
 
 fn register_tests(table: &mut Table) {
-    table.scalar("@>(jsonb, jsonb) bool", |a| Ok(tree(a, 0)?.contains(&tree(a, 1)?).into()));
-    table.scalar("<@(jsonb, jsonb) bool", |a| Ok(tree(a, 1)?.contains(&tree(a, 0)?).into()));
+    table.scalar("@>(jsonb, jsonb) bool", |a| Ok(tree(a, 0)?.contains(&tree(a, 1)?)?.into()));
+    table.scalar("<@(jsonb, jsonb) bool", |a| Ok(tree(a, 1)?.contains(&tree(a, 0)?)?.into()));
     let exists: Scalar = |a| Ok(tree(a, 0)?.has_key(a.text(1)).into());
     let exists_any: Scalar = |a| tree(a, 0).map(|tree| strings(a.array(1)).any(|key| tree.has_key(key)).into());
     let exists_all: Scalar = |a| tree(a, 0).map(|tree| strings(a.array(1)).all(|key| tree.has_key(key)).into());

@@ -180,6 +180,9 @@ fn replace<'a>(args: &Args<'a>, regex: &Regex, start: Option<usize>, occurrence:
     let matches = start.into_iter().flat_map(|start| regex.find_all(text, start));
     for (index, found) in matches.take(if occurrence == 0 { usize::MAX } else { occurrence }).enumerate() {
         let found = found?;
+        if index % 10_000 == 9999 {
+            crate::supervisor().check()?;
+        }
         if index + 1 >= occurrence {
             out.push_str(&text[copied..found.range.start]);
             expand(args.text(2), text, &found, &mut out)?;

@@ -5,8 +5,8 @@ use std::cmp::Ordering;
 
 use super::string::write_string;
 use super::{MAX_BYTES, number, parser, too_deep, too_long};
-use crate::Result;
 use crate::limits::JSON_DEPTH;
+use crate::{Result, supervisor};
 
 #[derive(Clone, Debug)]
 pub(crate) enum Jsonb<'a> {
@@ -59,31 +59,49 @@ impl<'a> Jsonb<'a> {
     pub fn has_key(&self, key: &str) -> bool {
         match self {
             Self::Object(members) => find(members, key).is_ok(),
-            _ => self.contains(&Jsonb::String(key.into())),
+            Self::Array(elements) => {
+                elements.iter().any(|element| matches!(element, Self::String(text) if text == key))
+            }
+            other => matches!(other, Self::String(text) if text == key),
         }
     }
 
     /// The `@>` operator. At the top level alone, an array also contains a bare scalar.
-    pub fn contains(&self, other: &Self) -> bool {
+    pub fn contains(&self, other: &Self) -> Result<bool> {
         match self {
-            Self::Array(elements) if other.is_scalar() => elements.iter().any(|element| element.covers(other)),
+            Self::Array(elements) if other.is_scalar() => Self::any_covers(elements, other),
             _ => self.covers(other),
         }
     }
 
-    fn covers(&self, other: &Self) -> bool {
+    fn any_covers(held: &[Self], wanted: &Self) -> Result<bool> {
+        // Two long arrays take the product of their lengths.
+        if held.len() > 1000 {
+            supervisor().check()?;
+        }
+        held.iter()
+            .map(|element| element.covers(wanted))
+            .find(|verdict| !matches!(verdict, Ok(false)))
+            .unwrap_or(Ok(false))
+    }
+
+    fn covers(&self, other: &Self) -> Result<bool> {
+        let is_not_true = |verdict: &Result<bool>| !matches!(verdict, Ok(true));
         match (self, other) {
-            (Self::Null, Self::Null) => true,
-            (Self::Bool(left), Self::Bool(right)) => left == right,
-            (Self::Number(left), Self::Number(right)) => number::equal(left, right),
-            (Self::String(left), Self::String(right)) => left == right,
+            (Self::Null, Self::Null) => Ok(true),
+            (Self::Bool(left), Self::Bool(right)) => Ok(left == right),
+            (Self::Number(left), Self::Number(right)) => Ok(number::equal(left, right)),
+            (Self::String(left), Self::String(right)) => Ok(left == right),
             (Self::Array(held), Self::Array(wanted)) => {
-                wanted.iter().all(|wanted| held.iter().any(|element| element.covers(wanted)))
+                wanted.iter().map(|wanted| Self::any_covers(held, wanted)).find(is_not_true).unwrap_or(Ok(true))
             }
             (Self::Object(held), Self::Object(wanted)) => {
-                wanted.iter().all(|(key, wanted)| find(held, key).is_ok_and(|index| held[index].1.covers(wanted)))
+                let mut verdicts = wanted
+                    .iter()
+                    .map(|(key, wanted)| find(held, key).map_or(Ok(false), |index| held[index].1.covers(wanted)));
+                verdicts.find(is_not_true).unwrap_or(Ok(true))
             }
-            _ => false,
+            _ => Ok(false),
         }
     }
 
