@@ -15,6 +15,7 @@ use super::{Scope, ceiling, make_room, out_of_memory, share};
 const LEAST_PART: usize = 8;
 /// Enough for two files of the largest batches that a small limit allows.
 const LEAST_MERGE_BYTES: usize = 24 << 20;
+const LEAST_SORT_BYTES: usize = 4 << 20;
 
 /// Operators that can spill divide half of the limit between them. The rest get what there is.
 #[derive(Debug)]
@@ -56,8 +57,11 @@ impl Pool {
     fn must_spill(&self, reservation: &MemoryReservation, additional: usize) -> bool {
         let (consumer, wanted) = (reservation.consumer(), reservation.size() + additional);
         if can_spill(consumer) {
+            // A sort that cuts up one batch counts its text again for each piece, and cannot spill at that point.
+            let is_cutting = consumer.name().starts_with("ExternalSorter")
+                && (additional > reservation.size() || wanted <= LEAST_SORT_BYTES);
             // One that holds nothing has nothing to spill.
-            let can_gain = reservation.size() > 0 && wanted > share(self.limit) / LEAST_PART;
+            let can_gain = reservation.size() > 0 && wanted > share(self.limit) / LEAST_PART && !is_cutting;
             // Operators report less than they hold, as while they copy their results out.
             can_gain && (wanted > self.allowance() || Scope::current().is_some_and(|scope| scope.is_memory_short()))
         } else {
@@ -112,7 +116,7 @@ impl MemoryPool for Pool {
             return Err(DataFusionError::ResourcesExhausted(refusal()));
         }
         if !is_queue(consumer) {
-            if self.has_run_out(wanted) {
+            if !can_spill(consumer) && self.has_run_out(wanted) {
                 return Err(out_of_memory(refusal())).external();
             }
             make_room(0).external()?;
