@@ -27,6 +27,8 @@ pub fn value(array: &dyn Array, row: usize) -> Value<'_> {
         }
         DataType::Decimal256(_, scale) => free_numeric(array.as_primitive::<Decimal256Type>().value(row), *scale),
         DataType::Utf8View => array.as_string_view().value(row).into(),
+        // Only within a window.
+        DataType::Utf8 => array.as_string::<i32>().value(row).into(),
         DataType::Binary => Value::Bytes(array.as_binary::<i32>().value(row).into()),
         DataType::Date32 => Value::Date(array.as_primitive::<Date32Type>().value(row)),
         DataType::Time64(_) => Value::Time(array.as_primitive::<Time64MicrosecondType>().value(row)),

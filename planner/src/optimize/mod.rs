@@ -20,6 +20,7 @@ mod projections;
 mod repeats;
 mod simplify;
 mod subqueries;
+mod window_text;
 
 use std::sync::{Arc, LazyLock};
 
@@ -93,6 +94,7 @@ pub(crate) fn prune_columns(plan: LogicalPlan) -> Result<LogicalPlan> {
 
 /// All that a plan still needs, to run, if it was put together from normalized parts.
 pub fn guard(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let plan = window_text::without_string_views(plan).sql()?;
     key_names::tell_keys_apart(guard::guard_fallible_operands(plan).sql()?)
 }
 

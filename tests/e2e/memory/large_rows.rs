@@ -11,6 +11,8 @@ fn rows_that_a_function_makes_wide_go_in_short_batches() {
         assert_eq!(db.number(&format!("SELECT sum(octet_length(s)) FROM {wide}")), 600_000_000);
         let sorted = format!("SELECT id, s FROM {wide} WHERE random() < 2 ORDER BY id DESC OFFSET 2999");
         assert_eq!(db.row(&format!("SELECT id, right(s, 3) FROM ({sorted}) last")), "1|111");
+        let shifted = format!("SELECT s, lag(s) OVER (ORDER BY id) AS before FROM {wide}");
+        assert_eq!(db.number(&format!("SELECT sum(octet_length(before)) FROM ({shifted}) q")), 599_800_000);
     });
 }
 

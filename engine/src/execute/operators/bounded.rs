@@ -38,7 +38,8 @@ pub(super) fn bounded(batches: Batches, task: &Task<'_>) -> Batches {
         }
         gauge.note(piece.num_rows(), bytes)?;
         // An operator that keeps a slice would keep, and count, all that it was cut from.
-        if is_slice { owned(&piece) } else { trimmed(piece) }
+        let holds_more = piece.get_array_memory_size() > gauge.batching.most_bytes.max(2 * bytes);
+        if is_slice || holds_more { owned(&piece) } else { trimmed(piece) }
     };
     batches.map_ok(cut).try_flatten().map(hand_on).boxed()
 }

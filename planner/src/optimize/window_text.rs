@@ -1,0 +1,79 @@
+//! Text passes through a window in Arrow's plain layout.
+//!
+//! DataFusion's streaming window appends each batch to the few rows that it still needs. Appending string views keeps all the
+//! buffers of both parts, so it would hold every text that it had ever seen.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, FieldRef};
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{DFSchema, Result};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Projection, Window, WindowFunctionDefinition, cast};
+
+pub(super) fn without_string_views(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let has_views = |field: &FieldRef| plain(field.data_type()) != *field.data_type();
+    let rewrite = |node| match node {
+        LogicalPlan::Window(window)
+            if !window.window_expr.iter().any(reads_to_the_end)
+                && window.input.schema().fields().iter().any(has_views) =>
+        {
+            over_plain_text(window).map(Transformed::yes)
+        }
+        other => Ok(Transformed::no(other)),
+    };
+    Ok(plan.transform_up(rewrite)?.data)
+}
+
+/// Such a window does not stream, and a whole partition may have more text than the plain layout can hold.
+fn reads_to_the_end(call: &Expr) -> bool {
+    let Expr::WindowFunction(call) = call.clone().unalias() else { return false };
+    let has_frame =
+        matches!(call.fun, WindowFunctionDefinition::AggregateUDF(_)) || call.fun.name().ends_with("_value");
+    has_frame && call.params.window_frame.end_bound.is_unbounded()
+}
+
+fn plain(ty: &DataType) -> DataType {
+    let field = |field: &FieldRef| Arc::new(field.as_ref().clone().with_data_type(plain(field.data_type())));
+    match ty {
+        DataType::Utf8View => DataType::Utf8,
+        DataType::List(element) => DataType::List(field(element)),
+        DataType::Map(entry, is_sorted) => DataType::Map(field(entry), *is_sorted),
+        DataType::Struct(fields) => DataType::Struct(fields.iter().map(field).collect()),
+        other => other.clone(),
+    }
+}
+
+fn over_plain_text(window: Window) -> Result<LogicalPlan> {
+    let viewed = window.input.schema().clone();
+    let input = with_types(window.input, viewed.fields().iter().map(|field| plain(field.data_type())))?;
+    let calls =
+        window.window_expr.into_iter().map(|call| with_operands_as_viewed(call, &viewed)).collect::<Result<_>>()?;
+    let computed = LogicalPlan::Window(Window::try_new(calls, Arc::new(input))?);
+    with_types(Arc::new(computed), window.schema.fields().iter().map(|field| field.data_type().clone()))
+}
+
+/// A call takes a column in either layout. An expression within it needs the one that it was bound with.
+fn with_operands_as_viewed(call: Expr, viewed: &DFSchema) -> Result<Expr> {
+    let restore = |part: Expr| match &part {
+        Expr::Column(_) => {
+            part.get_type(viewed).map(|ty| if plain(&ty) == ty { part } else { cast(part, ty) }).map(Transformed::yes)
+        }
+        _ => Ok(Transformed::no(part)),
+    };
+    let change = |operand: Expr| match operand {
+        Expr::Column(_) => Ok(Transformed::no(operand)),
+        Expr::WindowFunction(_) => with_operands_as_viewed(operand, viewed).map(Transformed::yes),
+        _ => operand.transform_up(restore),
+    };
+    Ok(call.map_children(change)?.data)
+}
+
+/// The same columns under the same names.
+fn with_types(input: Arc<LogicalPlan>, types: impl Iterator<Item = DataType>) -> Result<LogicalPlan> {
+    let convert = |((table, field), ty): ((Option<&_>, &FieldRef), DataType)| {
+        let column = Expr::from((table, field));
+        if *field.data_type() == ty { column } else { cast(column, ty).alias_qualified(table.cloned(), field.name()) }
+    };
+    let columns = input.schema().iter().zip(types).map(convert).collect();
+    Projection::try_new(columns, input).map(LogicalPlan::Projection)
+}
