@@ -1,4 +1,4 @@
-"""The work that `limits.py` measures. At scale 1 each is of a size that took release 1 past its limit, or took it long."""
+"""The work that `limits.py` measures. At scale 1 each is of a size that users meet."""
 
 import gzip
 from collections.abc import Callable

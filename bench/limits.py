@@ -2,8 +2,8 @@
 
 Usage: limits.py BINARY WORK_FOLDER [CASE ...]
 
-Each run has a new server, which is killed if it passes 4 GB or ten minutes. Two further cases are `cancel`, for how soon
-statements stop, and `duckdb`, for the times beside DuckDB's.
+Each run has a new server, which is killed if it passes 4 GB or ten minutes. Two further cases are `cancel`, for how
+soon statements stop, and `duckdb`, for the times beside DuckDB's.
 """
 
 import shutil
@@ -113,7 +113,9 @@ def beside_duckdb(binary: str, work: Path) -> None:
         ]:
             sql = f"SELECT round(sum(v)::float8 / {groups}) FROM (SELECT {call} AS v FROM t GROUP BY id % {groups}) q"
             expect_equal(server.run(sql), peer.execute(sql).fetchall())
-            own, theirs = medians(partial(seconds, partial(server.run, sql)), partial(seconds, partial(peer.execute, sql)))
+            own, theirs = medians(
+                partial(seconds, partial(server.run, sql)), partial(seconds, partial(peer.execute, sql))
+            )
             report(f"{call} in {groups} groups", own, theirs, "DuckDB")
 
         load = captured(server, events(10_000_000))
@@ -134,7 +136,9 @@ def main(binary: str, work: Path, names: list[str]) -> None:
             elif name == "duckdb":
                 beside_duckdb(binary, work)
             else:
-                (small, first), (large, second) = (measure(binary, Path(scratch), CASES[name], scale) for scale in (1, 10))
+                (small, first), (large, second) = (
+                    measure(binary, Path(scratch), CASES[name], scale) for scale in (1, 10)
+                )
                 print(f"{name}: {first}; at ten times the size {second}; {large / small:.1f} times as long", flush=True)
 
 
