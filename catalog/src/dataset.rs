@@ -40,7 +40,8 @@ pub struct Flow {
     pub inline: bool,
     pub once: bool,
     /// With `Changes`, the text is that of AUTO CDC.
-    pub manner: Manner,
+    #[serde(rename = "manner")]
+    pub flow_kind: FlowKind,
     /// Set when a new definition cannot use the state that the old one built. A full refresh clears it.
     pub outdated: bool,
     /// Set from when its query is stated until it next runs.
@@ -68,8 +69,9 @@ pub struct StateOrigin {
 /// What a streaming table's rows have come from since its last full refresh.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Provenance {
-    /// Once a flow has run. One of another manner cannot build on its rows.
-    pub manner: Option<Manner>,
+    /// Once a flow has run. One of another kind cannot build on its rows.
+    #[serde(rename = "manner")]
+    pub flow_kind: Option<FlowKind>,
     pub has_dropped_flow: bool,
     /// The names under which its flows keep rescued values and broken records.
     #[serde(default)]
@@ -84,7 +86,7 @@ pub struct Provenance {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Manner {
+pub enum FlowKind {
     #[default]
     Appends,
     /// Each run replaces the target's rows.

@@ -201,7 +201,7 @@ impl Root {
                 .iter()
                 .map(|seen| (seen.table, if seen.part.is_some() { i64::MIN } else { seen.version }, seen.generation));
             let views =
-                cursor.basis.iter().flat_map(|basis| &basis.views).map(|(view, generation)| (*view, -1, *generation));
+                cursor.build.iter().flat_map(|build| &build.views).map(|(view, generation)| (*view, -1, *generation));
             changed.extend(tables.chain(views).filter(|seen| *seen != now(seen.0)).map(|seen| now(seen.0)));
         }
         changed

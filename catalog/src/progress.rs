@@ -33,7 +33,8 @@ pub struct Cursor {
     /// What the numbers of CSV files have shown, by the path that is read and then by column.
     #[serde(default)]
     pub decimal_marks: BTreeMap<String, BTreeMap<String, DecimalMarks>>,
-    pub basis: Option<Basis>,
+    #[serde(rename = "basis")]
+    pub build: Option<ViewBuild>,
     /// A pipeline's latest.
     pub update: Option<Update>,
 }
@@ -63,7 +64,7 @@ impl DecimalMarks {
 
 /// What a materialized view's rows and states were built by, and what that cost.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Basis {
+pub struct ViewBuild {
     /// Fingerprints of its bound query, and of its states if it has kept them.
     pub query: u64,
     pub states: Option<u64>,

@@ -1,7 +1,7 @@
 //! Event logs, in Databricks' form. The events of a refresh are made from its record when the log is read.
 
 use lakewire_catalog::{
-    Event, Failure, Id, Kind, Manner, Object, RefreshRecord, Root, Technique, Trigger, UpdateState, UpdateTag,
+    Event, Failure, FlowKind, Id, Kind, Object, RefreshRecord, Root, Technique, Trigger, UpdateState, UpdateTag,
 };
 use lakewire_values::text::quote_ident;
 use lakewire_values::{Result, SqlState, Value};
@@ -27,12 +27,12 @@ impl Core {
 }
 
 /// Makes the events of one update, at one moment.
-pub(crate) struct Teller<'t> {
+pub(crate) struct EventMaker<'t> {
     pub update: &'t UpdateTag,
     pub time: i64,
 }
 
-impl Teller<'_> {
+impl EventMaker<'_> {
     fn event(&self, kind: &str, dataset: Option<&str>, message: String, details: serde_json::Value) -> Event {
         let (update, dataset) = (self.update.clone(), dataset.map(String::from));
         Event {
@@ -89,10 +89,10 @@ impl Teller<'_> {
         let mut events = vec![self.event(own, Some(&name), format!("Dataset '{name}' defined as {kind}."), details)];
         for part in [dataset].into_iter().chain(root.flows(dataset.id)) {
             let Some(definition) = part.definition() else { continue };
-            let flow_type = match part.flow().map(|flow| &flow.manner) {
-                Some(Manner::Appends) => "APPEND",
-                Some(Manner::Changes { .. }) => "CHANGE",
-                Some(Manner::Totals) | None => "COMPLETE",
+            let flow_type = match part.flow().map(|flow| &flow.flow_kind) {
+                Some(FlowKind::Appends) => "APPEND",
+                Some(FlowKind::Changes { .. }) => "CHANGE",
+                Some(FlowKind::Totals) | None => "COMPLETE",
             };
             let read = definition.references.iter().filter(|read| root.relation(read.object).is_ok());
             let inputs: Vec<_> = read.map(|read| json!({ "name": root.full_name(read.object) })).collect();
@@ -128,7 +128,8 @@ fn events_of(root: &Root, number: i64, record: &RefreshRecord) -> Vec<Event> {
         id: Uuid::from_u64_pair(record.dataset.0.into(), number as u64),
     };
     let (update, is_standalone) = (record.update.as_ref().unwrap_or(&own), record.update.is_none());
-    let [start, end] = [record.started, record.finished()].map(|time| Teller { update, time: time.timestamp_micros() });
+    let [start, end] =
+        [record.started, record.finished()].map(|time| EventMaker { update, time: time.timestamp_micros() });
     let (dataset, mut events) = (root.get(record.dataset), Vec::new());
     if is_standalone {
         let cause = match record.trigger {
@@ -170,7 +171,7 @@ fn events_of(root: &Root, number: i64, record: &RefreshRecord) -> Vec<Event> {
     details["metrics"] = json!({ "num_output_rows": counts.written });
     if dataset
         .and_then(Object::relation)
-        .is_some_and(|relation| matches!(relation.provenance.manner, Some(Manner::Changes { .. })))
+        .is_some_and(|relation| matches!(relation.provenance.flow_kind, Some(FlowKind::Changes { .. })))
     {
         details["metrics"]["num_upserted_rows"] = counts.written.into();
     }

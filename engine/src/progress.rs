@@ -19,12 +19,12 @@ pub(crate) struct Pipelines(Mutex<HashMap<Id, Arc<Activity>>>);
 #[derive(Default)]
 pub(crate) struct Refreshing(Mutex<HashMap<Id, i64>>);
 
-pub(crate) struct Underway<'a>(&'a Refreshing, Id);
+pub(crate) struct RefreshGuard<'a>(&'a Refreshing, Id);
 
 impl Refreshing {
-    pub fn begin(&self, dataset: Id, now: i64) -> Underway<'_> {
+    pub fn begin(&self, dataset: Id, now: i64) -> RefreshGuard<'_> {
         self.0.lock().insert(dataset, now);
-        Underway(self, dataset)
+        RefreshGuard(self, dataset)
     }
 
     pub fn since(&self, dataset: Id) -> Option<i64> {
@@ -32,7 +32,7 @@ impl Refreshing {
     }
 }
 
-impl Drop for Underway<'_> {
+impl Drop for RefreshGuard<'_> {
     fn drop(&mut self) {
         self.0.0.lock().remove(&self.1);
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::LogicalPlan;
 use lakewire_catalog::{Effect, Id, Kind, Object, OnViolation, Privilege, Right, Root, SourceVersion};
-use lakewire_planner::incremental::Reliance;
+use lakewire_planner::incremental::PlanDependencies;
 use lakewire_planner::{Context, IntoSql, Summary, bind_recompute};
 use lakewire_values::Result;
 
@@ -36,7 +36,7 @@ pub(crate) fn answer_from_views(
             && is_plain(&snapshot.root)
             && !snapshot.staged.tables.contains_key(&table)
     };
-    let (mut tables, mut views) = (Reliance::of(&plan).tables, Vec::new());
+    let (mut tables, mut views) = (PlanDependencies::of(&plan).tables, Vec::new());
     for view in views_over(&snapshot.root, &tables) {
         let sources = &snapshot.root.cursor(view).sources;
         if sources
@@ -54,7 +54,7 @@ pub(crate) fn answer_from_views(
             && let Ok(Some(summary)) = summary(execution, grants, snapshot.root.object(view)?)
             && let Some(rewritten) = summary.rewrite(&plan)?
         {
-            (tables, plan) = (Reliance::of(&rewritten).tables, rewritten);
+            (tables, plan) = (PlanDependencies::of(&rewritten).tables, rewritten);
             used.push(view);
         }
     }
@@ -93,7 +93,7 @@ fn is_unchanged(snapshot: &Snapshot, seen: &SourceVersion) -> bool {
 fn summary(execution: &Arc<Execution>, grants: &Arc<Root>, view: &Object) -> Result<Option<Summary<'static>>> {
     let (snapshot, root) = (&execution.snapshot, &execution.snapshot.root);
     let (cursor, relation) = (root.cursor(view.id), root.relation(view.id)?);
-    let (Some(basis), Some(definition)) = (&cursor.basis, view.definition()) else { return Ok(None) };
+    let (Some(build), Some(definition)) = (&cursor.build, view.definition()) else { return Ok(None) };
     let (owner, settings) = acting_as(
         snapshot,
         grants,
@@ -106,12 +106,12 @@ fn summary(execution: &Arc<Execution>, grants: &Arc<Root>, view: &Object) -> Res
     let refresh = bind_recompute(Context { root, grants, caller: &owner, host: &host }, view.id)?
         .authorize(grants, execution.clone())?;
     let [write] = &refresh.writes[..] else { return Ok(None) };
-    let reliance = Reliance::of(&write.plan);
-    let is_same = reliance.untracked.is_none()
+    let dependencies = PlanDependencies::of(&write.plan);
+    let is_same = dependencies.untracked.is_none()
         && refresh.evolved.is_empty()
         && relation.expectations.iter().all(|rule| rule.on_violation != OnViolation::Drop)
         && refresh.tables.iter().all(|table| cursor.source(*table).is_some())
-        && refresh.views.iter().all(|read| basis.views.get(read).copied() == root.get(*read).map(Object::generation))
-        && basis.query == fingerprint(reliance, relation, &refresh, &write.plan);
+        && refresh.views.iter().all(|read| build.views.get(read).copied() == root.get(*read).map(Object::generation))
+        && build.query == fingerprint(dependencies, relation, &refresh, &write.plan);
     Ok(is_same.then(|| Summary::new(root, write, &SERIAL)).flatten())
 }

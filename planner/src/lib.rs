@@ -16,31 +16,22 @@
 
 mod bind;
 pub mod columns;
-mod command;
-mod context;
 mod error;
-mod fence;
-mod files;
 pub mod incremental;
-mod kafka;
 mod kernels;
 pub mod optimize;
 mod options;
-pub mod portable;
+mod plan;
 mod rewrite;
-mod source;
 pub mod system;
 
 pub use bind::pipeline::{Declaration, Graph, Outline, bind_declaration, bind_foreign_keys, bind_setup, validate};
 pub use bind::{
     FileColumns, Guard, absolute_location, bind, bind_arguments, bind_flow, bind_recompute, bind_recompute_in_full,
 };
-pub use command::*;
-pub use context::{Caller, Context, Host, Moment, Parameters, PastTable, Runtime};
 pub use error::{IntoDataFusion, IntoSql, sql_error};
-pub use fence::Fence;
-pub use files::*;
-pub use kafka::{KafkaPosition, KafkaRead, Subscription};
 pub use kernels::Meters;
+pub use options::files::*;
+pub use options::kafka::{KafkaPosition, KafkaRead, Subscription};
+pub use plan::*;
 pub use rewrite::Summary;
-pub use source::*;

@@ -9,12 +9,12 @@ use lakewire_values::{Env, Result, Type, Value, error, json};
 /// As much of a row as an error shows.
 const SHOWN_LETTERS: usize = 2000;
 
-pub(super) struct Judge<'w> {
+pub(super) struct ExpectationChecker<'w> {
     expectations: &'w [Expectation],
     pub counts: Counts,
 }
 
-impl<'w> Judge<'w> {
+impl<'w> ExpectationChecker<'w> {
     pub fn new(expectations: &'w [Expectation]) -> Self {
         let tally = |Expectation { name, on_violation, .. }: &Expectation| Tally {
             name: name.clone(),

@@ -31,7 +31,7 @@ impl LiveServer {
     }
 
     /// Those that the user may see, each with its number and how much of it is theirs to see.
-    fn refreshes(&self) -> Result<Vec<(Option<i64>, Insight, RefreshRecord)>> {
+    fn refreshes(&self) -> Result<Vec<(Option<i64>, EventVisibility, RefreshRecord)>> {
         let Snapshot { core, staged, .. } = &self.snapshot;
         let grants = core.committer.root();
         // A dataset whose first refresh failed does not exist, but its pipeline does.
@@ -48,8 +48,8 @@ impl LiveServer {
             .chain(staged.refreshes.iter().map(|record| (None, record.clone())));
         let own_grants = self.grants();
         let shown = |(id, record): (Option<i64>, RefreshRecord)| {
-            let insight = if runs(&record) { Insight::Whole } else { self.insight(record.dataset) };
-            (id, insight, self.disclosed(&own_grants, insight, record))
+            let visibility = if runs(&record) { EventVisibility::Whole } else { self.visibility(record.dataset) };
+            (id, visibility, self.disclosed(&own_grants, visibility, record))
         };
         Ok(all.map(shown).collect())
     }
@@ -61,10 +61,10 @@ impl LiveServer {
     }
 
     /// The record without what it tells of sources that the user may not read.
-    fn disclosed(&self, grants: &Root, insight: Insight, mut record: RefreshRecord) -> RefreshRecord {
-        let withheld = match insight {
-            Insight::Whole => grants.withheld_from(self.user, record.sources.as_ref()),
-            Insight::Outcome | Insight::Counts => Some(Withheld::NotManaged),
+    fn disclosed(&self, grants: &Root, visibility: EventVisibility, mut record: RefreshRecord) -> RefreshRecord {
+        let withheld = match visibility {
+            EventVisibility::Whole => grants.withheld_from(self.user, record.sources.as_ref()),
+            EventVisibility::Outcome | EventVisibility::Counts => Some(Withheld::NotManaged),
         };
         if let Some(withheld) = withheld {
             record.withhold(withheld);
@@ -73,12 +73,12 @@ impl LiveServer {
         record
     }
 
-    fn insight(&self, dataset: Id) -> Insight {
+    fn visibility(&self, dataset: Id) -> EventVisibility {
         let committed = self.snapshot.core.committer.root();
         match if committed.get(dataset).is_some() { &committed } else { &self.snapshot.root } {
-            grants if grants.allows(self.user, Right::Manage(dataset)) => Insight::Whole,
-            grants if grants.may_count(self.user, dataset) => Insight::Counts,
-            _ => Insight::Outcome,
+            grants if grants.allows(self.user, Right::Manage(dataset)) => EventVisibility::Whole,
+            grants if grants.may_count(self.user, dataset) => EventVisibility::Counts,
+            _ => EventVisibility::Outcome,
         }
     }
 
@@ -102,12 +102,12 @@ impl LiveServer {
                 ("refreshing_since", core.refreshing.since(object.id).map(Value::Timestamp).into()),
             ]);
             if let Some(latest) = self.snapshot.last_refresh(object.id, false)? {
-                let insight = self.insight(object.id);
-                if insight >= Insight::Counts {
+                let visibility = self.visibility(object.id);
+                if visibility >= EventVisibility::Counts {
                     row.extend(totals(&latest.counts.expectations));
                 }
                 // Of two cells with one name, the first is shown.
-                row.extend(refresh_record(None, insight, self.disclosed(&own_grants, insight, latest)));
+                row.extend(refresh_record(None, visibility, self.disclosed(&own_grants, visibility, latest)));
             }
             rows.push(row);
         }
@@ -116,7 +116,7 @@ impl LiveServer {
 }
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
-enum Insight {
+enum EventVisibility {
     Outcome,
     /// Of the dataset's own rows.
     Counts,
@@ -137,12 +137,14 @@ impl Live for LiveServer {
             "expectations" => self
                 .refreshes()?
                 .iter()
-                .filter(|(_, insight, _)| *insight >= Insight::Counts)
+                .filter(|(_, visibility, _)| *visibility >= EventVisibility::Counts)
                 .flat_map(|(id, _, record)| expectation_records(*id, record))
                 .collect(),
-            _ => {
-                self.refreshes()?.into_iter().map(|(id, insight, record)| refresh_record(id, insight, record)).collect()
-            }
+            _ => self
+                .refreshes()?
+                .into_iter()
+                .map(|(id, visibility, record)| refresh_record(id, visibility, record))
+                .collect(),
         })
     }
 
@@ -189,7 +191,7 @@ fn name_cells(name: &[String]) -> Record {
     vec![("catalog_name", part(0)), ("schema_name", part(1)), ("dataset_name", part(2)), ("dataset", full_name.into())]
 }
 
-fn refresh_record(id: Option<i64>, insight: Insight, record: RefreshRecord) -> Record {
+fn refresh_record(id: Option<i64>, visibility: EventVisibility, record: RefreshRecord) -> Record {
     let (mut row, counts) = (naming(&record), &record.counts);
     row.extend([
         ("id", id.into()),
@@ -202,7 +204,7 @@ fn refresh_record(id: Option<i64>, insight: Insight, record: RefreshRecord) -> R
         ("sqlstate", record.failure.as_ref().map(|failure| failure.sqlstate.clone()).into()),
         ("error", record.failure.as_ref().map(|failure| failure.message.clone()).into()),
     ]);
-    if insight >= Insight::Counts {
+    if visibility >= EventVisibility::Counts {
         let all = [
             ("rows_written", counts.written),
             ("rows_removed", counts.removed),
@@ -211,7 +213,7 @@ fn refresh_record(id: Option<i64>, insight: Insight, record: RefreshRecord) -> R
         ];
         row.extend(all.map(|(name, count)| (name, (count as i64).into())));
     }
-    if insight == Insight::Whole {
+    if visibility == EventVisibility::Whole {
         let warnings =
             (!record.warnings.is_empty()).then(|| Value::Array(record.warnings.into_iter().map(Value::from).collect()));
         row.extend([

@@ -59,7 +59,7 @@ pub(crate) use write::{Target, write, write_batches};
 pub(crate) use zorder::order_by_z;
 
 use self::run::Running;
-use self::sources::{Leaves, Manner, SystemRead};
+use self::sources::{Leaves, ScanPurpose, SystemRead};
 use self::states::{PARALLEL, SPREAD};
 use crate::cancel::Cancel;
 use crate::files::{Growth, InputFile, MarkSurvey, Reading};
@@ -140,7 +140,7 @@ impl Execution {
             plan = optimize::with_expected_rows(plan, facts)?;
         }
         let plan = self.spread(plan)?;
-        self.physical(&plan, Manner::Query).map(|physical| (plan, physical))
+        self.physical(&plan, ScanPurpose::Query).map(|physical| (plan, physical))
     }
 
     /// Whether what it has planned is small, and holds no value that was computed from rows.
@@ -154,8 +154,8 @@ impl Execution {
 
     /// Runs a plan that the change rules put together, which needs no more optimizing.
     pub fn run_derived(&self, plan: LogicalPlan, seeks_few_keys: bool) -> Result<Batches> {
-        let manner = if seeks_few_keys { Manner::Lookup } else { Manner::Query };
-        self.run(self.physical(&optimize::guard(plan)?, manner)?)
+        let purpose = if seeks_few_keys { ScanPurpose::Lookup } else { ScanPurpose::Query };
+        self.run(self.physical(&optimize::guard(plan)?, purpose)?)
     }
 
     /// Of tables other than states, so far.
@@ -168,16 +168,16 @@ impl Execution {
         (scans.iter().filter_map(read).sum::<usize>() + elsewhere) as u64
     }
 
-    fn physical(&self, plan: &LogicalPlan, manner: Manner) -> Result<Arc<dyn ExecutionPlan>> {
-        let is_large = manner == Manner::Spread || self.has_table_over(plan, self.snapshot.core.parallel_rows);
+    fn physical(&self, plan: &LogicalPlan, purpose: ScanPurpose) -> Result<Arc<dyn ExecutionPlan>> {
+        let is_large = purpose == ScanPurpose::Spread || self.has_table_over(plan, self.snapshot.core.parallel_rows);
         self.is_heavy.fetch_or(is_large, Ordering::Relaxed);
-        let state = match manner {
-            Manner::Spread => &SPREAD,
+        let state = match purpose {
+            ScanPurpose::Spread => &SPREAD,
             _ if is_large => &PARALLEL,
             _ => &SERIAL,
         };
         let execution = self.this.upgrade().ok_or_else(|| Error::internal("a plan outlived its statement"))?;
-        let planner = DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(Leaves { execution, manner })]);
+        let planner = DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(Leaves { execution, purpose })]);
         self.cancel.wait(planner.create_physical_plan(plan, &**state))?.sql()
     }
 

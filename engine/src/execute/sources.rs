@@ -40,11 +40,11 @@ pub(super) type SystemRead = (usize, Id, Vec<usize>);
 
 pub(super) struct Leaves {
     pub execution: Arc<Execution>,
-    pub manner: Manner,
+    pub purpose: ScanPurpose,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Manner {
+pub(super) enum ScanPurpose {
     Query,
     /// A refresh's search for a few keys. In large files, DataFusion's scan finds them by the page indexes.
     Lookup,
@@ -81,7 +81,7 @@ impl ExtensionPlanner for Leaves {
         session: &dyn Session,
         _: &PhysicalPlanningContext,
     ) -> DfResult<Option<Arc<dyn ExecutionPlan>>> {
-        let leaf = |source| self.execution.leaf(source, scan, self.manner, session.config().target_partitions());
+        let leaf = |source| self.execution.leaf(source, scan, self.purpose, session.config().target_partitions());
         scan.source.downcast_ref::<Source>().map(leaf).transpose().external()
     }
 }
@@ -98,7 +98,7 @@ impl Execution {
         &self,
         Source { kind, schema }: &Source,
         scan: &TableScan,
-        manner: Manner,
+        purpose: ScanPurpose,
         partitions: usize,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         self.cancel.check()?;
@@ -135,11 +135,12 @@ impl Execution {
                     keeps_columns: self.snapshot.uses_data_cache,
                 };
                 skipping.iter().try_for_each(|predicate| table.skip_files(predicate))?;
-                own = (manner != Manner::Lookup || !may_skip_pages(files, &table.files)).then_some((table, skipping));
+                own = (purpose != ScanPurpose::Lookup || !may_skip_pages(files, &table.files))
+                    .then_some((table, skipping));
             }
             let scan = if let Some((table, skipping)) = own {
                 // Above a scan of one partition, an operator would take a worker's share for the whole.
-                let (partitions, rows) = if manner == Manner::Spread {
+                let (partitions, rows) = if purpose == ScanPurpose::Spread {
                     (partitions, table.rows())
                 } else {
                     (partitions.min(table.parts()), 0)

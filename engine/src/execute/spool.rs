@@ -11,7 +11,7 @@ use lakewire_values::Result;
 use tokio::runtime::Handle;
 use tokio::sync::Mutex;
 
-use crate::memory::{Pile, Scope, Spills, out_of_memory};
+use crate::memory::{Scope, SpillPartition, Spills, out_of_memory};
 use crate::rows::Batches;
 
 /// A client is slow once it has kept its query waiting for this long in all.
@@ -95,7 +95,8 @@ impl Spool {
 
     /// Fills one file. A failure takes its place in the result, and ends the query.
     async fn run_ahead(&mut self) {
-        let (mut pile, patience) = (Pile::new(&self.spills), Duration::from_secs(1 + self.ahead.len() as u64));
+        let (mut pile, patience) =
+            (SpillPartition::new(&self.spills), Duration::from_secs(1 + self.ahead.len() as u64));
         self.scope.set_running_ahead(true);
         let outcome = tokio::time::timeout(patience, self.fill(&mut pile)).await.unwrap_or(Ok(()));
         let failed = |error| stream::iter([Err(error)]).boxed();
@@ -109,7 +110,7 @@ impl Spool {
         }
     }
 
-    async fn fill(&mut self, pile: &mut Pile) -> Result<()> {
+    async fn fill(&mut self, pile: &mut SpillPartition) -> Result<()> {
         if self.ahead.iter().map(|(_, bytes)| bytes).sum::<usize>() > MOST_BYTES {
             return Err(out_of_memory("Its client read too slowly while other statements needed its memory."));
         }

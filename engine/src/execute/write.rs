@@ -13,16 +13,16 @@ use lakewire_planner::{Column, IntoSql, Operation, Write, columns};
 use lakewire_values::{Error, Result, error};
 
 use super::Execution;
-use super::expectations::Judge;
+use super::expectations::ExpectationChecker;
 use super::scan::Scan;
 use crate::attached;
-use crate::memory::Hoard;
+use crate::memory::SpillBuffer;
 use crate::storage::{ChangeKind, ChangeWriter, TableWriter, writes_change_files};
 use crate::transaction::{BUFFER_BYTES, Transaction};
 
 pub(crate) struct Written {
     pub counts: Counts,
-    pub returning: Hoard,
+    pub returning: SpillBuffer,
 }
 
 /// The rows to remove from one file, each with whether another takes its place.
@@ -94,11 +94,11 @@ pub(crate) fn write_batches(
         small: may_wait.then(Vec::new),
         bytes: 0,
     };
-    let (mut judge, mut returned) = (Judge::new(&expectations), Hoard::new(&execution.spills()));
+    let (mut checker, mut returned) = (ExpectationChecker::new(&expectations), SpillBuffer::new(&execution.spills()));
     let start = if removes { 2 } else { 0 };
 
     while let Some(batch) = execution.cancel.wait(batches.next())?.transpose()? {
-        judge.counts.written += batch.num_rows() as u64;
+        checker.counts.written += batch.num_rows() as u64;
         let last = batch.num_columns() - returning.len() - expectations.len();
         if removes {
             let [files, rows] = [0, 1].map(|index| batch.column(index).as_primitive::<Int64Type>());
@@ -112,7 +112,7 @@ pub(crate) fn write_batches(
         if adds {
             let (present, values) =
                 (batch.column(start).as_boolean(), &batch.columns()[start + 1..][..relation.columns.len()]);
-            let kept = judge.keep(present, &batch.columns()[last..], (relation, values), &execution.env)?;
+            let kept = checker.keep(present, &batch.columns()[last..], (relation, values), &execution.env)?;
             let batch = filter_record_batch(&batch, &kept).sql()?;
             let rows = new_rows(&batch.columns()[start + 1..], relation, &schema, &checks)?;
             let kind = |index| {
@@ -143,7 +143,7 @@ pub(crate) fn write_batches(
     if operation == Operation::Overwrite {
         transaction.truncate(table, name)?;
     }
-    let counts = Counts { written: judge.counts.written - judge.counts.dropped, ..judge.counts };
+    let counts = Counts { written: checker.counts.written - checker.counts.dropped, ..checker.counts };
     match sink.small {
         _ if counts.written == 0 && removed.is_empty() => {}
         Some(batches) => transaction.buffer(table, batches, sink.bytes)?,

@@ -16,7 +16,7 @@ use super::header::is_datum;
 use super::input::Input;
 use super::notation::{Notation, is_ambiguous};
 use super::portion::LastLine;
-use super::shape::{Doubt, Shape};
+use super::shape::{Ambiguity, Shape};
 use super::{BATCH_BYTES, BATCH_ROWS, FileSource, InputFile, MarkSurvey};
 use crate::delimited::{Dialect, Records};
 
@@ -283,7 +283,7 @@ pub(super) fn infer(source: &Arc<FileSource>, file: &InputFile, sample: usize, s
                     None => continue,
                     Some(_) if !read.infer_types => text.clone(),
                     Some((_, Some(plain))) => source.scalars.shape_of(&plain),
-                    Some((value, None)) => Shape::Doubtful(Doubt::Number, value.to_owned()),
+                    Some((value, None)) => Shape::Doubtful(Ambiguity::Number, value.to_owned()),
                 });
             }
         }

@@ -7,7 +7,7 @@ use lakewire_values::text::same_name;
 use lakewire_values::{Error, Field, Result, Severity, SqlState, Type};
 
 use super::decoding::place;
-use super::shape::{self, Doubt, Shape};
+use super::shape::{self, Ambiguity, Shape};
 use super::{FileSource, InputFile, MarkSurvey, columnar, csv, json, plain, prefetch};
 
 /// Less than this is read whole, even where a sample would do.
@@ -105,11 +105,11 @@ impl FileSource {
     fn tell_of_doubt(&self, name: &str, shape: &Shape) {
         let Shape::Doubtful(doubt, example) = shape else { return };
         let (cause, hint) = match doubt {
-            Doubt::Date => (
+            Ambiguity::Date => (
                 "the form of the date",
                 "Say which with the option dateFormat or timestampFormat, as in dateFormat => 'dd/MM/yyyy'.",
             ),
-            Doubt::Number => {
+            Ambiguity::Number => {
                 ("the decimal mark of", "Say which with the option decimalSeparator, which is '.' or ','.")
             }
         };

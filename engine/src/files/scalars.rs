@@ -8,7 +8,7 @@ use lakewire_values::datetime::MICROS_PER_SECOND;
 use lakewire_values::{Digits, Env, Error, Result, Type, Value, bail, error, text};
 
 use super::numbers::{fits_numeric, is_printed_float, number_shape, plain_float, without_zero_fraction};
-use super::shape::{Doubt, Shape};
+use super::shape::{Ambiguity, Shape};
 use super::times::{cut_to_microseconds, iso_form, looks_like_date, plain_date, plain_timestamp, with_iso_date};
 
 /// Java's pattern letters, and chrono's for the same text.
@@ -58,7 +58,7 @@ impl Scalars {
         match self.time(text) {
             Some((_, Type::Date)) if !self.prefer_date => Shape::Scalar(Type::TIMESTAMP),
             Some((_, ty)) => Shape::Scalar(ty),
-            None if looks_like_date(text) => Shape::Doubtful(Doubt::Date, text.to_owned()),
+            None if looks_like_date(text) => Shape::Doubtful(Ambiguity::Date, text.to_owned()),
             None => Shape::Scalar(Type::Text),
         }
     }

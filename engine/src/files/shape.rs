@@ -21,14 +21,14 @@ pub(super) enum Shape {
     /// Numbers that a `numeric` column holds, of which a float would lose digits.
     LongFraction,
     /// With the first such value.
-    Doubtful(Doubt, String),
+    Doubtful(Ambiguity, String),
     Array(Box<Shape>),
     Struct(Vec<(String, Shape)>),
 }
 
 /// Why text that looks like more stays text.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Doubt {
+pub(super) enum Ambiguity {
     /// 03/04 may be March or April.
     Date,
     /// 1,234 may be over a thousand, or little over one.

@@ -12,7 +12,7 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::{Offset, TopicPartitionList};
 
 use super::span::{Partition, Span};
-use super::{Complaints, Deadline, Settings, consumer_config};
+use super::{ClientErrors, Deadline, Settings, consumer_config};
 use crate::cancel::Cancel;
 
 pub(super) type PartitionOffsets = BTreeMap<Partition, i64>;
@@ -20,7 +20,7 @@ type TopicFilter<'s> = Box<dyn Fn(&str) -> bool + 's>;
 
 pub(super) struct Cluster {
     /// Taken only to be dropped.
-    consumer: Option<BaseConsumer<Complaints>>,
+    consumer: Option<BaseConsumer<ClientErrors>>,
     pub settings: Settings,
     pub cancel: Cancel,
 }
@@ -28,12 +28,12 @@ pub(super) struct Cluster {
 impl Cluster {
     pub fn connect(read: &KafkaRead, cancel: &Cancel) -> Result<Self> {
         super::expect_unsealed_settings(&read.client)?;
-        let consumer = consumer_config(&read.client).create_with_context(Complaints::new(&read.client));
-        let consumer = Some(consumer.map_err(|cause| Complaints::new(&read.client).refusal(cause))?);
+        let consumer = consumer_config(&read.client).create_with_context(ClientErrors::new(&read.client));
+        let consumer = Some(consumer.map_err(|cause| ClientErrors::new(&read.client).refusal(cause))?);
         Ok(Self { consumer, settings: read.client.clone(), cancel: cancel.clone() })
     }
 
-    pub fn consumer(&self) -> &BaseConsumer<Complaints> {
+    pub fn consumer(&self) -> &BaseConsumer<ClientErrors> {
         self.consumer.as_ref().expect("the consumer lasts until the drop")
     }
 

@@ -105,7 +105,7 @@ fn expect_unsealed_settings(settings: &Settings) -> lakewire_values::Result<()> 
 /// `rdkafka` has no safe call for a topic's id, or for the offset at which a partition ended. Both are taken from
 /// librdkafka's words here, and the end-to-end tests fail if those change.
 #[derive(Default)]
-struct Complaints {
+struct ClientErrors {
     secrets: Vec<String>,
     servers: String,
     latest: Mutex<Option<String>>,
@@ -118,7 +118,7 @@ struct Complaints {
     lines_logged: AtomicU64,
 }
 
-impl Complaints {
+impl ClientErrors {
     fn new(settings: &Settings) -> Self {
         let secrets = settings.iter().filter(|(name, value)| !value.is_empty() && is_secret(&format!("kafka.{name}")));
         let servers = settings.get("bootstrap.servers").cloned().unwrap_or_default();
@@ -147,7 +147,7 @@ impl Complaints {
     }
 }
 
-impl ClientContext for Complaints {
+impl ClientContext for ClientErrors {
     fn log(&self, level: RDKafkaLogLevel, _: &str, line: &str) {
         use RDKafkaLogLevel as Level;
         self.lines_logged.fetch_add(1, Ordering::Relaxed);
@@ -181,7 +181,7 @@ fn reported_end(reason: &str) -> Option<i64> {
     rest.split(' ').next()?.parse().ok()
 }
 
-impl ConsumerContext for Complaints {}
+impl ConsumerContext for ClientErrors {}
 
 /// Tells when a broker has been silent for too long.
 struct Deadline {

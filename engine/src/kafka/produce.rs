@@ -9,12 +9,12 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer as _, ProducerContext};
 
-use super::{Complaints, Settings, producer_config};
+use super::{ClientErrors, Settings, producer_config};
 use crate::cancel::Cancel;
 
 const TURN: Duration = Duration::from_millis(20);
 
-impl ProducerContext for Complaints {
+impl ProducerContext for ClientErrors {
     type DeliveryOpaque = ();
 
     fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
@@ -25,7 +25,7 @@ impl ProducerContext for Complaints {
 }
 
 pub(crate) struct Producer {
-    producer: BaseProducer<Complaints>,
+    producer: BaseProducer<ClientErrors>,
     /// It outranks a row's own.
     topic: Option<String>,
     cancel: Cancel,
@@ -38,9 +38,9 @@ fn bytes<'v>(value: &'v Value<'_>) -> Option<&'v [u8]> {
 impl Producer {
     pub fn connect(settings: &Settings, topic: Option<String>, cancel: &Cancel) -> Result<Self> {
         super::expect_unsealed_settings(settings)?;
-        let producer = producer_config(settings).create_with_context(Complaints::new(settings));
+        let producer = producer_config(settings).create_with_context(ClientErrors::new(settings));
         Ok(Self {
-            producer: producer.map_err(|cause| Complaints::new(settings).refusal(cause))?,
+            producer: producer.map_err(|cause| ClientErrors::new(settings).refusal(cause))?,
             topic,
             cancel: cancel.clone(),
         })

@@ -36,7 +36,7 @@ impl Spills {
 }
 
 /// Its file is made when the first rows come, and is gone once they have been read.
-pub(crate) struct Pile {
+pub(crate) struct SpillPartition {
     spills: Spills,
     open: Option<OpenFile>,
     pub bytes: usize,
@@ -48,7 +48,7 @@ struct OpenFile {
     writer: StreamWriter<BufWriter<Box<dyn SpillWriter>>>,
 }
 
-impl Pile {
+impl SpillPartition {
     pub fn new(spills: &Spills) -> Self {
         Self { spills: spills.clone(), open: None, bytes: 0 }
     }
@@ -83,8 +83,8 @@ impl Pile {
 }
 
 /// Puts all rows of a key on one pile.
-pub(crate) struct Dealer {
-    piles: Vec<Pile>,
+pub(crate) struct SpillPartitioner {
+    piles: Vec<SpillPartition>,
     /// How often these rows have been dealt before. Each deal goes by other bits of the hash.
     deals: u32,
     /// Whether a row with a NULL in its key matches nothing, and so may go anywhere.
@@ -93,12 +93,12 @@ pub(crate) struct Dealer {
     scattered: usize,
 }
 
-impl Dealer {
+impl SpillPartitioner {
     /// Rows that still do not fit after being dealt this often mostly share one key.
     pub const MOST_DEALS: u32 = 4;
 
     pub fn new(spills: &Spills, deals: u32, scatters_nulls: bool) -> Self {
-        Self { piles: (0..PILES).map(|_| Pile::new(spills)).collect(), deals, scatters_nulls, scattered: 0 }
+        Self { piles: (0..PILES).map(|_| SpillPartition::new(spills)).collect(), deals, scatters_nulls, scattered: 0 }
     }
 
     pub fn deal(&mut self, batch: &RecordBatch, keys: &[ArrayRef]) -> Result<()> {
@@ -117,21 +117,21 @@ impl Dealer {
         Ok(())
     }
 
-    pub fn into_piles(self) -> Vec<Pile> {
+    pub fn into_piles(self) -> Vec<SpillPartition> {
         self.piles
     }
 }
 
 /// Rows to be read once, later. The first are held in memory, and the rest on disk.
-pub(crate) struct Hoard {
+pub(crate) struct SpillBuffer {
     held: Vec<RecordBatch>,
     room: usize,
-    rest: Pile,
+    rest: SpillPartition,
 }
 
-impl Hoard {
+impl SpillBuffer {
     pub fn new(spills: &Spills) -> Self {
-        Self { held: Vec::new(), room: buffer_bytes(256 << 20), rest: Pile::new(spills) }
+        Self { held: Vec::new(), room: buffer_bytes(256 << 20), rest: SpillPartition::new(spills) }
     }
 
     pub fn add(&mut self, batch: RecordBatch) -> Result<()> {

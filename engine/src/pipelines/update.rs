@@ -16,7 +16,7 @@ use uuid::Uuid;
 use super::UpdateReport;
 use crate::cancel::Cancel;
 use crate::core::Core;
-use crate::events::Teller;
+use crate::events::EventMaker;
 use crate::execute::{BindingHost, Execution};
 use crate::progress::{Activity, Claim, Progress, Status};
 use crate::refresh::acting_as;
@@ -133,8 +133,8 @@ fn claimed(
             (_, Some(_)) => UpdateState::Failed,
             (_, None) => UpdateState::Canceled,
         };
-        let ending =
-            Teller { update: &tag, time: core.clock.now().timestamp_micros() }.update_is(update.state.name(), failure);
+        let ending = EventMaker { update: &tag, time: core.clock.now().timestamp_micros() }
+            .update_is(update.state.name(), failure);
         let ending = Event { sources: Some(report.error_sources.lock().clone()), ..ending };
         outcome.and(record(Transaction::begin(core.clone()), pipeline, &update, vec![ending]))
     };
@@ -157,8 +157,8 @@ fn begin(core: &Arc<Core>, tag: &UpdateTag, update: &Update) -> Result<()> {
         transaction.base().cursor(tag.pipeline).update.as_ref().filter(|last| last.state == UpdateState::Running)
     {
         let failure = Failure::from(&error!(AdminShutdown, "the update was cut short when the server stopped"));
-        let teller = Teller { update: &UpdateTag { id: last.id, ..tag.clone() }, time: update.started };
-        events.push(teller.update_is(UpdateState::Failed.name(), Some(failure)));
+        let event_maker = EventMaker { update: &UpdateTag { id: last.id, ..tag.clone() }, time: update.started };
+        events.push(event_maker.update_is(UpdateState::Failed.name(), Some(failure)));
     }
     let cause = match update.cause {
         Cause::User => "USER_ACTION",
@@ -166,10 +166,10 @@ fn begin(core: &Arc<Core>, tag: &UpdateTag, update: &Update) -> Result<()> {
         Cause::Continuous => "API_CALL",
         Cause::Recovery => "RETRY_ON_FAILURE",
     };
-    let (teller, Selection { only, full }) = (Teller { update: tag, time: update.started }, &update.selection);
+    let (event_maker, Selection { only, full }) = (EventMaker { update: tag, time: update.started }, &update.selection);
     let details =
         json!({ "full_refresh": only.is_none() && !full.is_empty(), "continuous": update.cause == Cause::Continuous });
-    events.extend([teller.created(cause, details), teller.update_is("INITIALIZING", None)]);
+    events.extend([event_maker.created(cause, details), event_maker.update_is("INITIALIZING", None)]);
     transaction.staged.scheduled_run = (update.cause == Cause::Schedule).then(|| (tag.pipeline, core.clock.now()));
     record(transaction, tag.pipeline, update, events)
 }
@@ -238,9 +238,9 @@ fn prepare(
 
     let is_chosen = |node: &usize| selection.only.as_ref().is_none_or(|only| only.contains(&outline.nodes[*node].key));
     let chosen: Vec<usize> = order.iter().copied().filter(is_chosen).collect();
-    let teller = Teller { update: &tag, time: core.clock.now().timestamp_micros() };
+    let event_maker = EventMaker { update: &tag, time: core.clock.now().timestamp_micros() };
     let mut events =
-        vec![teller.update_is(if selection.full.is_empty() { "SETTING_UP_TABLES" } else { "RESETTING" }, None)];
+        vec![event_maker.update_is(if selection.full.is_empty() { "SETTING_UP_TABLES" } else { "RESETTING" }, None)];
     let mut datasets = Vec::new();
     for (node, relation) in relations.iter().enumerate() {
         let object = relation.and_then(|id| root.get(id)).ok_or_else(|| Error::internal("a node has no relation"))?;
@@ -248,8 +248,8 @@ fn prepare(
         let runs = chosen.contains(&node)
             || !object.kind().is_dataset() && chosen.iter().any(|reader| inputs[*reader].contains(&node));
         let (name, status) = (root.full_name(object.id), if runs { Status::Queued } else { Status::Excluded });
-        events.extend(teller.definitions(&root, object));
-        events.extend(object.kind().is_dataset().then(|| teller.flow_is(&name, status.name(), None)));
+        events.extend(event_maker.definitions(&root, object));
+        events.extend(object.kind().is_dataset().then(|| event_maker.flow_is(&name, status.name(), None)));
         let (position, (technique, counts, spent, since, error)) =
             (order.iter().position(|each| *each == node).unwrap_or(0), Default::default());
         let read = root.sources_of(object.id).into_iter();
@@ -269,7 +269,7 @@ fn prepare(
             sources: SourcesRead::default(),
         });
     }
-    transaction.staged.events.extend(events.into_iter().chain([teller.update_is("RUNNING", None)]));
+    transaction.staged.events.extend(events.into_iter().chain([event_maker.update_is("RUNNING", None)]));
     transaction.commit()?;
     claim.activity.datasets.lock().1 = datasets;
     Ok(Run {
@@ -293,10 +293,10 @@ impl Run {
 
     /// Tells the log of a status that no refresh has recorded. A failure comes with the sources that it may quote.
     pub fn tell(&self, node: usize, status: Status, failure: Option<(Failure, SourcesRead)>) {
-        let teller = Teller { update: &self.tag, time: self.core.clock.now().timestamp_micros() };
+        let event_maker = EventMaker { update: &self.tag, time: self.core.clock.now().timestamp_micros() };
         let mut transaction = Transaction::begin(self.core.clone());
         let (failure, sources) = failure.unzip();
-        let event = self.progress(node, |progress| teller.flow_is(&progress.name, status.name(), failure));
+        let event = self.progress(node, |progress| event_maker.flow_is(&progress.name, status.name(), failure));
         transaction.staged.events.push_back(Event { sources, ..event });
         if let Err(error) = transaction.commit() {
             tracing::warn!("could not record an event: {error}");

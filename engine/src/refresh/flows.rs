@@ -1,6 +1,6 @@
 //! Running the flows of a streaming table or a sink.
 
-use lakewire_catalog::{Id, Kind, Manner, Namespace, Sink, Technique};
+use lakewire_catalog::{FlowKind, Id, Kind, Namespace, Sink, Technique};
 use lakewire_planner::{FileColumns, bind_flow};
 use lakewire_values::{Error, Result, error};
 
@@ -135,8 +135,12 @@ impl Run<'_> {
             return Ok(());
         }
         // Totals that are stated anew are worked out anew, with or without new rows.
-        self.take_backlog(flow, stored.restated && stored.manner == Manner::Totals || !cursor.has_begun(), &start_over)
-            .map_err(blame)
+        self.take_backlog(
+            flow,
+            stored.restated && stored.flow_kind == FlowKind::Totals || !cursor.has_begun(),
+            &start_over,
+        )
+        .map_err(blame)
     }
 
     fn find_backlog(&mut self, flow: Id, bound: &Prepared, start_over: &str) -> Result<Backlog> {

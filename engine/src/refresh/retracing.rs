@@ -11,7 +11,7 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::compute::concat_batches;
 use futures::TryStreamExt;
 use lakewire_catalog::{Id, Object, Relation};
-use lakewire_planner::incremental::{Reliance, RowChange, Stop};
+use lakewire_planner::incremental::{PlanDependencies, RowChange, Stop};
 use lakewire_planner::{BatchLimits, FileColumns, IntoSql, Operation, Refresh};
 use lakewire_values::{Error, Result, SqlState, error, supervisor};
 
@@ -72,7 +72,10 @@ impl Run<'_> {
             let columns = |relation: &Relation| relation.fields();
             new.id == table && new.relation().map(columns) != bound.snapshot.root.relation(table).ok().map(columns)
         };
-        if !only_appends || !tables.is_empty() || evolved.iter().any(is_retyped) || Reliance::of(&writes[0].plan).varies
+        if !only_appends
+            || !tables.is_empty()
+            || evolved.iter().any(is_retyped)
+            || PlanDependencies::of(&writes[0].plan).varies
         {
             return Ok(Search::Untraceable);
         }

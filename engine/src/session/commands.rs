@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures::{StreamExt, stream};
 use lakewire_catalog::Trigger;
-use lakewire_catalog::{Id, Manner};
+use lakewire_catalog::{FlowKind, Id};
 use lakewire_planner::{Column, Command, Operation, columns};
 use lakewire_values::text::quote_ident;
 use lakewire_values::{Field, Notice, Result, error};
@@ -107,7 +107,7 @@ impl State {
     /// A key's next event computes its rows from the flow's state, which a statement does not reach.
     fn warn_if_computed(&self, execution: &Execution, table: Id) -> Result<()> {
         let root = &execution.snapshot.root;
-        if matches!(root.relation(table)?.provenance.manner, Some(Manner::Changes { .. })) {
+        if matches!(root.relation(table)?.provenance.flow_kind, Some(FlowKind::Changes { .. })) {
             let warning = error!(
                 Warning,
                 "the flow of {} computes its rows from its own state, and may undo this change",

@@ -16,7 +16,7 @@ use super::{Outcome, Session, Statement, Status};
 use crate::Tag;
 use crate::cancel::Cancel;
 use crate::execute::Execution;
-use crate::memory::{Hoard, Spills};
+use crate::memory::{SpillBuffer, Spills};
 use crate::rows::Batches;
 
 struct Cursor {
@@ -171,7 +171,7 @@ impl State {
             bail!(ObjectNotInPrerequisiteState, "cursor can only scan forward");
         }
         let (columns, stop) = (cursor.columns.clone(), cursor.stop.clone());
-        let mut rows = Hoard::new(&Spills::unreported(&self.core.memory.runtime));
+        let mut rows = SpillBuffer::new(&Spills::unreported(&self.core.memory.runtime));
         let keep = |batch| if skip { Ok(()) } else { rows.add(batch) };
         let taken =
             cancel.forwarded_to(&stop, || cursor.take(count.map_or(usize::MAX, |count| count as usize), &cancel, keep));
@@ -186,7 +186,7 @@ impl State {
 
 /// The same rows, and the same failure, from a query that has ended.
 fn read_ahead(mut batches: Batches, execution: &Execution) -> Result<Batches> {
-    let mut rows = Hoard::new(&execution.spills());
+    let mut rows = SpillBuffer::new(&execution.spills());
     loop {
         match execution.cancel.wait(batches.next())? {
             Some(Ok(batch)) => rows.add(batch)?,

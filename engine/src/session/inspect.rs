@@ -3,7 +3,7 @@
 use chrono::{DateTime, Utc};
 use glob::{MatchOptions, Pattern};
 use lakewire_catalog::{
-    Arrangement, Body, Expectation, Flow, Grant, Id, Kind, Manner, Namespace, Object, OnViolation, Parameter, Policy,
+    Arrangement, Body, Expectation, Flow, FlowKind, Grant, Id, Kind, Namespace, Object, OnViolation, Parameter, Policy,
     Relation, Right, Root, Sink, Volume,
 };
 use lakewire_planner::{Caller, Inspect};
@@ -144,10 +144,10 @@ fn list_row(snapshot: &Snapshot, object: &Object) -> Row {
 fn flow_row(snapshot: &Snapshot, schema: Id, flow: &Object) -> Row {
     let kind = match flow.flow().filter(|_| flow.definition().is_some()) {
         None => "NO QUERY",
-        Some(Flow { manner: Manner::Changes { .. }, once: true, .. }) => "AUTO CDC ONCE",
-        Some(Flow { manner: Manner::Changes { .. }, .. }) => "AUTO CDC",
+        Some(Flow { flow_kind: FlowKind::Changes { .. }, once: true, .. }) => "AUTO CDC ONCE",
+        Some(Flow { flow_kind: FlowKind::Changes { .. }, .. }) => "AUTO CDC",
         Some(Flow { once: true, .. }) => "INSERT ONCE",
-        Some(Flow { manner: Manner::Totals, .. }) => "TOTALS",
+        Some(Flow { flow_kind: FlowKind::Totals, .. }) => "TOTALS",
         Some(_) => "INSERT",
     };
     [

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::execution_plan::reset_plan_states;
 use lakewire_catalog::{Id, Root};
-use lakewire_planner::incremental::Reliance;
+use lakewire_planner::incremental::PlanDependencies;
 use lakewire_planner::optimize::calls_subqueries;
 use lakewire_planner::{IntoSql, Parameters, Query};
 use lakewire_values::Result;
@@ -39,7 +39,7 @@ impl State {
         let root = &execution.snapshot.root;
         // A kept plan runs again without a filter.
         let key = key.filter(|_| filter.0.is_none()).filter(|_| {
-            let Reliance { untracked, tables, .. } = Reliance::of(&plan);
+            let PlanDependencies { untracked, tables, .. } = PlanDependencies::of(&plan);
             // Others write to an attached table without a commit of ours.
             untracked.is_none()
                 && tables.iter().all(|table| root.relation(*table).is_ok_and(|table| table.attachment.is_none()))

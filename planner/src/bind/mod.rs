@@ -98,7 +98,7 @@ struct Binder<'a> {
     views_read: Vec<Id>,
     streams: StreamSources,
     /// Set while a flow's query is bound.
-    flowing: Option<flow::Flowing>,
+    flowing: Option<flow::FlowBinding>,
     /// Set while a statement of a pipeline's source is bound.
     declaring: Option<&'a pipeline::Declaring<'a>>,
     text: Text,

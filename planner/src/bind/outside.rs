@@ -7,9 +7,9 @@ use lakewire_values::text::quote_ident;
 use lakewire_values::{Error, Result, Type, bail, error};
 
 use super::Binder;
-use crate::files::expect_known_store;
-use crate::kafka::{BROKERS, client_settings};
 use crate::options::Options;
+use crate::options::files::expect_known_store;
+use crate::options::kafka::{BROKERS, client_settings};
 use crate::{Column, Command, FileCommand, Inspect};
 
 #[derive(Clone, Copy, PartialEq)]

@@ -103,7 +103,7 @@ pub fn bind_flow(context: Context<'_>, flow: Id, files: FileColumns) -> Result<B
     }
     let definition = Definition { file_schemas: recorded.file_schemas, ..old.definition };
     let mut relation = relation_of(&fed)?.clone();
-    relation.provenance.manner = Some(old.manner.clone());
+    relation.provenance.flow_kind = Some(old.flow_kind.clone());
     relation.provenance.has_new_target = false;
     let leftovers = binder.streams.files.iter().flat_map(|(read, _)| read.leftover_columns());
     relation.provenance.leftover_columns.extend(leftovers.map(String::from));

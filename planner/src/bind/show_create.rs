@@ -1,7 +1,7 @@
 //! SHOW CREATE TABLE: the statements that would make a relation as it is now.
 
 use lakewire_catalog::{
-    Arrangement, Column, ColumnDefault, ColumnId, ConstraintKind, Definition, Edition, Kind, Manner, Object,
+    Arrangement, Column, ColumnDefault, ColumnId, ConstraintKind, Definition, Edition, FlowKind, Kind, Object,
     OnViolation, Policy, RefreshPolicy, Relation, Right,
 };
 use lakewire_syntax::ast::Name;
@@ -100,7 +100,7 @@ impl Statement<'_> {
             let once = if flow.once { "ONCE " } else { "" };
             let comment = defined.comment.as_deref().map(|comment| format!(" COMMENT {}", quote_literal(comment)));
             let head = format!("CREATE FLOW {}{} AS", quote_ident(&defined.name), comment.unwrap_or_default());
-            match (flow.inline, matches!(flow.manner, Manner::Changes { .. })) {
+            match (flow.inline, matches!(flow.flow_kind, FlowKind::Changes { .. })) {
                 (true, true) => lines.push(format!("FLOW AUTO CDC {once}{query}")),
                 (true, false) if flow.once => lines.push(format!("FLOW INSERT ONCE BY NAME {query}")),
                 (true, false) => lines.push(format!("AS {query}")),

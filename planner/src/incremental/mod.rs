@@ -10,13 +10,13 @@
 //! reads an old version: the old rows of a key are its new ones with the change undone.
 
 mod aggregate;
+mod dependencies;
 mod join;
 mod keys;
 mod linear;
 mod lookup;
 mod partition;
 mod periods;
-mod reliance;
 mod rows;
 mod stages;
 mod state;
@@ -29,8 +29,8 @@ use datafusion::logical_expr::LogicalPlan;
 use lakewire_catalog::{DataFile, Id};
 use lakewire_values::Error;
 
+pub use dependencies::PlanDependencies;
 pub use keys::bounds;
-pub use reliance::Reliance;
 pub use rows::{Multiset, RowChange};
 pub use stages::{Stage, Strategy};
 

@@ -11,10 +11,10 @@ use lakewire_catalog::Id;
 use lakewire_values::Result;
 
 use super::aggregate::Merge;
+use super::dependencies::{Found, walk};
 use super::join::driver;
 use super::linear::renamed;
 use super::partition::PartitionKeys;
-use super::reliance::{Found, walk};
 use super::rows::with_inputs;
 use super::state::State;
 use crate::bind::plan;

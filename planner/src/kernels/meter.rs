@@ -13,7 +13,7 @@ use datafusion::logical_expr::{
 use lakewire_catalog::Cursor;
 use parking_lot::Mutex;
 
-use super::{Incidental, any_signature};
+use super::{KernelState, any_signature};
 
 /// What one batch of a flow has seen of event time, beginning with what the batches before it saw.
 #[derive(Default)]
@@ -93,13 +93,13 @@ pub(crate) enum Meter {
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct MeterKernel {
     meter: Meter,
-    meters: Incidental<Arc<Meters>>,
+    meters: KernelState<Arc<Meters>>,
     signature: Signature,
 }
 
 impl Meter {
     pub fn on(self, time: Expr, meters: &Arc<Meters>) -> Expr {
-        let (meters, signature) = (Incidental(meters.clone()), any_signature(Volatility::Volatile));
+        let (meters, signature) = (KernelState(meters.clone()), any_signature(Volatility::Volatile));
         ScalarUDF::new_from_impl(MeterKernel { meter: self, meters, signature }).call(vec![time])
     }
 }

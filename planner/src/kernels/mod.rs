@@ -110,28 +110,28 @@ impl fmt::Debug for FunctionRef {
 
 /// State that a kernel keeps while it runs, and that does not make it another expression.
 #[derive(Clone, Default)]
-pub(crate) struct Incidental<T>(pub T);
+pub(crate) struct KernelState<T>(pub T);
 
-impl<T> PartialEq for Incidental<T> {
+impl<T> PartialEq for KernelState<T> {
     fn eq(&self, _: &Self) -> bool {
         true
     }
 }
 
-impl<T> Eq for Incidental<T> {}
+impl<T> Eq for KernelState<T> {}
 
-impl<T> Hash for Incidental<T> {
+impl<T> Hash for KernelState<T> {
     fn hash<H: Hasher>(&self, _: &mut H) {}
 }
 
-impl<T> fmt::Debug for Incidental<T> {
+impl<T> fmt::Debug for KernelState<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("_")
     }
 }
 
 /// Empty until the statement is authorized.
-pub(crate) type RuntimeSlot = Incidental<Arc<OnceLock<Arc<dyn Runtime>>>>;
+pub(crate) type RuntimeSlot = KernelState<Arc<OnceLock<Arc<dyn Runtime>>>>;
 
 impl RuntimeSlot {
     fn get(&self) -> Result<&dyn Runtime> {

@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 
 use super::growth::Growth;
 use super::row_set::RowSet;
-use super::{Incidental, RuntimeSlot, any_signature};
+use super::{KernelState, RuntimeSlot, any_signature};
 use crate::{IntoDataFusion, IntoSql, columns};
 
 /// Of the answers that are kept for outer values that come again.
@@ -43,7 +43,7 @@ pub(crate) struct Subquery {
     pub result: Type,
     signature: Signature,
     runtime: RuntimeSlot,
-    answers: Incidental<Mutex<Answers>>,
+    answers: KernelState<Mutex<Answers>>,
 }
 
 #[derive(Default)]
@@ -89,7 +89,7 @@ impl Subquery {
         // As in PostgreSQL, one that uses no outer value runs once, however volatile.
         let volatile = volatile && !parameters.is_empty();
         let signature = any_signature(if volatile { Volatility::Volatile } else { Volatility::Stable });
-        Self { kind, plan, parameters, result, signature, runtime, answers: Incidental::default() }
+        Self { kind, plan, parameters, result, signature, runtime, answers: KernelState::default() }
     }
 
     pub fn on(self, args: Vec<Expr>) -> Expr {

@@ -25,7 +25,7 @@ use lakewire_values::{Error, Result, supervisor};
 
 use super::bounded::bounded;
 use super::overridden::Task;
-use crate::memory::{Dealer, Pile, Spills};
+use crate::memory::{SpillPartition, SpillPartitioner, Spills};
 use crate::rows::Batches;
 
 /// One whose input is sorted holds few groups, and one that is partial hands them on when memory is short.
@@ -74,9 +74,9 @@ impl Grouping {
                 if deals == 0 { groups.take_input(&batch, &self) } else { groups.take_states(&batch, &self) }.sql()?;
                 // The results are a copy of the groups, and partly stand beside them.
                 let fits = self.room.try_resize(groups.size() / 2 * 3).is_ok();
-                if !fits && groups.keys.len() > 1 && deals < Dealer::MOST_DEALS {
+                if !fits && groups.keys.len() > 1 && deals < SpillPartitioner::MOST_DEALS {
                     let full = std::mem::replace(&mut groups, Groups::new(&self).sql()?);
-                    self.spill(full, dealer.get_or_insert_with(|| Dealer::new(&self.spills, deals, false)))?;
+                    self.spill(full, dealer.get_or_insert_with(|| SpillPartitioner::new(&self.spills, deals, false)))?;
                 }
             }
             drop(input);
@@ -85,13 +85,14 @@ impl Grouping {
             let Some(mut dealer) = dealer else { return self.finish(groups) };
             self.spill(groups, &mut dealer)?;
             let piles = stream::iter(dealer.into_piles());
-            let of_pile = move |pile: Pile| Ok::<_, Error>(self.clone().results(pile.into_batches()?, deals + 1));
+            let of_pile =
+                move |pile: SpillPartition| Ok::<_, Error>(self.clone().results(pile.into_batches()?, deals + 1));
             Ok(piles.map(of_pile).try_flatten().boxed())
         };
         gathered.try_flatten_stream().boxed()
     }
 
-    fn spill(&self, groups: Groups, dealer: &mut Dealer) -> Result<()> {
+    fn spill(&self, groups: Groups, dealer: &mut SpillPartitioner) -> Result<()> {
         if !groups.keys.is_empty() {
             let columns = groups.emit(|call| call.state(EmitTo::All)).sql()?;
             let states =

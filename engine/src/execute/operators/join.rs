@@ -33,7 +33,7 @@ use super::paced::Paced;
 use super::sideways::Awaited;
 use crate::execute::streams::Streams;
 use crate::execute::table::KeyFilter;
-use crate::memory::{Dealer, Pile, Spills};
+use crate::memory::{SpillPartition, SpillPartitioner, Spills};
 use crate::rows::Batches;
 
 type Choice = Shared<BoxFuture<'static, Result<(Plan, Size)>>>;
@@ -154,23 +154,23 @@ impl Join {
             let lefts = self.deal(build, &left, deals).await?;
             let rights = self.deal(probe, &right, deals).await?;
             let all_bytes: usize = lefts.iter().chain(&rights).map(|pile| pile.bytes).sum();
-            let join_pair = move |(left, right): (Pile, Pile)| {
+            let join_pair = move |(left, right): (SpillPartition, SpillPartition)| {
                 // If nearly all went to one pair, they share a key, and another deal would not part them either.
                 let is_undivided = left.bytes + right.bytes > all_bytes / 100 * 99;
-                self.clone().pair(left, right, if is_undivided { Dealer::MOST_DEALS } else { deals + 1 })
+                self.clone().pair(left, right, if is_undivided { SpillPartitioner::MOST_DEALS } else { deals + 1 })
             };
             Ok::<_, Error>(stream::iter(lefts.into_iter().zip(rights)).then(join_pair).try_flatten())
         };
         dealt.try_flatten_stream().boxed()
     }
 
-    async fn pair(self, left: Pile, right: Pile, deals: u32) -> Result<Batches> {
+    async fn pair(self, left: SpillPartition, right: SpillPartition, deals: u32) -> Result<Batches> {
         let is_swapped = right.bytes < left.bytes && self.hash()?.join_type().supports_swap();
         let (build, probe) = if is_swapped { (right, left) } else { (left, right) };
         let (build, size) = self.gather(vec![build.into_batches()?.fuse().boxed()], &[]).await?;
         let (build, probe) = (stream::select_all(build).boxed(), probe.into_batches()?);
         let (left, right) = if is_swapped { (probe, build) } else { (build, probe) };
-        if size == Size::TooLarge && deals < Dealer::MOST_DEALS {
+        if size == Size::TooLarge && deals < SpillPartitioner::MOST_DEALS {
             return Ok(self.in_files(left, right, deals));
         }
         let join = self.hash()?;
@@ -184,9 +184,9 @@ impl Join {
         Ok(single.execute(0, self.context).sql()?.map(IntoSql::sql).boxed())
     }
 
-    async fn deal(&self, mut rows: Batches, keys: &[Arc<dyn PhysicalExpr>], deals: u32) -> Result<Vec<Pile>> {
+    async fn deal(&self, mut rows: Batches, keys: &[Arc<dyn PhysicalExpr>], deals: u32) -> Result<Vec<SpillPartition>> {
         let scatters_nulls = self.hash()?.null_equality() == NullEquality::NullEqualsNothing;
-        let mut dealer = Dealer::new(&self.spills, deals, scatters_nulls);
+        let mut dealer = SpillPartitioner::new(&self.spills, deals, scatters_nulls);
         while let Some(batch) = rows.try_next().await? {
             let values = keys.iter().map(|key| key.evaluate(&batch)?.into_array(batch.num_rows()));
             dealer.deal(&batch, &values.collect::<DfResult<Vec<_>>>().sql()?)?;

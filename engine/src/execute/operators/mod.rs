@@ -31,7 +31,7 @@ use datafusion::physical_plan::windows::WindowAggExec;
 use datafusion_distributed::NetworkBoundaryExt;
 
 use self::join::SpillingJoin;
-use self::overridden::{Overridden, Way};
+use self::overridden::{Overridden, RunPartition};
 use self::paced::Paced;
 use super::streams::Streams;
 use super::table::TableScanExec;
@@ -81,7 +81,7 @@ fn prepared(mut node: Plan, batch_rows: usize, is_gathered: bool) -> Result<Plan
     Ok(Arc::new(CooperativeExec::new(awaited.into_iter().fold(node, SpillingJoin::over))))
 }
 
-fn own_way(node: &Plan) -> Option<Way> {
+fn own_way(node: &Plan) -> Option<RunPartition> {
     if node.is::<TableScanExec>()
         || node.is::<DataSourceExec>()
         || node.is::<StreamingTableExec>()

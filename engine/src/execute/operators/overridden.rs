@@ -19,7 +19,7 @@ use super::Plan;
 use crate::memory::Spills;
 use crate::rows::Batches;
 
-pub(super) type Way = fn(Task<'_>) -> Result<Batches>;
+pub(super) type RunPartition = fn(Task<'_>) -> Result<Batches>;
 
 /// One partition of a node, to be run.
 pub(super) struct Task<'t> {
@@ -52,13 +52,13 @@ impl Task<'_> {
 
 pub(super) struct Overridden {
     planned: Plan,
-    way: Way,
+    way: RunPartition,
     is_gathered: bool,
     metrics: ExecutionPlanMetricsSet,
 }
 
 impl Overridden {
-    pub fn over(planned: Plan, way: Way, is_gathered: bool) -> Plan {
+    pub fn over(planned: Plan, way: RunPartition, is_gathered: bool) -> Plan {
         Arc::new(Self { planned, way, is_gathered, metrics: ExecutionPlanMetricsSet::new() })
     }
 }

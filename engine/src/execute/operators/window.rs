@@ -23,7 +23,7 @@ use lakewire_values::Result;
 use super::bounded::bounded;
 use super::overridden::Task;
 use super::ranks::{Ranks, Runs};
-use crate::memory::{Hoard, Spills, make_room};
+use crate::memory::{SpillBuffer, Spills, make_room};
 use crate::rows::Batches;
 
 pub(super) fn run(task: Task<'_>) -> Result<Batches> {
@@ -56,7 +56,7 @@ struct Window {
 }
 
 enum Partition {
-    ReadTwice(Box<Hoard>, Vec<Summary>),
+    ReadTwice(Box<SpillBuffer>, Vec<Summary>),
     Held(Vec<RecordBatch>),
 }
 
@@ -160,7 +160,7 @@ impl Window {
 
     fn new_partition(&self) -> Result<Partition> {
         Ok(match self.calls.iter().map(Summary::of).collect::<DfResult<_>>().sql()? {
-            Some(summaries) => Partition::ReadTwice(Hoard::new(&self.spills).into(), summaries),
+            Some(summaries) => Partition::ReadTwice(SpillBuffer::new(&self.spills).into(), summaries),
             None => Partition::Held(Vec::new()),
         })
     }

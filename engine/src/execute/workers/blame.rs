@@ -17,7 +17,7 @@ use tonic::codegen::http::HeaderMap;
 
 const OF_WORKER: &str = "the worker at";
 
-pub(super) struct Blaming {
+pub(super) struct NamedChannel {
     pub channel: Box<dyn WorkerChannel>,
     pub address: Arc<str>,
 }
@@ -50,7 +50,7 @@ fn blame<T>(outcome: DfResult<T>, address: &str) -> DfResult<T> {
     outcome.map_err(named).external()
 }
 
-impl Blaming {
+impl NamedChannel {
     fn blaming<T: Send + 'static>(&self, items: BoxStream<'static, DfResult<T>>) -> BoxStream<'static, DfResult<T>> {
         let address = self.address.clone();
         items.map(move |item| blame(item, &address)).boxed()
@@ -58,7 +58,7 @@ impl Blaming {
 }
 
 #[async_trait]
-impl WorkerChannel for Blaming {
+impl WorkerChannel for NamedChannel {
     async fn coordinator_channel(
         &mut self,
         headers: HeaderMap,

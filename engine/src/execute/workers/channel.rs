@@ -17,7 +17,7 @@ use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
 use tower::ServiceExt;
 use url::Url;
 
-use super::blame::Blaming;
+use super::blame::NamedChannel;
 
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// A peer that has not answered a ping for as long again is taken for dead.
@@ -76,6 +76,6 @@ impl ChannelResolver for Channels {
             request
         });
         let channel = create_worker_client(BoxCloneSyncChannel::new(signed));
-        Ok(Box::new(Blaming { channel, address: url.authority().into() }))
+        Ok(Box::new(NamedChannel { channel, address: url.authority().into() }))
     }
 }

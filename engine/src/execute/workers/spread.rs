@@ -8,7 +8,7 @@ use lakewire_planner::{IntoDataFusion, IntoSql, Source, SourceKind};
 use lakewire_values::Result;
 
 use super::run::SpreadExec;
-use crate::execute::sources::Manner;
+use crate::execute::sources::ScanPurpose;
 use crate::execute::{Execution, Planned, extension};
 
 impl Execution {
@@ -32,7 +32,7 @@ impl Execution {
                 return Ok(Transformed::new(node, false, TreeNodeRecursion::Stop));
             }
             let ((labelled, kernels), counted) = (label_kernels(node.clone()).external()?, self.scans.lock().clone());
-            let local = self.physical(&labelled, Manner::Spread).external()?;
+            let local = self.physical(&labelled, ScanPurpose::Spread).external()?;
             let planned = self
                 .cancel
                 .wait(SpreadExec::plan(&self.snapshot, local, kernels, ready.clone()))

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use datafusion::logical_expr::LogicalPlan;
-use lakewire_catalog::{Basis, Id, Namespace, RefreshPolicy, Relation, Root};
+use lakewire_catalog::{Id, Namespace, RefreshPolicy, Relation, Root, ViewBuild};
 use lakewire_planner::Refresh;
-use lakewire_planner::incremental::{Reliance, Strategy};
+use lakewire_planner::incremental::{PlanDependencies, Strategy};
 use lakewire_values::{Error, Result, error};
 
 use super::sources::Sources;
@@ -13,7 +13,7 @@ use super::{cost, state_name};
 use crate::refresh::Run;
 use crate::refresh::binding::Prepared;
 
-pub(super) enum Way {
+pub(super) enum RefreshPlan {
     Skip,
     Incremental,
     /// With the reason.
@@ -21,12 +21,12 @@ pub(super) enum Way {
 }
 
 pub(super) struct Choice {
-    pub way: Way,
+    pub way: RefreshPlan,
     /// Unless nothing is to be done, or the view can never be refreshed incrementally.
     pub strategy: Option<Strategy>,
     pub sources: Sources,
     /// With the costs and the states of earlier refreshes.
-    pub basis: Basis,
+    pub build: ViewBuild,
 }
 
 pub(super) fn strict_refusal(root: &Root, view: Id, reason: &str) -> Error {
@@ -41,23 +41,29 @@ pub(super) fn obstacle(root: &Root, table: Id, reason: &str) -> String {
 }
 
 /// Equal for two bindings of a view that give the same rows from the same sources.
-pub(crate) fn fingerprint(reliance: Reliance, view: &Relation, refresh: &Refresh, plan: &LogicalPlan) -> u64 {
+pub(crate) fn fingerprint(
+    dependencies: PlanDependencies,
+    view: &Relation,
+    refresh: &Refresh,
+    plan: &LogicalPlan,
+) -> u64 {
     let rules = Vec::from_iter(view.expectations.iter().map(|rule| (&rule.predicate, rule.on_violation.name())));
-    reliance.fingerprint((view.generation, rules, refresh.protection, plan.schema().fields().len()))
+    dependencies.fingerprint((view.generation, rules, refresh.protection, plan.schema().fields().len()))
 }
 
 impl Run<'_> {
     pub(super) fn choose(&mut self, bound: &Prepared, plan: &LogicalPlan) -> Result<Choice> {
         let (root, view) = (&bound.snapshot.root, self.request.dataset);
-        let (relation, cursor, reliance) = (root.relation(view)?, root.cursor(view), Reliance::of(plan));
-        let (policy, untracked) = (relation.policy, reliance.untracked.clone());
-        let query = fingerprint(reliance, relation, &bound.plan, plan);
+        let (relation, cursor, dependencies) = (root.relation(view)?, root.cursor(view), PlanDependencies::of(plan));
+        let (policy, untracked) = (relation.policy, dependencies.untracked.clone());
+        let query = fingerprint(dependencies, relation, &bound.plan, plan);
         let views = bound.plan.views.iter().map(|view| Ok((*view, root.object(*view)?.generation())));
-        let basis = Basis { query, views: views.collect::<Result<_>>()?, ..cursor.basis.clone().unwrap_or_default() };
+        let build =
+            ViewBuild { query, views: views.collect::<Result<_>>()?, ..cursor.build.clone().unwrap_or_default() };
         let sources = Sources::find(&bound.snapshot, &bound.plan, &cursor)?;
 
         // Starting afresh is no falling back, so every policy allows it.
-        let start = match &cursor.basis {
+        let start = match &cursor.build {
             _ if self.request.creating || !relation.populated => Some("it has no rows yet"),
             _ if self.request.full => Some("FULL was asked for"),
             Some(_) if sources.gap.is_some() || untracked.is_some() => None,
@@ -67,7 +73,7 @@ impl Run<'_> {
             ),
         };
         if start.is_none() && untracked.is_none() && sources.gap.is_none() && sources.changes.is_empty() {
-            return Ok(Choice { way: Way::Skip, strategy: None, sources, basis });
+            return Ok(Choice { way: RefreshPlan::Skip, strategy: None, sources, build });
         }
         let never = untracked.or((policy == RefreshPolicy::Full).then(|| "its refresh policy is FULL".into()));
         let strategy = never.is_none().then(|| self.strategy(bound, plan)).transpose()?;
@@ -89,19 +95,19 @@ impl Run<'_> {
         }
         let blocked = obstacles().find(|(table, _)| sources.changes.contains_key(table)).map(describe);
         let way = match (start, never.or(sources.gap.clone()).or(blocked)) {
-            (Some(reason), _) => Way::Full(reason.into()),
+            (Some(reason), _) => RefreshPlan::Full(reason.into()),
             (None, Some(reason)) if is_strict => return Err(strict_refusal(root, view, &reason)),
-            (None, Some(reason)) => Way::Full(reason),
-            _ if basis.states != strategy.as_ref().map(Strategy::fingerprint) => {
-                Way::Full("its stored state is of another version of Lakewire".into())
+            (None, Some(reason)) => RefreshPlan::Full(reason),
+            _ if build.states != strategy.as_ref().map(Strategy::fingerprint) => {
+                RefreshPlan::Full("its stored state is of another version of Lakewire".into())
             }
-            _ if policy == RefreshPolicy::Auto => match cost::favours_full(&basis, sources.size) {
-                Some(_) if bound.plan.conceals => Way::Full("this is likely to be quicker".into()),
-                reason => reason.map_or(Way::Incremental, Way::Full),
+            _ if policy == RefreshPolicy::Auto => match cost::favours_full(&build, sources.size) {
+                Some(_) if bound.plan.conceals => RefreshPlan::Full("this is likely to be quicker".into()),
+                reason => reason.map_or(RefreshPlan::Incremental, RefreshPlan::Full),
             },
-            _ => Way::Incremental,
+            _ => RefreshPlan::Incremental,
         };
-        Ok(Choice { way, strategy: strategy.filter(|_| !is_hopeless), sources, basis })
+        Ok(Choice { way, strategy: strategy.filter(|_| !is_hopeless), sources, build })
     }
 
     pub(super) fn strategy(&mut self, bound: &Prepared, plan: &LogicalPlan) -> Result<Strategy> {

@@ -1,6 +1,6 @@
 //! AUTO's estimate of which way is quicker.
 
-use lakewire_catalog::{Basis, Cost};
+use lakewire_catalog::{Cost, ViewBuild};
 
 /// What a changed row costs, in rows of a full refresh, until the view has shown its own figure.
 const ASSUMED_ROW_COST: f64 = 7.0;
@@ -17,14 +17,14 @@ pub(super) fn most_affected_rows(size: Cost) -> usize {
 }
 
 /// Why a full refresh is likely to be quicker, if it is.
-pub(super) fn favours_full(basis: &Basis, now: Cost) -> Option<String> {
+pub(super) fn favours_full(build: &ViewBuild, now: Cost) -> Option<String> {
     let share = |cost: Cost| cost.changed_per_million.max(1) as f64 / 1e6;
     let percent = format!("{:.1}%", (100.0 * share(now)).min(100.0));
     let assumed = ASSUMED_ROW_COST * share(now);
     let full = |cost: Cost| {
-        basis.full.micros.max(1) as f64 * cost.source_rows.max(1) as f64 / basis.full.source_rows.max(1) as f64
+        build.full.micros.max(1) as f64 * cost.source_rows.max(1) as f64 / build.full.source_rows.max(1) as f64
     };
-    let seen = basis
+    let seen = build
         .incremental
         .filter(|(last, since)| *since < TRUSTED_FOR && (last.micros as f64).max(full(*last)) > NOISE_MICROS);
     // Part of a refresh's cost is fixed, so another change costs between the same and its share of that.
@@ -55,7 +55,8 @@ mod tests {
     #[test]
     fn a_recorded_duration_overrules_the_assumed_one_for_a_while() {
         let is_full = |incremental, percent| {
-            favours_full(&Basis { full: cost(100, 1000), incremental, ..Basis::default() }, cost(percent, 0)).is_some()
+            favours_full(&ViewBuild { full: cost(100, 1000), incremental, ..ViewBuild::default() }, cost(percent, 0))
+                .is_some()
         };
         assert_eq!([1, 10, 30].map(|percent| is_full(None, percent)), [false, false, true]);
         assert_eq!([10, 30, 80].map(|percent| is_full(Some((cost(10, 200), 0)), percent)), [false, false, true]);

@@ -2,10 +2,10 @@
 
 use lakewire_catalog::Change;
 use lakewire_planner::bind_recompute;
-use lakewire_planner::incremental::Reliance;
+use lakewire_planner::incremental::PlanDependencies;
 use lakewire_values::{Error, Result, SqlState};
 
-use super::choice::{Way, obstacle};
+use super::choice::{RefreshPlan, obstacle};
 use crate::cancel::Cancel;
 use crate::refresh::{Request, Run};
 use crate::transaction::Transaction;
@@ -34,9 +34,9 @@ impl Run<'_> {
         match self.choose(&bound, plan) {
             Ok(choice) => {
                 lines.push(match choice.way {
-                    Way::Skip => "This refresh: NO_OP, since no source has changed".into(),
-                    Way::Incremental => "This refresh: INCREMENTAL".into(),
-                    Way::Full(reason) => format!("This refresh: FULL, since {reason}"),
+                    RefreshPlan::Skip => "This refresh: NO_OP, since no source has changed".into(),
+                    RefreshPlan::Incremental => "This refresh: INCREMENTAL".into(),
+                    RefreshPlan::Full(reason) => format!("This refresh: FULL, since {reason}"),
                 });
                 let (sources, is_known) = (&choice.sources, choice.sources.gap.is_none() && !bound.plan.conceals);
                 for table in sources.versions.iter().map(|source| source.table).filter(|_| is_known) {
@@ -52,7 +52,7 @@ impl Run<'_> {
             }
             Err(error) => return Err(error),
         }
-        if let Some(reason) = Reliance::of(plan).untracked {
+        if let Some(reason) = PlanDependencies::of(plan).untracked {
             lines.push(format!("Can be incremental: no, since {reason}"));
             return Ok(lines);
         }

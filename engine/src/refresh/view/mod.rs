@@ -11,7 +11,7 @@ use std::time::Instant;
 
 use datafusion::arrow::array::RecordBatch;
 use futures::StreamExt;
-use lakewire_catalog::{Basis, Body, Change, Cost, Counts, Cursor, Object, RefreshPolicy, Technique};
+use lakewire_catalog::{Body, Change, Cost, Counts, Cursor, Object, RefreshPolicy, Technique, ViewBuild};
 use lakewire_planner::incremental::{Stop, Strategy};
 use lakewire_planner::{Operation, Write, bind_recompute, bind_recompute_in_full};
 use lakewire_values::{Error, Result, SqlState};
@@ -19,7 +19,7 @@ use lakewire_values::{Error, Result, SqlState};
 pub(crate) use choice::fingerprint;
 pub(crate) use explain::explain_refresh;
 
-use self::choice::{Choice, Way, strict_refusal};
+use self::choice::{Choice, RefreshPlan, strict_refusal};
 use super::Run;
 use super::binding::Prepared;
 use crate::execute::{self, Target};
@@ -36,17 +36,17 @@ impl Run<'_> {
             false => self.bind(view, |context| bind_recompute(context, view))?,
         };
         let write = bound.plan.writes.pop().ok_or_else(|| Error::internal("a view has no plan"))?;
-        let Choice { way, strategy, sources, mut basis } = self.choose(&bound, &write.plan)?;
+        let Choice { way, strategy, sources, mut build } = self.choose(&bound, &write.plan)?;
         let timer = Instant::now();
         let cost = || Cost { micros: timer.elapsed().as_micros() as u64, ..sources.size };
 
         let reason = match (way, &strategy) {
-            (Way::Full(reason), _) => Some(reason),
-            (Way::Incremental, Some(strategy)) => {
+            (RefreshPlan::Full(reason), _) => Some(reason),
+            (RefreshPlan::Incremental, Some(strategy)) => {
                 self.technique = Technique::Incremental;
                 let before = self.transaction.savepoint();
                 let outcome = self.supervised(|run| run.maintain(&bound, strategy, &sources, write.clone()));
-                basis.incremental = outcome.is_ok().then(|| (cost(), 0)).or(basis.incremental);
+                build.incremental = outcome.is_ok().then(|| (cost(), 0)).or(build.incremental);
                 outcome
                     .err()
                     .map(|stop| {
@@ -64,15 +64,15 @@ impl Run<'_> {
             (self.technique, self.reason) = (Technique::Full, reason);
             let started = cost().micros;
             self.recompute(&mut bound, strategy.as_ref(), write)?;
-            basis = Basis {
+            build = ViewBuild {
                 states: strategy.as_ref().map(Strategy::fingerprint),
                 full: Cost { micros: cost().micros - started, ..cost() },
-                incremental: basis.incremental.map(|(cost, since)| (cost, since.saturating_add(1))),
-                ..basis
+                incremental: build.incremental.map(|(cost, since)| (cost, since.saturating_add(1))),
+                ..build
             };
         }
         let old = self.cursor(view)?;
-        let cursor = Cursor { batch: old.batch, sources: sources.versions, basis: Some(basis), ..Cursor::default() };
+        let cursor = Cursor { batch: old.batch, sources: sources.versions, build: Some(build), ..Cursor::default() };
         if cursor == old { Ok(()) } else { self.advance(view, cursor) }
     }
 

@@ -33,7 +33,7 @@ impl Sources {
             Some(format!("its source {} was replaced, or rewritten by ALTER TABLE", root.full_name(source)))
         };
         for &view in &refresh.views {
-            if cursor.basis.as_ref().and_then(|basis| basis.views.get(&view)) != Some(&root.object(view)?.generation())
+            if cursor.build.as_ref().and_then(|build| build.views.get(&view)) != Some(&root.object(view)?.generation())
             {
                 sources.gap = sources.gap.or_else(|| replaced(view));
             }

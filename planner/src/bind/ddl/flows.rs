@@ -1,6 +1,6 @@
 //! Defining and dropping flows.
 
-use lakewire_catalog::{Body, Change, Definition, Flow, Id, Kind, Manner, Object, Sink};
+use lakewire_catalog::{Body, Change, Definition, Flow, FlowKind, Id, Kind, Object, Sink};
 use lakewire_syntax::ast::{CreateFlow, CreateMode, FlowBody, Name};
 use lakewire_syntax::hide_secrets;
 use lakewire_values::datetime::TimeZone;
@@ -137,7 +137,7 @@ impl<'a> Binder<'a> {
         {
             self.expect_acyclic(&table, Some(&definition))?;
         }
-        self.expect_agreeing_flows(&flow, &feeding.manner)?;
+        self.expect_agreeing_flows(&flow, &feeding.flow_kind)?;
 
         let sources = sources(&definition);
         // A source that takes another's place may have the same rows, as a clone or a pipeline's renamed table does.
@@ -151,9 +151,9 @@ impl<'a> Binder<'a> {
         let mut lost = cursor.sources.iter().filter(|seen| streams.iter().all(|stream| stream.table != seen.table));
         let loses = sources.1 < old_folders || lost.any(|seen| !is_standalone || was_source(seen.table));
         // An event that is captured twice changes nothing.
-        let bears_repeats = is_standalone && matches!(feeding.manner, Manner::Changes { .. });
+        let bears_repeats = is_standalone && matches!(feeding.flow_kind, FlowKind::Changes { .. });
         let swaps_source = has_begun && !once && gains && loses && !bears_repeats;
-        let appends = !once && feeding.manner == Manner::Appends;
+        let appends = !once && feeding.flow_kind == FlowKind::Appends;
         if appends
             && !has_begun
             && let Some(earlier) = self.earlier_reader(target, &definition)
@@ -164,8 +164,12 @@ impl<'a> Binder<'a> {
             || swaps_source
             || old_signature.is_some_and(|old| old != feeding.signature)
             || has_begun && old.once != *once
-            || relation_of(target)?.provenance.manner.as_ref().is_some_and(|manner| *manner != feeding.manner);
-        let mut steps = vec![put(flow.with_flow(Flow { definition, manner: feeding.manner, outdated, ..new }))];
+            || relation_of(target)?
+                .provenance
+                .flow_kind
+                .as_ref()
+                .is_some_and(|flow_kind| *flow_kind != feeding.flow_kind);
+        let mut steps = vec![put(flow.with_flow(Flow { definition, flow_kind: feeding.flow_kind, outdated, ..new }))];
         if outdated {
             let warning = error!(Warning, "the new query of \"{}\" cannot go on from what it holds", target.name);
             let name = self.root.full_name(target.id);
@@ -228,16 +232,16 @@ impl<'a> Binder<'a> {
     }
 
     /// Many flows may append to one table, or many may capture changes by the same rules.
-    fn expect_agreeing_flows(&self, flow: &Object, manner: &Manner) -> Result<()> {
+    fn expect_agreeing_flows(&self, flow: &Object, flow_kind: &FlowKind) -> Result<()> {
         for other in
             self.root.flows(flow.parent).into_iter().filter(|other| other.id != flow.id && other.definition().is_some())
         {
-            let reason = match (other.flow().map_or(manner, |other| &other.manner), manner) {
-                (Manner::Totals, _) | (_, Manner::Totals) => {
+            let reason = match (other.flow().map_or(flow_kind, |other| &other.flow_kind), flow_kind) {
+                (FlowKind::Totals, _) | (_, FlowKind::Totals) => {
                     "A flow that keeps totals replaces all of its table's rows."
                 }
                 (theirs, own) if theirs == own => continue,
-                (Manner::Appends, _) | (_, Manner::Appends) => "One captures changes, and the other appends.",
+                (FlowKind::Appends, _) | (_, FlowKind::Appends) => "One captures changes, and the other appends.",
                 _ => "They differ in KEYS, IGNORE NULL UPDATES, the SCD type or TRACK HISTORY.",
             };
             return Err(Error::unsupported(format!("this flow beside the flow \"{}\"", other.name)).with_detail(reason));

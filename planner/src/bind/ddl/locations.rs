@@ -13,9 +13,9 @@ use super::storage::overlap;
 use super::{Slot, put, skip, steps};
 use crate::bind::Binder;
 use crate::bind::names::kind_of;
-use crate::files::expect_known_store;
-use crate::kafka::client_settings;
 use crate::options::Options;
+use crate::options::files::expect_known_store;
+use crate::options::kafka::client_settings;
 use crate::{Command, LockMode};
 
 /// Those of S3, of Google Cloud Storage and of Azure, as their clients name them. None names a file or a metadata service.

@@ -1,6 +1,6 @@
 //! A table of totals is a function of its flow's state, which a statement does not reach.
 
-use lakewire_catalog::{Manner, Object};
+use lakewire_catalog::{FlowKind, Object};
 use lakewire_values::{Result, error};
 
 use crate::bind::Binder;
@@ -8,7 +8,7 @@ use crate::bind::Binder;
 impl Binder<'_> {
     /// Refuses a change that the flow's next batch would undo.
     pub(super) fn expect_lasting_change(&self, table: &Object) -> Result<()> {
-        let keeps_totals = |flow: &&Object| flow.flow().is_some_and(|flow| flow.manner == Manner::Totals);
+        let keeps_totals = |flow: &&Object| flow.flow().is_some_and(|flow| flow.flow_kind == FlowKind::Totals);
         if !self.root.flows(table.id).iter().any(keeps_totals) {
             return Ok(());
         }

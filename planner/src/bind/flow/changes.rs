@@ -4,7 +4,7 @@
 //! target is changed where it differs; and under SCD type 1, the events that can no longer matter are forgotten.
 
 use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, lit};
-use lakewire_catalog::{ColumnDefault, Manner, NameSet, Object};
+use lakewire_catalog::{ColumnDefault, FlowKind, NameSet, Object};
 use lakewire_syntax::ast::{ChangeRules, ColumnSet, Ident};
 use lakewire_values::text::same_name;
 use lakewire_values::{Field, Result, Type, Value, error};
@@ -24,13 +24,13 @@ const PERIOD: [&str; 2] = ["__START_AT", "__END_AT"];
 /// The state's first columns. The batch is told by its time, so two may share one, which only costs work.
 const OWN_COLUMNS: [&str; 3] = ["__sequence", "__action", "__batch"];
 
-pub(super) fn manner_of(rules: &ChangeRules) -> Manner {
+pub(super) fn manner_of(rules: &ChangeRules) -> FlowKind {
     let names = |names: &[Ident]| names.iter().map(|name| name.name.to_lowercase()).collect();
     let set = |set: &ColumnSet| match set {
         ColumnSet::Only(list) => NameSet::Only(names(list)),
         ColumnSet::AllExcept(list) => NameSet::AllExcept(names(list)),
     };
-    Manner::Changes {
+    FlowKind::Changes {
         keys: names(&rules.keys),
         ignores_nulls: rules.ignores_nulls.as_ref().map(set),
         tracked: rules.tracked.as_ref().map(set),

@@ -18,7 +18,7 @@ mod widening;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use lakewire_catalog::{Column, Definition, Manner, Object, Relation};
+use lakewire_catalog::{Column, Definition, FlowKind, Object, Relation};
 use lakewire_syntax::ast::{self, ChangeRules};
 use lakewire_values::cast::{self, Context};
 use lakewire_values::text::same_name;
@@ -35,7 +35,7 @@ use super::{Binder, Streams, Text};
 use crate::{LockMode, Meters, Operation, Query, Write};
 
 /// What the binder gathers about a flow while it binds the query.
-pub(super) struct Flowing {
+pub(super) struct FlowBinding {
     flow: Object,
     pub meters: Arc<Meters>,
     /// The column of each WATERMARK clause.
@@ -43,7 +43,7 @@ pub(super) struct Flowing {
     aggregation: Option<Aggregation>,
 }
 
-impl Flowing {
+impl FlowBinding {
     pub fn new(flow: Object, meters: Arc<Meters>) -> Self {
         Self { flow, meters, event_times: Vec::new(), aggregation: None }
     }
@@ -64,7 +64,7 @@ pub(super) struct FlowQuery<'q> {
 /// Parses the text of a stored flow.
 pub(super) fn stored_flow_query(flow: &Object, text: &Text) -> Result<(ast::Query, Option<ChangeRules>)> {
     let sql = text.frozen.as_ref().map_or("", |definition| &definition.text);
-    match flow.flow().is_some_and(|flow| matches!(flow.manner, Manner::Changes { .. })) {
+    match flow.flow().is_some_and(|flow| matches!(flow.flow_kind, FlowKind::Changes { .. })) {
         true => lakewire_syntax::parse_changes(sql, text.env.dialect).map(|(query, rules)| (query, Some(rules))),
         false => lakewire_syntax::parse_query(sql, text.env.dialect).map(|query| (query, None)),
     }
@@ -82,7 +82,7 @@ pub(super) struct Feeding {
     pub delivery: Option<Query>,
     pub client: BTreeMap<String, String>,
     pub meters: Arc<Meters>,
-    pub manner: Manner,
+    pub flow_kind: FlowKind,
     /// Whether the query is being defined, and so may give no column that the target did not declare.
     is_new: bool,
     /// Two definitions with one signature can use each other's state. It is empty where there is no state.
@@ -92,7 +92,7 @@ pub(super) struct Feeding {
 }
 
 impl Binder<'_> {
-    pub(super) fn flowing(&mut self) -> Result<&mut Flowing> {
+    pub(super) fn flowing(&mut self) -> Result<&mut FlowBinding> {
         self.flowing.as_mut().ok_or_else(|| Error::internal("a stream was bound outside a flow"))
     }
 
@@ -109,7 +109,7 @@ impl Binder<'_> {
         let is_new = text.frozen.is_none();
         text.streams = Streams::Allowed(file_hints(relation, query));
         let meters = Arc::new(Meters::after(&self.root.cursor(flow.id)));
-        self.flowing = Some(Flowing::new(flow.clone(), meters.clone()));
+        self.flowing = Some(FlowBinding::new(flow.clone(), meters.clone()));
         let (mut rel, recorded) = self.in_text(text, |binder| binder.query(query))?;
         let aggregation = self.flowing.take().and_then(|flowing| flowing.aggregation);
         let keeps_totals = aggregation.as_ref().is_some_and(|aggregation| aggregation.forget_closed.is_none());
@@ -125,7 +125,8 @@ impl Binder<'_> {
             delivery: None,
             client: BTreeMap::new(),
             meters,
-            manner: changes.map_or(if keeps_totals { Manner::Totals } else { Manner::Appends }, changes::manner_of),
+            flow_kind: changes
+                .map_or(if keeps_totals { FlowKind::Totals } else { FlowKind::Appends }, changes::manner_of),
             is_new,
             signature,
             unsent,

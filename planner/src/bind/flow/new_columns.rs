@@ -6,7 +6,7 @@ use std::sync::Arc;
 use lakewire_catalog::{ColumnId, Object, Reference, Root, Sink};
 use lakewire_values::Result;
 
-use super::{Flowing, stored_flow_query};
+use super::{FlowBinding, stored_flow_query};
 use crate::bind::{Binder, Streams};
 use crate::{Context, Parameters};
 
@@ -54,7 +54,7 @@ impl Binder<'_> {
         let (query, _) = stored_flow_query(flow, &text)?;
         text.follow_mark(&query);
         text.streams = Streams::Allowed(Vec::new());
-        self.flowing = Some(Flowing::new(flow.clone(), Arc::default()));
+        self.flowing = Some(FlowBinding::new(flow.clone(), Arc::default()));
         let (rel, _) = self.in_text(text, |binder| binder.query(&query))?;
         Ok(rel.columns.iter().map(|column| column.name.to_lowercase()).collect())
     }

@@ -11,7 +11,7 @@ use crate::bind::names::wrong_kind;
 use crate::bind::outside::{Cluster, PathUse};
 use crate::bind::scope::{Rel, Typed};
 use crate::bind::{Binder, plan};
-use crate::kafka::headers_type;
+use crate::options::kafka::headers_type;
 use crate::{Column, LockMode, Operation, Query};
 
 impl Binder<'_> {

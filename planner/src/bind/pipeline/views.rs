@@ -4,7 +4,7 @@ use lakewire_catalog::{Body, Definition, Flow, Object};
 use lakewire_syntax::ast::{self, Stored};
 use lakewire_values::{Error, Result};
 
-use crate::bind::flow::Flowing;
+use crate::bind::flow::FlowBinding;
 use crate::bind::scope::Rel;
 use crate::bind::{Binder, Streams};
 
@@ -15,7 +15,7 @@ impl Binder<'_> {
         text.earlier_file_schemas = old.map(|old| old.file_schemas.clone()).unwrap_or_default();
         (text.streams, text.samples) = (Streams::Allowed(Vec::new()), true);
         let stand_in = self.new_object(self.context.caller.catalog, "", &None, Body::Flow(Flow::default()))?;
-        self.flowing = Some(Flowing::new(stand_in, Default::default()));
+        self.flowing = Some(FlowBinding::new(stand_in, Default::default()));
         let defined = self.define(query, text)?;
         // A flow could not tell that its state no longer fits when such a view changed.
         if self.flowing.take().is_some_and(|flowing| flowing.aggregates()) {

@@ -7,7 +7,7 @@ use lakewire_catalog::{Body, Endpoint, Id, Kind, Namespace, Object, Privilege, R
 use lakewire_values::{Result, Value};
 
 use super::Output;
-use crate::kafka::topic_url;
+use crate::options::kafka::topic_url;
 use crate::system::Catalog;
 
 /// What makes rows go from a source to a target: the kind of thing, its user, and when a statement last did.

@@ -1,5 +1,8 @@
 //! The named options of a source or a sink. Names ignore case, and one that nobody asks for is an error.
 
+pub(crate) mod files;
+pub(crate) mod kafka;
+
 use std::collections::BTreeMap;
 use std::str::FromStr;
 

@@ -6,7 +6,7 @@ use std::fmt;
 use lakewire_values::json::{self, Kind, Node};
 use lakewire_values::{Error, Field, Result, Type, bail, error};
 
-use crate::options::{Options, invalid};
+use super::{Options, invalid};
 
 pub(crate) const BROKERS: &str = "bootstrap.servers";
 

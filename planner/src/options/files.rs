@@ -3,8 +3,8 @@
 use lakewire_values::text::same_name;
 use lakewire_values::{Dialect, Env, Error, Field, Result, Type, bail, error};
 
+use super::{Options, invalid};
 use crate::BatchLimits;
-use crate::options::{Options, invalid};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct FileRead {

@@ -11,7 +11,7 @@ use crate::kernels::{Call, Subquery, called, names_objects};
 use crate::system::SYSTEM;
 use crate::{Source, SourceKind};
 
-pub struct Reliance {
+pub struct PlanDependencies {
     /// Something that may change while no table does, as a reason for a full refresh.
     pub untracked: Option<String>,
     /// Whether an expression may give another value for the same row.
@@ -51,14 +51,14 @@ pub(super) enum Found<'p> {
     Source(&'p SourceKind),
 }
 
-impl Reliance {
+impl PlanDependencies {
     pub fn of(plan: &LogicalPlan) -> Self {
-        let mut reliance =
+        let mut dependencies =
             Self { untracked: None, varies: false, tables: BTreeSet::new(), hasher: DefaultHasher::new() };
-        plan.schema().fields().iter().for_each(|field| field.data_type().hash(&mut reliance.hasher));
+        plan.schema().fields().iter().for_each(|field| field.data_type().hash(&mut dependencies.hasher));
         walk(plan, &mut |found| {
             let untracked = match found {
-                Found::Expr(expr) => reliance.note(expr).inspect(|_| reliance.varies = true),
+                Found::Expr(expr) => dependencies.note(expr).inspect(|_| dependencies.varies = true),
                 Found::Source(SourceKind::Files { .. } | SourceKind::Kafka { .. }) => Some(
                     "it reads files or Kafka, whose changes are not tracked; load them into a streaming table".into(),
                 ),
@@ -70,14 +70,14 @@ impl Reliance {
                     Some(format!("it reads the system table {}", table.name))
                 }
                 Found::Source(SourceKind::Table { table, .. }) => {
-                    reliance.tables.insert(*table);
+                    dependencies.tables.insert(*table);
                     None
                 }
                 Found::Source(_) => None,
             };
-            reliance.untracked = reliance.untracked.take().or(untracked);
+            dependencies.untracked = dependencies.untracked.take().or(untracked);
         });
-        reliance
+        dependencies
     }
 
     /// Equal for two bindings of a view that mean the same, and were given the same `facts`.
