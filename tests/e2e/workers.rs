@@ -186,7 +186,7 @@ fn a_worker_that_answers_and_cannot_work_is_named_and_the_server_runs_the_query(
 fn a_worker_that_runs_out_of_memory_is_named() {
     let workers = [(); 2].map(|()| Worker::start(&[], &["--memory-limit", "8MB"]));
     let server = Server::with_workers(&workers, &[], &[]);
-    let error = connect(&server).fails("SELECT count(DISTINCT repeat('x', 100) || i), min(i) FROM big", "53200");
+    let error = connect(&server).fails("SELECT length(string_agg(repeat('x', 400) || i, ',')) FROM big", "53200");
     assert_mentions(&error, &["on the worker at 127.0.0.1:", "that worker's --memory-limit"]);
 }
 

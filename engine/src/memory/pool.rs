@@ -70,11 +70,14 @@ impl Pool {
         }
     }
 
-    /// Operators often count a shared buffer many times, so the allocator must agree. A worker has no scopes, and there
-    /// whoever asks is the one to fail.
+    /// Operators count a shared buffer many times, or never count what they have freed, so the allocator must agree. A
+    /// worker has no scopes, and there whoever asks is the one to fail.
     fn has_run_out(&self, wanted: usize) -> bool {
+        if let Some(scope) = Scope::current() {
+            return wanted > self.limit && scope.bytes() > self.limit;
+        }
         let in_use = lakewire_heap::in_use();
-        wanted > self.limit && in_use > self.limit || in_use > ceiling(self.limit) && Scope::current().is_none()
+        wanted > self.limit && in_use > self.limit || in_use > ceiling(self.limit)
     }
 }
 

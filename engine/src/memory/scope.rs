@@ -84,6 +84,10 @@ impl Scope {
         self.0.account.bytes() <= self.0.account.small()
     }
 
+    pub(super) fn bytes(&self) -> usize {
+        self.0.account.bytes()
+    }
+
     /// Whether it holds so much that its large groups are better on disk.
     fn is_large(&self) -> bool {
         self.0.account.bytes() > self.0.account.memory.limit / 16
