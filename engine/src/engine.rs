@@ -4,30 +4,26 @@ use std::fs::File;
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI32, AtomicU32, Ordering};
+use std::sync::atomic::{AtomicI32, Ordering};
 use std::time::Duration;
 
 use lakewire_catalog::{AuditEvent, AuditKind, Body, Change, Id, Namespace, Object, Store, User, Verifier};
 use lakewire_values::{Error, Result};
 use rand::distr::{Alphanumeric, SampleString};
 use tokio::runtime::Handle;
-use tokio::sync::Semaphore;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::audit::Audit;
-use crate::cloud::Cloud;
-use crate::core::{Clock, Core, SystemClock, task_failure};
-use crate::execute::{Cluster, DataCache, WorkerAddress, Workers};
-use crate::faults::fault_point;
-use crate::memory::Memory;
-use crate::secret_key::find_or_make_key;
-use crate::session::{Session, drop_temporary_schemas};
-use crate::storage::{Layout, Outbox};
-use crate::threads::{Threads, cores};
-use crate::transaction::{Committer, Transaction};
-use crate::{execute, maintenance, scheduler};
-
-pub(crate) const FIRST_CATALOG: &str = "main";
+use crate::datasets::{Datasets, scheduler};
+use crate::execute::plans::Plans;
+use crate::execute::{self, Cluster, DataCache, Executor, WorkerAddress, Workers};
+use crate::maintenance::{self, Maintenance};
+use crate::runtime::memory::Memory;
+use crate::runtime::{Clock, Level, Runtime, SystemClock, Threads, fault_point, task_failure};
+use crate::session::{FIRST_CATALOG, Server, Session, drop_temporary_schemas};
+use crate::storage::cloud::Cloud;
+use crate::storage::secret_key::find_or_make_key;
+use crate::storage::{FileLists, Layout, Outbox, Storage};
+use crate::transaction::{Staged, TransactionManager};
 
 pub struct Config {
     pub data_dir: PathBuf,
@@ -88,7 +84,7 @@ impl Config {
 pub struct Engine(Arc<Opened>);
 
 struct Opened {
-    core: Arc<Core>,
+    server: Arc<Server>,
     secret: Vec<u8>,
     generated_password: Option<String>,
     last_session: AtomicI32,
@@ -103,21 +99,43 @@ impl Engine {
         let mut opened = runtime.spawn_blocking(|| recover(config, heavy_runtime)).await.map_err(task_failure)??;
         opened.threads = threads;
         if runs_unasked {
-            maintenance::start(&opened.core);
+            maintenance::start(&opened.server.maintenance);
         }
-        maintenance::retry_publishing(&opened.core);
-        scheduler::start(opened.core.clone(), runs_unasked);
+        maintenance::retry_publishing(&opened.server.maintenance);
+        scheduler::start(opened.server.datasets.clone(), runs_unasked);
         Ok(Self(Arc::new(opened)))
     }
 
     /// Fails while the server cannot commit.
     pub fn health(&self) -> Result<(), &'static str> {
-        self.0.core.committer.is_sound().then_some(()).ok_or("a commit's outcome is unknown: restart the server")
+        self.0
+            .server
+            .transactions
+            .committer
+            .is_sound()
+            .then_some(())
+            .ok_or("a commit's outcome is unknown: restart the server")
     }
 
     /// In the text format of Prometheus and OpenMetrics.
     pub fn metrics(&self) -> String {
-        self.0.core.metrics.encode(&self.0.core)
+        let Server { runtime, transactions, executor, .. } = &*self.0.server;
+        let level = |name, help, value| Level { name, help, value };
+        runtime.metrics.encode([
+            level("sessions", "Clients logged in", runtime.sessions.count()),
+            level(
+                "query_memory_bytes",
+                "Memory that sorts, aggregates and joins hold",
+                runtime.memory.runtime.memory_pool.reserved(),
+            ),
+            level("memory_bytes", "Memory that the server has allocated, with the cache", lakewire_heap::in_use()),
+            level("data_cache_bytes", "Memory that cached columns hold", executor.data_cache.bytes() as usize),
+            level(
+                "unpublished_versions",
+                "Commits that have yet to reach their Delta logs",
+                transactions.storage.outbox.unpublished(),
+            ),
+        ])
     }
 
     /// The password of `admin`, if this start created that user and had to make one up.
@@ -127,7 +145,7 @@ impl Engine {
 
     /// A user who does not exist, or cannot log in, gets one that no password matches.
     pub fn verifier(&self, user: &str) -> Verifier {
-        match self.0.core.committer.root().child(Id::SERVER, Namespace::Users, user).map(|user| &user.body) {
+        match self.0.server.transactions.root().child(Id::SERVER, Namespace::Users, user).map(|user| &user.body) {
             Some(Body::User(User { verifier: Some(verifier), can_login: true, .. })) => verifier.clone(),
             _ => Verifier::decoy(&self.0.secret, user),
         }
@@ -142,40 +160,47 @@ impl Engine {
         settings: Vec<(String, String)>,
     ) -> Result<Session> {
         let id = self.0.last_session.fetch_add(1, Ordering::Relaxed).wrapping_add(1) & i32::MAX;
-        Session::open(self.0.core.clone(), id, user, address, database, settings)
+        Session::open(self.0.server.clone(), id, user, address, database, settings)
             .inspect_err(|error| self.record_failed_login(user, address, error))
     }
 
     pub fn record_failed_login(&self, user: &str, address: Option<IpAddr>, error: &Error) {
-        let core = &self.0.core;
-        let known = core.committer.root().child(Id::SERVER, Namespace::Users, user).map(|user| user.id);
+        let transactions = &self.0.server.transactions;
+        let known = transactions.root().child(Id::SERVER, Namespace::Users, user).map(|user| user.id);
         // A stranger chooses the name, so it is cut to what PostgreSQL allows one.
         let user_name = user[..user.floor_char_boundary(63)].to_owned();
         let failure = Some((&Error::new(error.state(), error.message().replace(user, &user_name))).into());
         let address = address.map(|address| address.to_string());
-        core.audit.record([AuditEvent {
+        transactions.audit.record([AuditEvent {
             user_name,
             address,
             failure,
-            ..core.audit_event(AuditKind::Login, "LOGIN", known)
+            ..transactions.audit_event(AuditKind::Login, "LOGIN", known)
         }]);
     }
 
     /// Stops the refreshes in the background, which keep what they have committed.
     pub async fn shutdown(&self) {
-        let core = self.0.core.clone();
-        core.stopping.cancel();
-        core.background.close();
-        core.background.wait().await;
-        core.plans.clear();
-        if let Err(error) = self.0.core.run(move || core.committer.strike_published(&core)).await {
+        let Server { runtime, transactions, executor, .. } = &*self.0.server;
+        runtime.stopping.cancel();
+        runtime.background.close();
+        runtime.background.wait().await;
+        executor.plans.clear();
+
+        // Any commit strikes from the outbox what has been published.
+        let transactions = transactions.clone();
+        if let Err(error) = runtime.run(move || transactions.commit(Staged::default())).await {
             tracing::warn!("{error}");
         }
     }
 }
 
-fn recover(config: Config, heavy_runtime: Handle) -> Result<Opened> {
-    let (clock, micros) = (config.clock, |span: Duration| span.as_micros().try_into().unwrap_or(i64::MAX));
+fn micros(span: Duration) -> i64 {
+    span.as_micros().try_into().unwrap_or(i64::MAX)
+}
+
+/// Builds each floor's handle, from the lowest up, and finishes what a crash has left.
+fn recover(config: Config, heavy_threads: Handle) -> Result<Opened> {
     let warehouse = config.warehouse.as_deref().map(lakewire_planner::absolute_location).transpose()?;
     Store::expect_known_format(&Layout::at(config.data_dir.clone()).catalog())?;
     let (layout, ownership) = Layout::open(&config.data_dir)?;
@@ -183,52 +208,58 @@ fn recover(config: Config, heavy_runtime: Handle) -> Result<Opened> {
     let store = Store::open(&layout.catalog(), key, fault_point)?;
     let (last_id, secret) = store.server()?;
     let data_cache = DataCache::new(config.data_cache_size);
-    let core = Arc::new(Core {
-        reader: store.reader(),
-        outbox: Outbox::new(store.load_outbox()?),
-        committer: Committer::new(store, clock.now().timestamp_micros())?,
+
+    let runtime = Arc::new(Runtime {
+        clock: config.clock,
+        threads: Handle::current(),
+        heavy_threads,
         memory: Memory::new(config.memory_limit, &layout.root.join("spill"), data_cache.clone())?,
-        file_retention: micros(config.file_retention),
-        warehouse,
-        catalog_id: xxh3_64(&secret),
         metrics: Default::default(),
-        followed: Default::default(),
-        swamped: Default::default(),
-        idle_in_transaction_timeout: config.idle_in_transaction_timeout,
-        layout,
-        locks: Default::default(),
         sessions: Default::default(),
-        file_lists: Default::default(),
-        cloud: Arc::new(Cloud::new(config.instance_credentials)),
-        data_cache,
-        plans: Default::default(),
-        parallel_rows: config.parallel_rows,
-        workers: config
-            .workers
-            .map(|(addresses, cluster)| Workers::new(addresses, cluster, config.distributed_rows))
-            .transpose()?,
-        audit: Audit::new(micros(config.audit_retention)),
-        pipelines: Default::default(),
-        refreshing: Default::default(),
-        event_retention: micros(config.event_retention),
-        clock,
-        runtime: Handle::current(),
-        heavy_runtime,
-        last_id: AtomicU32::new(last_id.0),
-        identities: Default::default(),
-        refresh_slots: Semaphore::new(cores().max(2)),
         background: Default::default(),
         stopping: Default::default(),
     });
-    core.outbox.publish_all(&core, false);
-    drop_temporary_schemas(&core, |_| true)?;
+    let storage = Arc::new(Storage {
+        runtime: runtime.clone(),
+        layout,
+        warehouse,
+        cloud: Arc::new(Cloud::new(config.instance_credentials)),
+        catalog_id: xxh3_64(&secret),
+        reader: store.reader(),
+        file_lists: FileLists::default(),
+        outbox: Outbox::new(store.load_outbox()?),
+    });
+    let transactions = TransactionManager::new(storage, store, last_id, micros(config.audit_retention))?;
+    let workers = match config.workers {
+        Some((addresses, cluster)) => Some(Workers::new(addresses, cluster, config.distributed_rows)?),
+        None => None,
+    };
+    let executor = Arc::new(Executor {
+        runtime: runtime.clone(),
+        transactions: transactions.clone(),
+        data_cache,
+        plans: Plans::default(),
+        parallel_rows: config.parallel_rows,
+        workers,
+    });
+    let server = Arc::new(Server {
+        runtime,
+        transactions: transactions.clone(),
+        datasets: Datasets::new(executor.clone(), micros(config.event_retention)),
+        maintenance: Maintenance::new(executor.clone(), micros(config.file_retention)),
+        executor,
+        idle_in_transaction_timeout: config.idle_in_transaction_timeout,
+    });
+
+    transactions.publish_all(false);
+    drop_temporary_schemas(&transactions, |_| true)?;
     let mut generated_password = None;
     if last_id < Id::FIRST {
         let generate = || generated_password.insert(Alphanumeric.sample_string(&mut rand::rng(), 24)).clone();
-        create_first_objects(&core, &config.admin_password.unwrap_or_else(generate))?;
+        create_first_objects(&transactions, &config.admin_password.unwrap_or_else(generate))?;
     }
     Ok(Opened {
-        core,
+        server,
         secret,
         generated_password,
         last_session: AtomicI32::new(0),
@@ -237,12 +268,12 @@ fn recover(config: Config, heavy_runtime: Handle) -> Result<Opened> {
     })
 }
 
-fn create_first_objects(core: &Arc<Core>, password: &str) -> Result<()> {
-    let (admin, catalog, schema) = (core.new_id()?, core.new_id()?, core.new_id()?);
+fn create_first_objects(transactions: &Arc<TransactionManager>, password: &str) -> Result<()> {
+    let (admin, catalog, schema) = (transactions.new_id()?, transactions.new_id()?, transactions.new_id()?);
     let object = |id, parent, name: &str, body| {
         Change::put(Object { id, parent, name: name.into(), owner: admin, comment: None, body })
     };
-    let mut transaction = Transaction::begin(core.clone());
+    let mut transaction = transactions.begin();
     transaction.change([
         object(
             admin,

@@ -10,12 +10,12 @@ use lakewire_catalog::Id;
 use lakewire_planner::{FileRead, Host, Moment, PastTable};
 use lakewire_values::{Env, Field, Result};
 
-use crate::cancel::Cancel;
-use crate::files::{FileSource, file_key, files_read};
-use crate::settings::Settings;
-use crate::transaction::Snapshot;
+use crate::connectors::files::FileSource;
+use crate::runtime::{Cancel, Settings};
+use crate::transaction::{Snapshot, TransactionManager, file_key, files_read};
 
 pub(crate) struct BindingHost<'a> {
+    transactions: &'a TransactionManager,
     pub snapshot: &'a Snapshot,
     pub settings: &'a Settings,
     pub cancel: &'a Cancel,
@@ -26,18 +26,23 @@ pub(crate) struct BindingHost<'a> {
 }
 
 impl<'a> BindingHost<'a> {
-    pub fn new(snapshot: &'a Snapshot, settings: &'a Settings, cancel: &'a Cancel) -> Self {
-        Self { snapshot, settings, cancel, attached: RefCell::default(), inferred: RefCell::default() }
+    pub fn new(
+        transactions: &'a TransactionManager,
+        snapshot: &'a Snapshot,
+        settings: &'a Settings,
+        cancel: &'a Cancel,
+    ) -> Self {
+        Self { transactions, snapshot, settings, cancel, attached: RefCell::default(), inferred: RefCell::default() }
     }
 }
 
 impl Host for BindingHost<'_> {
     fn new_id(&self) -> Result<Id> {
-        self.snapshot.core.new_id()
+        self.transactions.new_id()
     }
 
     fn warehouse(&self) -> Option<&str> {
-        self.snapshot.core.warehouse.as_deref()
+        self.snapshot.storage.warehouse.as_deref()
     }
 
     fn uses_attached(&self, table: Id) {
@@ -46,12 +51,24 @@ impl Host for BindingHost<'_> {
 
     fn infer_columns(&self, read: &FileRead, sample: bool) -> Result<Option<Vec<Field>>> {
         self.inferred.borrow_mut().push(read.path.clone());
-        let source = FileSource::new(self.snapshot, Arc::new(read.clone()), &Env::default(), self.cancel)?;
+        let source = FileSource::new(
+            self.snapshot.places(),
+            Arc::new(read.clone()),
+            &Env::default(),
+            self.cancel,
+            &self.snapshot.notices,
+        )?;
         Ok(Some(source.infer_columns(source.list_in_order()?, &[], sample)?).filter(|columns| !columns.is_empty()))
     }
 
     fn infer_unread_columns(&self, read: &FileRead, flow: Id) -> Result<Vec<Field>> {
-        let source = FileSource::new(self.snapshot, Arc::new(read.clone()), &Env::default(), self.cancel)?;
+        let source = FileSource::new(
+            self.snapshot.places(),
+            Arc::new(read.clone()),
+            &Env::default(),
+            self.cancel,
+            &self.snapshot.notices,
+        )?;
         let (mut files, done) = (source.list_in_order()?, files_read(self.snapshot, flow)?);
         files.retain(|file| !done.get(file_key(self.snapshot, &file.path)).is_some_and(|then| file.looks_like(then)));
         source.infer_columns(files, &[], false)

@@ -1,30 +1,14 @@
 //! Running a bound plan over a snapshot.
 
-mod barrier;
-mod change;
-mod compact;
-mod expectations;
-mod expected;
-mod fence;
 mod host;
-mod live;
 mod operators;
-mod planned;
-mod projections;
+mod planning;
+pub(crate) mod plans;
 mod run;
-mod scan;
-mod scan_attached;
-mod shared;
-mod sources;
+pub(crate) mod scan;
 mod spool;
-mod states;
-mod statistics;
-mod streams;
-mod table;
-mod windows;
 mod workers;
 mod write;
-mod zorder;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -40,34 +24,32 @@ use futures::{StreamExt, TryStreamExt};
 use lakewire_catalog::{ColumnId, DataFile, Id};
 use lakewire_planner::incremental::Strategy;
 use lakewire_planner::optimize::{self, Facts};
-use lakewire_planner::{IntoSql, KafkaRead, Meters, Runtime, Source, SourceKind};
+use lakewire_planner::{IntoSql, KafkaRead, Meters, Source, SourceKind};
 use lakewire_values::{Env, Error, Result};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
-pub(crate) use change::{apply_change, stored_rows};
-pub(crate) use compact::{compact, mergeable};
-pub(crate) use fence::FenceExec;
 pub(crate) use host::BindingHost;
-pub(crate) use live::{LiveServer, SettingChanges};
-pub(crate) use planned::{Planned, extension};
-pub(crate) use states::SERIAL;
-pub(crate) use table::DataCache;
+pub(crate) use planning::fence::FenceExec;
+pub(crate) use planning::planned::{Planned, extension};
+pub(crate) use planning::states::SERIAL;
+pub(crate) use scan::table::DataCache;
 pub use workers::{Cluster, WorkerAddress, WorkerConfig, serve_worker};
 pub(crate) use workers::{SpreadExec, Workers};
-pub(crate) use write::{Target, write, write_batches};
-pub(crate) use zorder::order_by_z;
+pub(crate) use write::{Target, apply_change, stored_rows, write, write_batches};
 
+use self::planning::expected;
+use self::planning::states::{PARALLEL, SPREAD};
+use self::plans::Plans;
 use self::run::Running;
-use self::sources::{Leaves, ScanPurpose, SystemRead};
-use self::states::{PARALLEL, SPREAD};
-use crate::cancel::Cancel;
-use crate::files::{Growth, InputFile, MarkSurvey, Reading};
-use crate::history::TableFile;
-use crate::kafka::Span;
-use crate::memory::{Batching, Scope, Spills};
-use crate::rows::Batches;
-use crate::transaction::Snapshot;
+use self::scan::sources::{Leaves, SystemRead};
+use self::scan::{ScanPurpose, table};
+use crate::connectors::files::{Growth, InputFile, MarkSurvey};
+use crate::connectors::kafka::Span;
+use crate::runtime::Runtime;
+use crate::runtime::memory::{Batching, Scope, Spills};
+use crate::runtime::{Batches, Cancel, Reading};
+use crate::transaction::{Snapshot, TableFile, TransactionManager};
 
 /// Below this, spreading a query over the cores costs more than it saves.
 pub(crate) const PARALLEL_ROWS: u64 = 100_000;
@@ -86,8 +68,20 @@ pub(crate) struct StreamInput {
     pub meters: Option<Arc<Meters>>,
 }
 
+/// This floor's handle.
+pub(crate) struct Executor {
+    pub runtime: Arc<Runtime>,
+    pub transactions: Arc<TransactionManager>,
+    pub data_cache: Arc<DataCache>,
+    pub plans: Plans,
+    /// A query over a table of more rows uses all cores.
+    pub parallel_rows: u64,
+    pub workers: Option<Workers>,
+}
+
 /// One statement's run.
 pub(crate) struct Execution {
+    pub executor: Arc<Executor>,
     pub snapshot: Snapshot,
     pub cancel: Cancel,
     pub env: Env,
@@ -107,11 +101,12 @@ pub(crate) struct Execution {
 }
 
 impl Execution {
-    pub fn new(snapshot: Snapshot, cancel: Cancel, env: Env) -> Arc<Self> {
+    pub fn new(executor: &Arc<Executor>, snapshot: Snapshot, cancel: Cancel, env: Env) -> Arc<Self> {
         let (stream_input, copy_input, scans, shared, is_heavy, ran_subquery, is_copy, system_tables) =
             Default::default();
-        let scope = Scope::continued(&snapshot.core.memory, &cancel);
+        let scope = Scope::continued(&executor.runtime.memory, &cancel);
         Arc::new_cyclic(|this| Self {
+            executor: executor.clone(),
             snapshot,
             cancel,
             env,
@@ -130,13 +125,13 @@ impl Execution {
 
     pub fn plan(&self, plan: LogicalPlan) -> Result<(LogicalPlan, Arc<dyn ExecutionPlan>)> {
         let facts: Facts<'_> = &|source| Some(expected::table_facts(&self.files_of(source)?, &source.schema));
-        let is_large = self.has_table_over(&plan, self.snapshot.core.parallel_rows);
+        let is_large = self.has_table_over(&plan, self.executor.parallel_rows);
         self.is_heavy.fetch_or(is_large, Ordering::Relaxed);
         let plan = if is_large { self.share_repeats(plan, facts)? } else { plan };
-        let has_large_table = |part: &LogicalPlan| self.has_table_over(part, self.snapshot.core.parallel_rows);
+        let has_large_table = |part: &LogicalPlan| self.has_table_over(part, self.executor.parallel_rows);
         let mut plan = optimize::optimize(plan, &SERIAL, is_large.then_some(facts), &has_large_table)?;
         // A subquery's tables are in the plan only now.
-        if is_large || self.has_table_over(&plan, self.snapshot.core.parallel_rows) {
+        if is_large || self.has_table_over(&plan, self.executor.parallel_rows) {
             plan = optimize::with_expected_rows(plan, facts)?;
         }
         let plan = self.spread(plan)?;
@@ -169,7 +164,7 @@ impl Execution {
     }
 
     fn physical(&self, plan: &LogicalPlan, purpose: ScanPurpose) -> Result<Arc<dyn ExecutionPlan>> {
-        let is_large = purpose == ScanPurpose::Spread || self.has_table_over(plan, self.snapshot.core.parallel_rows);
+        let is_large = purpose == ScanPurpose::Spread || self.has_table_over(plan, self.executor.parallel_rows);
         self.is_heavy.fetch_or(is_large, Ordering::Relaxed);
         let state = match purpose {
             ScanPurpose::Spread => &SPREAD,
@@ -213,16 +208,16 @@ impl Execution {
 
     /// The plan as it would run.
     pub fn prepared(&self, plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
-        operators::prepare(plan, Batching::new(self.snapshot.core.memory.limit).operator_rows).sql()
+        operators::prepare(plan, Batching::new(self.executor.runtime.memory.limit).operator_rows).sql()
     }
 
     pub fn spills(&self) -> Spills {
-        Spills::unreported(&self.snapshot.core.memory.runtime)
+        Spills::unreported(&self.executor.runtime.memory.runtime)
     }
 
     fn runtime(&self) -> &Handle {
-        let core = &self.snapshot.core;
-        if self.is_heavy.load(Ordering::Relaxed) { &core.heavy_runtime } else { &core.runtime }
+        let runtime = &self.executor.runtime;
+        if self.is_heavy.load(Ordering::Relaxed) { &runtime.heavy_threads } else { &runtime.threads }
     }
 
     /// What COPY sends can be read only once.
@@ -235,14 +230,14 @@ impl Execution {
     }
 }
 
-impl Runtime for Execution {
+impl lakewire_planner::Runtime for Execution {
     fn run_subquery(&self, plan: LogicalPlan) -> Result<Vec<RecordBatch>> {
         self.ran_subquery.store(true, Ordering::Relaxed);
         self.cancel.wait(self.stream(plan)?.try_collect())?
     }
 
     fn take_identity_values(&self, table: Id, column: ColumnId, count: u64) -> u64 {
-        let mut identities = self.snapshot.core.identities.lock();
+        let mut identities = self.executor.transactions.identities.lock();
         let used = identities.entry((table, column)).or_default();
         std::mem::replace(used, *used + count)
     }

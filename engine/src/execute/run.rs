@@ -15,9 +15,9 @@ use lakewire_values::{Error, Result};
 use tokio::runtime::Handle;
 
 use super::operators::prepare;
-use super::table::TableScanExec;
+use super::scan::table::TableScanExec;
 use super::{Execution, SERIAL};
-use crate::memory::{Batching, Memory, Scope, Scoped};
+use crate::runtime::memory::{Batching, Memory, Scope, Scoped};
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -77,7 +77,7 @@ impl Setting {
 
 impl Running {
     pub(super) fn start(execution: &Execution, planned: Plan, runtime: Handle) -> Result<Self> {
-        let (memory, input) = (execution.snapshot.core.memory.clone(), execution.stream_input.get());
+        let (memory, input) = (execution.executor.runtime.memory.clone(), execution.stream_input.get());
         let meters = input.and_then(|input| input.meters.clone()).map(|meters| (meters.clone(), meters.late_rows()));
         let batching = Batching::new(memory.limit);
         if execution.reads_client() {

@@ -11,8 +11,8 @@ use lakewire_values::Result;
 use tokio::runtime::Handle;
 use tokio::sync::Mutex;
 
-use crate::memory::{Scope, SpillPartition, Spills, out_of_memory};
-use crate::rows::Batches;
+use crate::runtime::Batches;
+use crate::runtime::memory::{Scope, SpillPartition, Spills, out_of_memory};
 
 /// A client is slow once it has kept its query waiting for this long in all.
 const PATIENCE: Duration = Duration::from_millis(200);

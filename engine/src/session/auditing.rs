@@ -7,7 +7,7 @@ use lakewire_values::{Error, SqlState};
 
 use super::Statement;
 use super::state::State;
-use crate::audit::abridged;
+use crate::transaction::abridged;
 
 impl Statement {
     /// Its own part of the message, without secrets.
@@ -23,12 +23,12 @@ impl State {
             session: Some(self.process_id),
             address: self.address.map(|address| address.to_string()),
             statement: self.latest.as_ref().map(Statement::shown),
-            ..self.core.audit_event(kind, action, Some(self.session_user))
+            ..self.server.transactions.audit_event(kind, action, Some(self.session_user))
         }
     }
 
     pub fn audit_login(&self) {
-        self.core.audit.record([self.event(AuditKind::Login, "LOGIN")]);
+        self.server.transactions.audit.record([self.event(AuditKind::Login, "LOGIN")]);
     }
 
     /// It is staged, so it is recorded if and when the statement commits.
@@ -63,7 +63,7 @@ impl State {
                 statement.split(|c: char| !c.is_ascii_alphabetic()).find(|word| !word.is_empty()).unwrap_or_default();
             let event = self.event(AuditKind::Denial, &verb.to_uppercase());
             let objects = error.object().into_iter().map(String::from).collect();
-            self.core.audit.record([AuditEvent { objects, failure: Some(error.into()), ..event }]);
+            self.server.transactions.audit.record([AuditEvent { objects, failure: Some(error.into()), ..event }]);
         }
     }
 }

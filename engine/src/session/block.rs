@@ -6,8 +6,8 @@ use lakewire_values::{Notice, Result, bail, error};
 
 use super::Status;
 use super::state::State;
-use crate::refresh::refresh_in_background;
-use crate::settings::Settings;
+use crate::datasets::refresh::refresh_in_background;
+use crate::runtime::Settings;
 use crate::transaction::{Savepoint, Transaction};
 
 pub(super) struct Block {
@@ -31,7 +31,7 @@ impl State {
     /// Begins an implicit transaction if there is none.
     pub fn block(&mut self) -> &mut Block {
         self.block.get_or_insert_with(|| {
-            let mut transaction = Transaction::begin(self.core.clone());
+            let mut transaction = self.server.transactions.begin();
             transaction.notices = self.notices.clone();
             let savepoints = vec![Mark {
                 name: String::new(),
@@ -96,9 +96,9 @@ impl State {
             return Err(error);
         }
         self.end();
-        later
-            .into_iter()
-            .for_each(|(dataset, full)| _ = refresh_in_background(&self.core, dataset, full, Trigger::Manual));
+        later.into_iter().for_each(|(dataset, full)| {
+            _ = refresh_in_background(&self.server.datasets, dataset, full, Trigger::Manual)
+        });
         Ok(())
     }
 

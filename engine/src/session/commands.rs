@@ -12,14 +12,14 @@ use lakewire_values::{Field, Notice, Result, error};
 use super::state::{Started, State};
 use super::withholding::ErrorFilter;
 use super::{Outcome, explain, inspect};
-use crate::copy::copy_in;
-use crate::execute::{self, Execution};
-use crate::files::Row;
+use crate::connectors::client::copy::copy_in;
+use crate::connectors::client::{CopyOut, Delivery, Rows, Tag};
+use crate::datasets::refresh::{Request, explain_refresh};
+use crate::execute;
+use crate::execute::Execution;
+use crate::execute::plans::PlanKey;
 use crate::maintenance::wait_for_compaction;
-use crate::plans::PlanKey;
-use crate::refresh::{Request, explain_refresh};
-use crate::rows::{Batches, Delivery};
-use crate::{CopyOut, Rows, Tag};
+use crate::runtime::{Batches, Row};
 
 impl State {
     pub fn run(
@@ -46,7 +46,8 @@ impl State {
             Command::ExplainRefresh { changes, view, full, creating, columns } => {
                 let trigger = if creating { Trigger::Create } else { Trigger::Manual };
                 let request = Request::new(view, full, trigger);
-                let lines = explain_refresh(self.transaction(), &execution.cancel, request, changes)?;
+                let datasets = self.server.datasets.clone();
+                let lines = explain_refresh(&datasets, self.transaction(), &execution.cancel, request, changes)?;
                 self.listing(columns, lines.into_iter().map(|line| vec![line.into()]).collect(), Tag::Fixed("EXPLAIN"))?
             }
             Command::Inspect { what, columns } => {
@@ -54,7 +55,7 @@ impl State {
                 let user = self.role(&self.settings, &grants)?;
                 self.listing(
                     columns,
-                    inspect::rows(&execution, &grants, user, self.process_id, what)?,
+                    inspect::rows(&self.server, &execution, &grants, user, self.process_id, what)?,
                     Tag::Counting("SELECT"),
                 )?
             }
@@ -63,7 +64,7 @@ impl State {
                 self.warn_if_computed(&execution, write.table)?;
                 // Other writes hold a lock that the compaction needs.
                 if write.operation == Operation::Insert {
-                    wait_for_compaction(&self.core, write.table, &execution.cancel)?;
+                    wait_for_compaction(&self.server.maintenance, write.table, &execution.cancel)?;
                 }
                 let tag = Tag::Counting(match write.operation {
                     Operation::Insert | Operation::Overwrite => "INSERT 0",
@@ -122,7 +123,7 @@ impl State {
 
     pub fn delivery(&self, execution: &Execution) -> Delivery {
         let (env, cancel) = (execution.env.clone(), execution.cancel.clone());
-        Delivery { env, cancel, canceller: self.canceller.clone(), runtime: self.core.runtime.clone() }
+        Delivery { env, cancel, canceller: self.canceller.clone(), runtime: self.server.runtime.threads.clone() }
     }
 
     pub fn rows(&self, columns: Vec<Column>, batches: Batches, tag: Tag, delivery: Delivery) -> Rows {
@@ -140,7 +141,7 @@ impl State {
             env: self.caller()?.0.env,
             cancel: self.new_cancel(),
             canceller: self.canceller.clone(),
-            runtime: self.core.runtime.clone(),
+            runtime: self.server.runtime.threads.clone(),
         };
         Ok(Outcome::Rows(self.rows(columns, batches, tag, delivery)))
     }

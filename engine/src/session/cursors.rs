@@ -13,11 +13,10 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::state::State;
 use super::{Outcome, Session, Statement, Status};
-use crate::Tag;
-use crate::cancel::Cancel;
+use crate::connectors::client::Tag;
 use crate::execute::Execution;
-use crate::memory::{SpillBuffer, Spills};
-use crate::rows::Batches;
+use crate::runtime::memory::{SpillBuffer, Spills};
+use crate::runtime::{Batches, Cancel};
 
 struct Cursor {
     columns: Vec<Column>,
@@ -171,7 +170,7 @@ impl State {
             bail!(ObjectNotInPrerequisiteState, "cursor can only scan forward");
         }
         let (columns, stop) = (cursor.columns.clone(), cursor.stop.clone());
-        let mut rows = SpillBuffer::new(&Spills::unreported(&self.core.memory.runtime));
+        let mut rows = SpillBuffer::new(&Spills::unreported(&self.server.runtime.memory.runtime));
         let keep = |batch| if skip { Ok(()) } else { rows.add(batch) };
         let taken =
             cancel.forwarded_to(&stop, || cursor.take(count.map_or(usize::MAX, |count| count as usize), &cancel, keep));

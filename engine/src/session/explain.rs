@@ -12,7 +12,7 @@ use lakewire_planner::optimize::Expected;
 use lakewire_values::Result;
 
 use crate::execute::{Execution, FenceExec, Planned, SpreadExec, extension};
-use crate::files::Row;
+use crate::runtime::Row;
 
 /// The logical plan, or with `analyze` or `verbose` the physical one.
 pub(super) fn rows(

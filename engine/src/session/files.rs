@@ -14,11 +14,11 @@ use lakewire_values::{Error, Field, Result};
 use super::Outcome;
 use super::state::{Started, State};
 use super::withholding::ErrorFilter;
-use crate::CopyOut;
-use crate::copy::bytes_in;
-use crate::delimited::input_failure;
+use crate::connectors::client::CopyOut;
+use crate::connectors::client::copy::bytes_in;
+use crate::connectors::delimited::input_failure;
+use crate::connectors::files::{file_site, remove_file, write_file};
 use crate::execute::Execution;
-use crate::files::{file_site, remove_file, write_file};
 
 fn write_failure(cause: io::Error) -> Error {
     Error::io("write the file", &cause)
@@ -33,17 +33,17 @@ impl State {
     ) -> Result<Started> {
         let Execution { snapshot, cancel, .. } = execution.as_ref();
         let tag = match command {
-            FileCommand::Remove { path } => remove_file(snapshot, &path, cancel).map(|()| "REMOVE".into())?,
+            FileCommand::Remove { path } => remove_file(snapshot.places(), &path, cancel).map(|()| "REMOVE".into())?,
             FileCommand::Export { path, query, format: None } => {
                 format!(
                     "COPY {}",
-                    write_file(snapshot, &path, true, cancel, |file| write_parquet(*query, &execution, file))?
+                    write_file(snapshot.places(), &path, true, cancel, |file| write_parquet(*query, &execution, file))?
                 )
             }
             FileCommand::Export { path, query, format: Some(format) } => {
                 // Dropping the rows cancels the statement, so they outlive the upload.
                 let mut copy = CopyOut::new(self.query(*query, &execution, None, filter)?, format);
-                let rows = write_file(snapshot, &path, true, cancel, |file| {
+                let rows = write_file(snapshot.places(), &path, true, cancel, |file| {
                     let mut rows = 0;
                     while let Some(chunk) = cancel.wait(copy.chunks.next())?? {
                         file.write_all(&chunk.bytes).map_err(write_failure)?;
@@ -55,11 +55,14 @@ impl State {
             }
             FileCommand::Put { path, overwrite } => {
                 // Refused before the client has sent it all.
-                file_site(snapshot, &path, overwrite, cancel)?;
+                file_site(snapshot.places(), &path, overwrite, cancel)?;
                 let (feed, mut input) = bytes_in();
                 let write = move |_: &mut State| {
                     let copy = |file: &mut (dyn Write + Send)| io::copy(&mut input, file).map_err(input_failure);
-                    Ok(format!("PUT {}", write_file(&execution.snapshot, &path, overwrite, &execution.cancel, copy)?))
+                    Ok(format!(
+                        "PUT {}",
+                        write_file(execution.snapshot.places(), &path, overwrite, &execution.cancel, copy)?
+                    ))
                 };
                 return Ok(Started::CopyIn(feed, Box::new(write)));
             }

@@ -1,14 +1,15 @@
 //! The rows of DESCRIBE HISTORY, DESCRIBE DETAIL and VACUUM DRY RUN.
 
-use lakewire_catalog::{Arrangement, Effect, Id, PastVersion};
+use lakewire_catalog::{Arrangement, Effect, Id, PastVersion, Root};
 use lakewire_values::{Result, Value};
 use serde_json::json;
 
-use crate::files::Row;
+use super::Server;
+use crate::runtime::Row;
 use crate::transaction::Snapshot;
 
 /// The committed ones, newest first.
-pub(super) fn versions(Snapshot { core, root, .. }: &Snapshot, table: Id, limit: Option<usize>) -> Result<Vec<Row>> {
+pub(super) fn versions(Snapshot { storage, root, .. }: &Snapshot, table: Id, limit: Option<usize>) -> Result<Vec<Row>> {
     let row = |PastVersion { summary, operation, author, added, removed }| {
         let metrics = json!({ "numAddedFiles": added.0, "numAddedRows": added.1, "numRemovedFiles": removed.0, "numRemovedRows": removed.1 });
         let appends = summary.effect == Effect::Appends;
@@ -21,7 +22,7 @@ pub(super) fn versions(Snapshot { core, root, .. }: &Snapshot, table: Id, limit:
             metrics.to_string().into(),
         ]
     };
-    Ok(core.reader.history(table, root.version(table).unwrap_or(-1), limit)?.into_iter().map(row).collect())
+    Ok(storage.reader.history(table, root.version(table).unwrap_or(-1), limit)?.into_iter().map(row).collect())
 }
 
 pub(super) fn detail(snapshot: &Snapshot, table: Id) -> Result<Row> {
@@ -29,7 +30,7 @@ pub(super) fn detail(snapshot: &Snapshot, table: Id) -> Result<Row> {
     let relation = root.relation(table)?;
     let time_of = |version: i64| -> Result<Value<'static>> {
         Ok(snapshot
-            .core
+            .storage
             .reader
             .history(table, version, Some(1))?
             .pop()
@@ -60,11 +61,13 @@ pub(super) fn detail(snapshot: &Snapshot, table: Id) -> Result<Row> {
     ])
 }
 
-pub(super) fn expired_files(Snapshot { core, root, .. }: &Snapshot, tables: &[Id]) -> Result<Vec<Row>> {
+pub(super) fn expired_files(server: &Server, root: &Root, tables: &[Id]) -> Result<Vec<Row>> {
     let mut rows = Vec::new();
     for (table, home) in tables.iter().filter_map(|table| Some((*table, root.relation(*table).ok()?.home()?))) {
-        let folder = core.folder(&home)?;
-        rows.extend(core.expired_files(table, &home)?.iter().map(|name| vec![format!("{folder}/{name}").into()]));
+        let folder = server.transactions.folder(&home)?;
+        rows.extend(
+            server.maintenance.expired_files(table, &home)?.iter().map(|name| vec![format!("{folder}/{name}").into()]),
+        );
     }
     Ok(rows)
 }

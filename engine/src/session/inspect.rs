@@ -10,21 +10,30 @@ use lakewire_planner::{Caller, Inspect};
 use lakewire_syntax::{HIDDEN, hide_secrets, is_secret};
 use lakewire_values::{Result, Type, Value, text};
 
+use super::Server;
 use super::history;
+use crate::connectors::files::list_folder;
+use crate::datasets::pipelines;
 use crate::execute::Execution;
-use crate::files::{Row, list_folder};
-use crate::pipelines;
+use crate::runtime::Row;
 use crate::transaction::Snapshot;
 
 fn row<const N: usize>(cells: [&str; N]) -> Row {
     cells.into_iter().map(|cell| cell.to_owned().into()).collect()
 }
 
-pub(super) fn rows(execution: &Execution, grants: &Root, user: Id, process_id: i32, what: Inspect) -> Result<Vec<Row>> {
+pub(super) fn rows(
+    server: &Server,
+    execution: &Execution,
+    grants: &Root,
+    user: Id,
+    process_id: i32,
+    what: Inspect,
+) -> Result<Vec<Row>> {
     let root = &execution.snapshot.root;
     let name = |id| name_of(&execution.snapshot, id);
     match what {
-        Inspect::Files { path, limit } => list_folder(&execution.snapshot, &path, limit, &execution.cancel),
+        Inspect::Files { path, limit } => list_folder(execution.snapshot.places(), &path, limit, &execution.cancel),
         Inspect::Groups { member, pattern } => {
             let roles = member.map(|member| grants.roles_of(member));
             let is_listed = |group: &&Object| {
@@ -77,12 +86,12 @@ pub(super) fn rows(execution: &Execution, grants: &Root, user: Id, process_id: i
             };
             let objects =
                 root.children(parent).chain(temporary.into_iter().flat_map(|schema| root.children(schema.id)));
-            Ok(objects.filter(is_listed).map(|object| list_row(&execution.snapshot, object)).collect())
+            Ok(objects.filter(is_listed).map(|object| list_row(server, &execution.snapshot, object)).collect())
         }
         Inspect::Rows(rows) => Ok(rows.into_iter().map(|cells| cells.into_iter().map(Value::from).collect()).collect()),
         Inspect::History { table, limit } => history::versions(&execution.snapshot, table, limit),
         Inspect::Detail(table) => history::detail(&execution.snapshot, table).map(|row| vec![row]),
-        Inspect::Expired(tables) => history::expired_files(&execution.snapshot, &tables),
+        Inspect::Expired(tables) => history::expired_files(server, root, &tables),
         Inspect::Properties(id) => {
             Ok(root.relation(id)?.properties.iter().map(|(key, value)| row([key, value])).collect())
         }
@@ -90,7 +99,7 @@ pub(super) fn rows(execution: &Execution, grants: &Root, user: Id, process_id: i
             Ok(table.columns.iter().map(|column| column_row(&column.name, &column.ty, None)).collect())
         }
         Inspect::Describe { object, extended } => {
-            describe(execution, root.object(object)?, extended, grants.allows(user, Right::Manage(object)))
+            describe(server, execution, root.object(object)?, extended, grants.allows(user, Right::Manage(object)))
         }
     }
 }
@@ -108,7 +117,7 @@ fn name_of(snapshot: &Snapshot, id: Id) -> &str {
     snapshot.root.get(id).map_or("", |object| &object.name)
 }
 
-fn list_row(snapshot: &Snapshot, object: &Object) -> Row {
+fn list_row(server: &Server, snapshot: &Snapshot, object: &Object) -> Row {
     let temporary = snapshot.root.is_temporary(object.id);
     let schema = if temporary { "" } else { name_of(snapshot, object.parent) };
     if let Some(sink) = object.relation().and_then(|relation| relation.sink.as_ref()) {
@@ -116,7 +125,7 @@ fn list_row(snapshot: &Snapshot, object: &Object) -> Row {
         return row([schema, &object.name, format, &target]);
     }
     if let Some(pipeline) = object.pipeline() {
-        let (state, last) = pipelines::standing(snapshot, object);
+        let (state, last) = pipelines::standing(&server.datasets, object);
         let owner = name_of(snapshot, object.owner);
         return row([
             &object.name,
@@ -231,7 +240,13 @@ fn column_row(name: &str, ty: &Type, comment: Option<&String>) -> Row {
     [row([name, &ty.to_string()]), vec![comment.cloned().into()]].concat()
 }
 
-fn describe(execution: &Execution, object: &Object, extended: bool, manages: bool) -> Result<Vec<Row>> {
+fn describe(
+    server: &Server,
+    execution: &Execution,
+    object: &Object,
+    extended: bool,
+    manages: bool,
+) -> Result<Vec<Row>> {
     let snapshot = &execution.snapshot;
     let (name, parent, owner) =
         (object.name.as_str(), name_of(snapshot, object.parent), name_of(snapshot, object.owner));
@@ -246,7 +261,7 @@ fn describe(execution: &Execution, object: &Object, extended: bool, manages: boo
                 catalog,
                 parent,
                 owner,
-                &snapshot.core.layout.volume(volume).to_string_lossy(),
+                &snapshot.storage.layout.volume(volume).to_string_lossy(),
                 kind,
                 comment,
             ])]);
@@ -280,7 +295,7 @@ fn describe(execution: &Execution, object: &Object, extended: bool, manages: boo
             return Ok(rows);
         }
         Body::Pipeline(pipeline) => {
-            let facts = pipelines::describe(execution, object, pipeline, extended, manages)?;
+            let facts = pipelines::describe(&server.datasets, execution, object, pipeline, extended, manages)?;
             return Ok(facts.iter().map(|(name, value)| row([name, value])).collect());
         }
         _ => {
@@ -348,7 +363,7 @@ fn refresh_information(execution: &Execution, dataset: Id, relation: &Relation) 
             .unwrap_or_default()
     };
     let (latest, success) = (snapshot.last_refresh(dataset, false)?, snapshot.last_refresh(dataset, true)?);
-    let last = snapshot.core.reader.last_scheduled_run(dataset)?;
+    let last = snapshot.storage.reader.last_scheduled_run(dataset)?;
     let next = relation.schedule.as_ref().and_then(|scheduled| scheduled.run_after(last));
     let mut lines = vec![
         ("", String::new()),

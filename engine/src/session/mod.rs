@@ -10,6 +10,7 @@ mod history;
 mod inspect;
 mod prepared;
 mod query;
+mod rewrite;
 mod state;
 mod steps;
 mod temporary;
@@ -33,11 +34,28 @@ pub use prepared::Prepared;
 use state::{Started, State};
 pub(crate) use temporary::drop_temporary_schemas;
 
-use crate::activity::Activity;
-use crate::core::Core;
-use crate::engine::FIRST_CATALOG;
-use crate::settings::Settings;
-use crate::{Canceller, CopyIn, CopyOut, Rows};
+use crate::connectors::client::{CopyIn, CopyOut, Rows};
+use crate::runtime::{Activity, Canceller, Settings};
+
+use crate::datasets::Datasets;
+use crate::execute::Executor;
+use crate::maintenance::Maintenance;
+use crate::runtime::Runtime;
+use crate::transaction::TransactionManager;
+
+/// The catalog that a new server has, and that a client gets who names none.
+pub(crate) const FIRST_CATALOG: &str = "main";
+
+/// This floor's handle, which all sessions share.
+pub(crate) struct Server {
+    pub runtime: Arc<Runtime>,
+    pub transactions: Arc<TransactionManager>,
+    pub executor: Arc<Executor>,
+    pub datasets: Arc<Datasets>,
+    pub maintenance: Arc<Maintenance>,
+    /// What `idle_in_transaction_session_timeout` is, unless a session sets it.
+    pub idle_in_transaction_timeout: Duration,
+}
 
 const RECENT_QUERIES: usize = 16;
 const RECENT_BYTES: usize = 2048;
@@ -75,7 +93,7 @@ pub enum Outcome {
 /// Statements outside BEGIN share one transaction until [`Session::sync`] or [`Session::fail`] ends it.
 pub struct Session {
     id: i32,
-    core: Arc<Core>,
+    server: Arc<Server>,
     canceller: Canceller,
     terminated: CancellationToken,
     state: Arc<Mutex<State>>,
@@ -87,14 +105,14 @@ pub struct Session {
 
 impl Session {
     pub(crate) fn open(
-        core: Arc<Core>,
+        server: Arc<Server>,
         id: i32,
         user: &str,
         address: Option<IpAddr>,
         database: Option<&str>,
         startup: Vec<(String, String)>,
     ) -> Result<Self> {
-        let root = core.committer.root();
+        let root = server.transactions.root();
         let find = |namespace, name| root.child(Id::SERVER, namespace, name).map(|object| object.id);
         let user_id = find(Namespace::Users, user)
             .ok_or_else(|| error!(InvalidAuthorizationSpecification, "role \"{user}\" does not exist"))?;
@@ -106,12 +124,12 @@ impl Session {
         let catalog = catalog.ok_or_else(|| error!(InvalidCatalogName, "database \"{database}\" does not exist"))?;
         let patience = (
             "idle_in_transaction_session_timeout".into(),
-            core.idle_in_transaction_timeout.as_millis().min(i32::MAX as u128).to_string(),
+            server.idle_in_transaction_timeout.as_millis().min(i32::MAX as u128).to_string(),
         );
         let startup = [patience].into_iter().chain(startup).collect();
         let settings = Settings::new(catalog, user, root.is_superuser(user_id), startup)?;
         let (canceller, terminated, now) =
-            (Canceller::default(), CancellationToken::new(), core.clock.now().timestamp_micros());
+            (Canceller::default(), CancellationToken::new(), server.runtime.now_micros());
         let activity = Activity {
             user: user_id,
             address,
@@ -126,11 +144,11 @@ impl Session {
             canceller: canceller.clone(),
             terminated: terminated.clone(),
         };
-        core.sessions.insert(id, activity);
-        let state = State::new(core.clone(), id, user_id, address, settings, canceller.clone());
+        server.runtime.sessions.insert(id, activity);
+        let state = State::new(server.clone(), id, user_id, address, settings, canceller.clone());
         state.audit_login();
         let (reported, recent) = Default::default();
-        Ok(Self { id, core, canceller, terminated, state: Arc::new(Mutex::new(state)), reported, recent })
+        Ok(Self { id, server, canceller, terminated, state: Arc::new(Mutex::new(state)), reported, recent })
     }
 
     fn run<T, F>(&self, work: F) -> impl Future<Output = Result<T>> + Send + use<T, F>
@@ -139,7 +157,7 @@ impl Session {
         F: FnOnce(&mut State) -> Result<T> + Send + 'static,
     {
         let state = self.state.clone();
-        self.core.run(move || work(&mut state.lock()))
+        self.server.runtime.run(move || work(&mut state.lock()))
     }
 
     /// What `pg_backend_pid()` gives.
@@ -180,8 +198,10 @@ impl Session {
         match self.run(move |state| state.supervised(|state| state.execute(&statement, parameters))).await? {
             Started::Outcome(outcome) => Ok(outcome),
             Started::CopyIn(feed, write) => {
-                let (core, state) = (self.core.clone(), self.state.clone());
-                Ok(Outcome::CopyIn(feed.written_by(move || core.run(move || write(&mut state.lock())).boxed())))
+                let (server, state) = (self.server.clone(), self.state.clone());
+                Ok(Outcome::CopyIn(
+                    feed.written_by(move || server.runtime.run(move || write(&mut state.lock())).boxed()),
+                ))
             }
         }
     }
@@ -193,7 +213,7 @@ impl Session {
 
     /// To be called after any error. It rolls back, or leaves an open block failed.
     pub async fn fail(&self, error: &Error) {
-        self.core.metrics.errors.get_or_create(&[("sqlstate", error.state().code())]).inc();
+        self.server.runtime.metrics.errors.get_or_create(&[("sqlstate", error.state().code())]).inc();
         let error = error.clone();
         let failed = self.run(move |state| {
             state.audit_failure(&error);
@@ -247,7 +267,7 @@ impl Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
-        self.core.sessions.remove(self.id);
+        self.server.runtime.sessions.remove(self.id);
     }
 }
 

@@ -12,7 +12,7 @@ use lakewire_values::{Error, Result, Type, Value, bail, binary, error, text};
 
 use super::state::{Started, State};
 use super::{Session, Statement, parse};
-use crate::Format;
+use crate::connectors::client::Format;
 use crate::execute::Execution;
 
 pub struct Prepared {
@@ -141,7 +141,7 @@ impl State {
                         .into_owned()
                         .into(),
                 ),
-                ("prepare_time", Value::Timestamp(self.core.clock.now().timestamp_micros())),
+                ("prepare_time", Value::Timestamp(self.server.runtime.now_micros())),
                 ("parameter_types", Value::Array(parameters.iter().map(|ty| ty.oid().into()).collect())),
                 ("from_sql", from_sql.into()),
             ];
@@ -196,7 +196,7 @@ impl State {
             self.bind(&cancel, |context| bind_arguments(context, arguments, &prepared.parameters, parameters.clone()))?;
         let grants = self.transaction().grants()?;
         let filter = self.error_filter(&bound, &grants, &mut snapshot)?;
-        let execution = Execution::new(snapshot, cancel, env);
+        let execution = Execution::new(&self.server.executor, snapshot, cancel, env);
         let plan = bound.authorize(&grants, execution.clone())?;
         let batches = execution.run_subquery(plan).map_err(|error| filter.error(error))?;
         let values =

@@ -11,12 +11,12 @@ use lakewire_planner::{IntoSql, Parameters, Query};
 use lakewire_values::Result;
 
 use super::Statement;
+use super::rewrite::answer_from_views;
 use super::state::State;
 use super::withholding::ErrorFilter;
+use crate::connectors::client::{Rows, Tag};
 use crate::execute::Execution;
-use crate::plans::{KeptPlan, PlanKey};
-use crate::rewrite::answer_from_views;
-use crate::{Rows, Tag};
+use crate::execute::plans::{KeptPlan, PlanKey};
 
 impl State {
     /// With the views that it reads in place of tables.
@@ -25,7 +25,7 @@ impl State {
             return Ok((plan, Vec::new()));
         }
         let grants = self.transaction().grants()?;
-        answer_from_views(execution, &grants, self.role(&self.settings, &grants)?, plan)
+        answer_from_views(&self.server.datasets, execution, &grants, self.role(&self.settings, &grants)?, plan)
     }
 
     /// With a key, its plan may be kept.
@@ -49,7 +49,7 @@ impl State {
             && self.latest_root()?.is_some_and(|latest| Arc::ptr_eq(&latest, root))
         {
             let (settings, clock_words) = (self.settings.clone(), execution.env.clock_words.clone());
-            self.core.plans.keep(
+            self.server.executor.plans.keep(
                 root,
                 key,
                 KeptPlan { plan: physical.clone(), columns: columns.clone(), settings, clock_words },
@@ -75,21 +75,23 @@ impl State {
 
     pub fn kept_plan(&mut self, key: &PlanKey) -> Result<Option<(Arc<KeptPlan>, Arc<Root>)>> {
         self.open();
-        Ok(self.latest_root()?.and_then(|root| Some((self.core.plans.get(&root, key, &self.settings)?, root))))
+        Ok(self
+            .latest_root()?
+            .and_then(|root| Some((self.server.executor.plans.get(&root, key, &self.settings)?, root))))
     }
 
     pub fn query_again(&mut self, kept: &KeptPlan, root: Arc<Root>) -> Result<Rows> {
-        self.core.metrics.reused_plans.inc();
+        self.server.runtime.metrics.reused_plans.inc();
         // The root that the plan was found by keeps its files, whatever has been committed since.
         let (env, snapshot) = (self.caller()?.0.env, self.transaction().snapshot_on(root)?);
-        let execution = Execution::new(snapshot, self.new_cancel(), env);
+        let execution = Execution::new(&self.server.executor, snapshot, self.new_cancel(), env);
         let batches = execution.run_for_client(reset_plan_states(kept.plan.clone()).sql()?)?;
         self.rows(kept.columns.clone(), batches, Tag::Counting("SELECT"), self.delivery(&execution)).awaited()
     }
 
     /// The latest committed root, if the transaction sees just that.
     fn latest_root(&mut self) -> Result<Option<Arc<Root>>> {
-        let (latest, transaction) = (self.core.committer.root(), self.transaction());
+        let (latest, transaction) = (self.server.transactions.root(), self.transaction());
         Ok((transaction.staged.is_empty() && Arc::ptr_eq(&transaction.snapshot()?.root, &latest)).then_some(latest))
     }
 }

@@ -18,20 +18,17 @@ use super::prepared::PreparedStatements;
 use super::temporary::temporary_objects;
 use super::withholding::ErrorFilter;
 use super::{Outcome, Statement, Status, drop_temporary_schemas};
-use crate::Tag;
-use crate::cancel::{Cancel, Canceller};
-use crate::copy::Feed;
-use crate::core::Core;
-use crate::execute::{BindingHost, Execution, LiveServer, SettingChanges};
-use crate::faults::fault_point;
-use crate::files::Row;
-use crate::memory::Scope;
-use crate::notices::Notices;
-use crate::settings::{Settings, spelling};
+use crate::connectors::client::Tag;
+use crate::connectors::client::copy::Feed;
+use crate::datasets::{LiveServer, SettingChanges};
+use crate::execute::{BindingHost, Execution};
+use crate::runtime::memory::Scope;
+use crate::runtime::{Cancel, Canceller, Notices, Row, Settings, fault_point, spelling};
+use crate::session::Server;
 use crate::transaction::{Snapshot, Transaction};
 
 pub(super) struct State {
-    pub core: Arc<Core>,
+    pub server: Arc<Server>,
     pub process_id: i32,
     pub session_user: Id,
     pub address: Option<IpAddr>,
@@ -57,7 +54,7 @@ pub(super) enum Started {
 
 impl State {
     pub fn new(
-        core: Arc<Core>,
+        server: Arc<Server>,
         process_id: i32,
         session_user: Id,
         address: Option<IpAddr>,
@@ -66,7 +63,7 @@ impl State {
     ) -> Self {
         let (notices, prepared, cursors, setting_changes) = Default::default();
         Self {
-            core,
+            server,
             process_id,
             session_user,
             address,
@@ -107,11 +104,11 @@ impl State {
         let (snapshot, grants, transaction_time) = match &mut self.block {
             Some(Block { transaction, .. }) => (transaction.snapshot()?, transaction.grants()?, transaction.started),
             None => {
-                let mut transaction = Transaction::begin(self.core.clone());
+                let mut transaction = self.server.transactions.begin();
                 (transaction.snapshot()?, transaction.grants()?, transaction.started)
             }
         };
-        let (settings, statement_time) = (&self.settings, self.core.clock.now().timestamp_micros());
+        let (settings, statement_time) = (&self.settings, self.server.runtime.now_micros());
         // A statement means what it did when it was parsed.
         let dialect = self.latest.as_ref().map(|statement| statement.parsed.dialect).unwrap_or_default();
         let (time_zone, clock_words) = (settings.time_zone()?, Witness::watching());
@@ -127,8 +124,12 @@ impl State {
         };
         let (changes, cursors, prepared) =
             (self.setting_changes.clone(), self.cursors.records.clone(), self.prepared.records.clone());
-        let live =
-            LiveServer { changes, cursors, prepared, ..LiveServer::new(snapshot.clone(), user, settings.clone()) };
+        let live = LiveServer {
+            changes,
+            cursors,
+            prepared,
+            ..LiveServer::new(self.server.datasets.clone(), snapshot.clone(), user, settings.clone())
+        };
         Catalog::attach(&mut caller, snapshot.root.clone(), grants.clone(), Arc::new(live));
         Ok((caller, snapshot, grants))
     }
@@ -145,8 +146,8 @@ impl State {
 
     /// Tells `pg_stat_activity` of the statement that is starting, or that none runs.
     pub fn report_activity(&self, statement: Option<&Statement>) {
-        let now = self.core.clock.now().timestamp_micros();
-        self.core.sessions.update(self.process_id, |activity| {
+        let now = self.server.runtime.now_micros();
+        self.server.runtime.sessions.update(self.process_id, |activity| {
             (activity.catalog, activity.state_change) = (self.settings.catalog, now);
             activity.transaction_start = self.block.as_ref().map(|block| block.transaction.started);
             self.settings.get("application_name").unwrap_or_default().clone_into(&mut activity.application);
@@ -172,14 +173,14 @@ impl State {
 
     /// Runs work as one statement, which can be cancelled at any point and is charged for its memory.
     pub fn supervised<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        Scope::new(&self.core.memory, &self.new_cancel()).run(|| work(self))
+        Scope::new(&self.server.runtime.memory, &self.new_cancel()).run(|| work(self))
     }
 
     pub fn execute(&mut self, statement: &Statement, parameters: Parameters) -> Result<Started> {
         let tree = &statement.parsed.statement;
         self.latest = Some(statement.clone());
         self.expect_usable(tree)?;
-        self.core.metrics.statements.inc();
+        self.server.runtime.metrics.statements.inc();
         self.notices.begin_statement();
         self.block();
         self.apply_setting_changes()?;
@@ -251,7 +252,7 @@ impl State {
         let mut followed = Vec::new();
         loop {
             let (caller, snapshot, grants) = self.caller()?;
-            let host = BindingHost::new(&snapshot, &self.settings, cancel);
+            let host = BindingHost::new(&self.server.transactions, &snapshot, &self.settings, cancel);
             let bound = bind(Context { root: &snapshot.root, grants: &grants, caller: &caller, host: &host });
             // The binder may have taken the order to stop for a reason why something does not bind.
             supervisor().check()?;
@@ -292,7 +293,7 @@ impl State {
             transaction.staged.feeds.extend(bound.feeds.iter().cloned());
             let grants = transaction.grants()?;
             let filter = self.error_filter(&bound, &grants, &mut snapshot)?;
-            let execution = Execution::new(snapshot, cancel, env);
+            let execution = Execution::new(&self.server.executor, snapshot, cancel, env);
             return Ok((bound.authorize(&grants, execution.clone())?, execution, filter));
         }
     }
@@ -344,7 +345,7 @@ impl State {
     }
 
     fn drop_temporary_objects(&self) -> Result<()> {
-        drop_temporary_schemas(&self.core, |name| name == Caller::temporary_schema_of(self.process_id))
+        drop_temporary_schemas(&self.server.transactions, |name| name == Caller::temporary_schema_of(self.process_id))
     }
 
     pub fn close(&mut self) -> Result<()> {

@@ -8,19 +8,20 @@ use lakewire_values::{Error, Notice, Result, bail};
 
 use super::Status;
 use super::state::State;
-use crate::attached::attach;
-use crate::execute::{self, Execution};
-use crate::files::{Site, expect_apart};
-use crate::pipelines::{UpdateReport, update, update_in_background};
-use crate::refresh::{Request, refresh_for};
-use crate::storage::create_folder;
-use crate::transaction::Snapshot;
+use crate::datasets::pipelines::{UpdateReport, update, update_in_background};
+use crate::datasets::refresh::{Request, refresh_for};
+use crate::execute;
+use crate::execute::Execution;
+use crate::maintenance;
+use crate::storage::{Site, create_folder, expect_apart};
+use crate::transaction::attach;
 
 impl State {
     /// Returns the count of rows written.
     pub fn run_steps(&mut self, steps: Vec<Step>, execution: &Execution, alone: bool) -> Result<u64> {
         let in_block = self.status() != Status::Idle;
         let (mut rows, mut notices, user) = (0, Vec::new(), self.role(&self.settings, &execution.snapshot.root)?);
+        let server = self.server.clone();
         let transaction = self.transaction();
         let alone = alone && !in_block && transaction.staged.is_empty();
         for step in steps {
@@ -44,7 +45,7 @@ impl State {
                 Step::Refresh { dataset, full, creating } => {
                     let trigger = if creating { Trigger::Create } else { Trigger::Manual };
                     let request = Request { alone: alone && !creating, ..Request::new(dataset, full, trigger) };
-                    rows += refresh_for(user, transaction, &execution.cancel, request)?;
+                    rows += refresh_for(&server.datasets, user, transaction, &execution.cancel, request)?;
                 }
                 Step::RefreshLater { .. } if in_block => {
                     bail!(ActiveSqlTransaction, "REFRESH … ASYNC cannot run inside a transaction block")
@@ -56,14 +57,14 @@ impl State {
                 // It runs in transactions of its own, which must see what came before it and not wait for that.
                 Step::UpdatePipeline { pipeline, selection, asynchronous } => {
                     transaction.commit()?;
-                    let core = &transaction.core;
                     if asynchronous {
-                        update_in_background(core, pipeline, Cause::User, selection);
+                        update_in_background(&server.datasets, pipeline, Cause::User, selection);
                         continue;
                     }
                     let report = Arc::new(UpdateReport::default());
-                    let outcome = update(core, pipeline, Cause::User, selection, &execution.cancel, &report);
-                    report.tell(outcome, &core.committer.root(), pipeline, user, &transaction.notices)?;
+                    let outcome =
+                        update(&server.datasets, pipeline, Cause::User, selection, &execution.cancel, &report);
+                    report.tell(outcome, &server.transactions.root(), pipeline, user, &transaction.notices)?;
                 }
                 Step::Attach(_) if in_block => {
                     bail!(ActiveSqlTransaction, "CREATE TABLE … LOCATION cannot run inside a transaction block")
@@ -73,25 +74,25 @@ impl State {
                     attach(transaction, *table, &execution.cancel)?;
                     transaction.commit()?;
                 }
-                Step::CancelPipeline(pipeline) => transaction.core.pipelines.cancel(pipeline),
+                Step::CancelPipeline(pipeline) => server.datasets.pipelines.cancel(pipeline),
                 Step::ShareFiles { from, to, files, links } => transaction.share_files(from, to, files, links)?,
                 Step::Vacuum(_) if in_block => {
                     bail!(ActiveSqlTransaction, "VACUUM cannot run inside a transaction block")
                 }
                 Step::Vacuum(tables) => {
-                    let Snapshot { core, root, .. } = &execution.snapshot;
+                    let root = &execution.snapshot.root;
                     let mut stored =
                         tables.into_iter().filter_map(|table| Some((table, root.relation(table).ok()?.home()?)));
                     stored.try_for_each(|(table, home)| {
-                        execution.cancel.check().and_then(|()| core.vacuum(table, &home))
+                        execution.cancel.check().and_then(|()| server.maintenance.vacuum(table, &home))
                     })?;
                 }
                 // A version that only moves rows must do nothing else, or readers would pass over its changes.
                 Step::Optimize { table, z_order } => {
                     transaction.seal(table, &execution.cancel)?;
                     match &z_order[..] {
-                        [] => execute::compact(transaction, execution, table, true),
-                        keys => execute::order_by_z(transaction, execution, table, keys),
+                        [] => maintenance::compact(transaction, execution, table, true),
+                        keys => maintenance::order_by_z(transaction, execution, table, keys),
                     }?;
                     if !alone {
                         transaction.seal(table, &execution.cancel)?;
@@ -109,9 +110,10 @@ impl State {
 
 /// The part of a change that lies outside the catalog.
 fn prepare_for(change: &Change, execution: &Execution) -> Result<Option<Notice>> {
-    let core = &execution.snapshot.core;
     match change {
-        Change::Identity { table, column, used: 0 } => _ = core.identities.lock().remove(&(*table, *column)),
+        Change::Identity { table, column, used: 0 } => {
+            _ = execution.executor.transactions.identities.lock().remove(&(*table, *column))
+        }
         Change::Put(object) => {
             let named = match &object.body {
                 Body::Volume(Volume::External(path)) | Body::ExternalLocation(ExternalLocation { url: path, .. }) => {
@@ -125,13 +127,13 @@ fn prepare_for(change: &Change, execution: &Execution) -> Result<Option<Notice>>
             if let Some(path) =
                 named.filter(|_| execution.snapshot.root.get(object.id).is_none_or(|old| old.body != object.body))
             {
-                Site::of(&execution.snapshot, path)?;
+                Site::of(execution.snapshot.places(), path)?;
                 if object.kind() == Kind::Volume {
-                    expect_apart(&execution.snapshot, path, false)?;
+                    expect_apart(&execution.snapshot.root, path, false)?;
                 }
             }
             if let Body::Volume(volume) = &object.body {
-                let folder = core.layout.volume(volume);
+                let folder = execution.snapshot.storage.layout.volume(volume);
                 match volume {
                     Volume::Managed(_) => create_folder(&folder)
                         .map_err(|cause| Error::io(format_args!("create \"{}\"", folder.display()), &cause))?,

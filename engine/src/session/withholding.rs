@@ -4,7 +4,7 @@ use futures::{StreamExt, TryStreamExt};
 use lakewire_catalog::Withheld;
 use lakewire_values::Error;
 
-use crate::rows::Batches;
+use crate::runtime::Batches;
 
 /// Passes a statement's errors on, without their text if there is a reason to withhold it.
 #[derive(Clone, Copy)]

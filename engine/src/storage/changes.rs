@@ -10,7 +10,7 @@ use lakewire_planner::{IntoSql, Source};
 use lakewire_values::{Error, Result};
 
 use super::{Files, Folder, TableWriter};
-use crate::files::BATCH_ROWS;
+use crate::runtime::BATCH_ROWS;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum ChangeKind {

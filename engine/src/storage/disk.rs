@@ -6,7 +6,7 @@ use std::path::Path;
 
 use uuid::Uuid;
 
-use crate::faults::fault_point;
+use crate::runtime::fault_point;
 
 /// Creates a folder and its parents.
 pub(crate) fn create_folder(folder: &Path) -> io::Result<()> {

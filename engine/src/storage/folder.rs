@@ -20,11 +20,11 @@ use object_store::prefix::PrefixStore;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, PutOptions};
 use tokio::runtime::Handle;
 
+use super::cloud::{OpenAttempts, store_failure, upload};
 use super::disk::{create_folder, sync, write_whole};
 use super::disk_store::DiskStore;
 use super::{LOG_FOLDER, log_name, log_version};
-use crate::cancel::Cancel;
-use crate::cloud::{OpenAttempts, store_failure, upload};
+use crate::runtime::Cancel;
 
 const REQUESTS_AT_ONCE: usize = 16;
 /// How often a conditional put is made while it meets other requests for its key. Each pause is longer by one step.

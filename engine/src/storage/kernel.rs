@@ -14,7 +14,7 @@ use serde_json::{Value as Json, json};
 use url::Url;
 
 use super::Folder;
-use crate::cloud::store_failure;
+use super::cloud::store_failure;
 
 /// The folder's store makes it the root. For this scheme the kernel sorts what it lists.
 const ROOT: &str = "file:///";

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use lakewire_catalog::{Home, Root, Volume};
 use lakewire_values::{Error, Result, error};
 
+use super::cloud::Cloud;
 use super::{Folder, sync};
-use crate::cloud::Cloud;
 
 /// Holds managed tables outside the data directory. No path that a statement gives may go through it.
 pub(crate) const MANAGED_FOLDER: &str = "__lakewire";

@@ -1,27 +1,36 @@
 //! Delta tables, on the local disk or in a bucket. Nothing refers to a file until the file and its folder are synced.
 
+pub(crate) mod attached;
 mod changes;
+pub(crate) mod cloud;
 mod disk;
 mod disk_store;
+mod file_lists;
 mod folder;
 mod kernel;
 mod layout;
+pub(crate) mod legacy_calendar;
 mod log;
 mod outbox;
+mod parquet_batches;
 mod partitions;
+mod removal;
+pub(crate) mod secret_key;
+pub(crate) mod site;
 mod statistics;
-mod vacuum;
 mod writer;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
-use lakewire_catalog::{DataFile, Id, Object, Reader};
+use lakewire_catalog::{DataFile, Home, Reader, Root};
 use lakewire_values::Result;
-use parking_lot::Mutex;
+
+use self::cloud::Cloud;
+use crate::runtime::Runtime;
 
 pub(crate) use changes::{ChangeKind, ChangeWriter, has_change_files, writes_change_files};
 pub(crate) use disk::{create_folder, sync};
+pub(crate) use file_lists::FileLists;
 pub(crate) use folder::{Folder, key};
 pub(crate) use kernel::{Kernel, Replayed, write_checkpoint};
 pub(crate) use layout::{Layout, MANAGED_FOLDER};
@@ -30,37 +39,31 @@ pub(crate) use log::{
     within,
 };
 pub(crate) use outbox::{CHECKPOINT_INTERVAL, Outbox};
+pub(crate) use parquet_batches::parquet_batch_rows;
+pub(crate) use site::{Places, Site, expect_apart};
 pub(crate) use statistics::{file_statistics, statistics_of};
 pub(crate) use writer::{FILE_BYTES, ROW_GROUP_ROWS, TableWriter};
 
 pub(crate) type Files = Vec<Arc<DataFile>>;
 
-/// The files of the version of each table that was last asked for.
-#[derive(Default)]
-pub(crate) struct FileLists(Mutex<HashMap<Id, FileList>>);
-
-struct FileList {
-    /// A version of an attached table that has been overwritten is recorded again, under a new generation.
-    generation: u32,
-    version: i64,
-    files: Arc<Files>,
+/// This floor's handle.
+pub(crate) struct Storage {
+    pub runtime: Arc<Runtime>,
+    pub layout: Layout,
+    /// Where managed tables go that nothing else places, if not in the data directory.
+    pub warehouse: Option<String>,
+    pub cloud: Arc<Cloud>,
+    /// The same in a catalog and in its backups, and in no other.
+    pub catalog_id: u64,
+    /// Reads what the catalog keeps outside its root, such as each version's files.
+    pub reader: Reader,
+    pub file_lists: FileLists,
+    pub outbox: Outbox,
 }
 
-impl FileLists {
-    pub fn get(&self, reader: &Reader, table: &Object, version: i64) -> Result<Arc<Files>> {
-        let generation = table.generation();
-        if let Some(known) = self.0.lock().get(&table.id)
-            && known.generation == generation
-            && known.version == version
-        {
-            return Ok(known.files.clone());
-        }
-        let files = Arc::new(reader.files_at(table.id, version)?);
-        self.0.lock().insert(table.id, FileList { generation, version, files: files.clone() });
-        Ok(files)
-    }
-
-    pub fn forget(&self, table: Id) {
-        self.0.lock().remove(&table);
+impl Storage {
+    /// A managed table's folder. The root tells which credential a bucket takes.
+    pub fn folder(&self, home: &Home, root: &Root) -> Result<Folder> {
+        self.layout.table(home, &self.cloud, root)
     }
 }

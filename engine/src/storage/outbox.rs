@@ -3,15 +3,14 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
-use lakewire_catalog::{Home, LogEntry, split_url};
+use lakewire_catalog::{Home, LogEntry, Root, split_url};
 use lakewire_values::{Error, Result, bail, error};
 use parking_lot::Mutex;
 use uuid::Uuid;
 
+use super::{Folder, Storage};
 use super::{log_name, write_checkpoint};
-use crate::cancel::Cancel;
-use crate::core::Core;
-use crate::faults::fault_point;
+use crate::runtime::{Cancel, fault_point};
 
 /// Unpublished versions of one table, past which it takes no more writes.
 const MAX_BACKLOG: usize = 1000;
@@ -45,8 +44,8 @@ impl Outbox {
         self.backlogs.lock().entry(entry.home.storage).or_default().entries.push_back(Arc::new(entry));
     }
 
-    pub fn has_backlog(&self, storage: Uuid) -> bool {
-        self.backlogs.lock().contains_key(&storage)
+    pub fn has_backlog(&self, folder_id: Uuid) -> bool {
+        self.backlogs.lock().contains_key(&folder_id)
     }
 
     pub fn take_published(&self) -> Vec<(Uuid, i64)> {
@@ -59,9 +58,9 @@ impl Outbox {
     }
 
     /// Forgets what a dropped table has yet to publish, since its folder is to go.
-    pub fn abandon(&self, storage: Uuid) {
-        let entries = self.backlogs.lock().remove(&storage).map(|backlog| backlog.entries).unwrap_or_default();
-        self.published.lock().extend(entries.iter().map(|entry| (storage, entry.version)));
+    pub fn abandon(&self, folder_id: Uuid) {
+        let entries = self.backlogs.lock().remove(&folder_id).map(|backlog| backlog.entries).unwrap_or_default();
+        self.published.lock().extend(entries.iter().map(|entry| (folder_id, entry.version)));
     }
 
     pub fn unpublished(&self) -> usize {
@@ -70,7 +69,7 @@ impl Outbox {
 
     /// Whether a version could be published, as far as can be known before it is committed. All commits wait for this,
     /// so a bucket is not asked.
-    pub fn admit(&self, core: &Core, table: &str, home: &Home, version: i64) -> Result<()> {
+    pub fn admit(&self, table: &str, home: &Home, folder: impl FnOnce() -> Result<Folder>, version: i64) -> Result<()> {
         match self.backlogs.lock().get(&home.storage) {
             Some(backlog) if backlog.is_contested => return Err(foreign_version(table, backlog.entries[0].version)),
             Some(backlog) if backlog.entries.len() >= MAX_BACKLOG => {
@@ -78,51 +77,53 @@ impl Outbox {
             }
             _ => {}
         }
-        if is_local(home) && matches!(core.folder(home)?.status(&log_name(version)), Ok(Some(_))) {
+        if is_local(home) && matches!(folder()?.status(&log_name(version)), Ok(Some(_))) {
             return Err(foreign_version(table, version));
         }
         Ok(())
     }
 
     /// Returns once all that was committed for the table before the call is in its log.
-    pub fn publish(&self, core: &Arc<Core>, storage: Uuid) -> Result<()> {
-        let Some(turn) = self.backlogs.lock().get(&storage).map(|backlog| backlog.turn.clone()) else { return Ok(()) };
+    pub fn publish(&self, storage: &Arc<Storage>, root: &Root, folder_id: Uuid) -> Result<()> {
+        let Some(turn) = self.backlogs.lock().get(&folder_id).map(|backlog| backlog.turn.clone()) else {
+            return Ok(());
+        };
         let _turn = turn.lock();
         let own = |backlog: &&Backlog| Arc::ptr_eq(&backlog.turn, &turn);
-        let due = self.backlogs.lock().get(&storage).filter(own).map(|backlog| backlog.entries.clone());
+        let due = self.backlogs.lock().get(&folder_id).filter(own).map(|backlog| backlog.entries.clone());
         for entry in due.unwrap_or_default() {
-            let folder = core.folder(&entry.home)?.cancelled_by(&Cancel::new(&core.stopping, None));
+            let folder = storage.folder(&entry.home, root)?.cancelled_by(&Cancel::new(&storage.runtime.stopping, None));
             let is_own = folder.put_if_absent(&log_name(entry.version), &entry.actions)?;
             fault_point("commit.published");
             let mut backlogs = self.backlogs.lock();
-            let Some(backlog) = backlogs.get_mut(&storage) else { break };
+            let Some(backlog) = backlogs.get_mut(&folder_id) else { break };
             backlog.is_contested = !is_own;
             if !is_own {
                 return Err(foreign_version(&format!("at \"{folder}\""), entry.version));
             }
-            self.published.lock().push((storage, entry.version));
+            self.published.lock().push((folder_id, entry.version));
             if backlog.entries.pop_front().is_some() && backlog.entries.is_empty() {
-                backlogs.remove(&storage);
+                backlogs.remove(&folder_id);
             }
             if entry.version > 0 && entry.version % CHECKPOINT_INTERVAL == 0 {
-                let own = core.clone();
+                let own = storage.clone();
                 let checkpoint = move || {
                     write_checkpoint(&folder, entry.version);
                     if let Err(error) = own.thin_checkpoints(&folder) {
                         tracing::warn!(%folder, "could not remove old checkpoints: {error}");
                     }
                 };
-                core.background.spawn_blocking_on(checkpoint, &core.runtime);
+                storage.runtime.spawn_background(checkpoint);
             }
         }
         Ok(())
     }
 
     /// A bucket may not answer, so those are left out where nothing may wait.
-    pub fn publish_all(&self, core: &Arc<Core>, in_buckets: bool) {
+    pub fn publish_all(&self, storage: &Arc<Storage>, root: &Root, in_buckets: bool) {
         let is_due = |(_, backlog): &(&Uuid, &Backlog)| in_buckets || is_local(&backlog.entries[0].home);
-        let tables: Vec<Uuid> = self.backlogs.lock().iter().filter(is_due).map(|(storage, _)| *storage).collect();
-        for error in tables.into_iter().filter_map(|storage| self.publish(core, storage).err()) {
+        let tables: Vec<Uuid> = self.backlogs.lock().iter().filter(is_due).map(|(folder_id, _)| *folder_id).collect();
+        for error in tables.into_iter().filter_map(|folder_id| self.publish(storage, root, folder_id).err()) {
             tracing::warn!("{error}");
         }
     }

@@ -13,7 +13,7 @@ use lakewire_catalog::Arrangement;
 use lakewire_planner::IntoSql;
 use lakewire_values::{Error, Result, error};
 
-use crate::files::BATCH_ROWS;
+use crate::runtime::BATCH_ROWS;
 
 pub(super) type Partition = BTreeMap<String, Option<String>>;
 

@@ -17,8 +17,8 @@ use uuid::Uuid;
 use super::partitions::{Partition, arrange};
 use super::statistics::Collector;
 use super::{Files, Folder};
-use crate::faults::fault_point;
-use crate::memory::buffer_bytes;
+use crate::runtime::fault_point;
+use crate::runtime::memory::buffer_bytes;
 
 pub(crate) const FILE_BYTES: usize = 128 << 20;
 pub(crate) const ROW_GROUP_ROWS: usize = 128 << 10;

@@ -12,10 +12,9 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 use uuid::Uuid;
 
-use super::Staged;
-use crate::attached::Progress;
-use crate::core::Core;
+use super::{Progress, Staged};
 use crate::storage::{describes_alike, features, log_entry};
+use crate::transaction::TransactionManager;
 
 /// The tables that now have versions to publish.
 type Reply = mpsc::Sender<Result<Vec<Uuid>>>;
@@ -124,26 +123,22 @@ impl Committer {
         self.changes.subscribe()
     }
 
-    pub fn commit(&self, core: &Core, staged: Staged) -> Result<Vec<Uuid>> {
+    pub(super) fn commit(&self, manager: &TransactionManager, staged: Staged) -> Result<Vec<Uuid>> {
         let (reply, outcome) = mpsc::channel();
         self.waiting.lock().push((staged, reply));
         let mut store = self.store.lock();
         let group = std::mem::take(&mut *self.waiting.lock());
         if !group.is_empty() {
-            self.commit_group(core, &mut store, group);
+            self.commit_group(manager, &mut store, group);
         }
         outcome.try_recv().unwrap_or_else(|_| Err(unknown_outcome()))
     }
 
-    pub fn strike_published(&self, core: &Core) -> Result<()> {
-        self.commit(core, Staged::default()).map(drop)
-    }
-
-    fn commit_group(&self, core: &Core, store: &mut Option<Store>, group: Vec<(Staged, Reply)>) {
+    fn commit_group(&self, manager: &TransactionManager, store: &mut Option<Store>, group: Vec<(Staged, Reply)>) {
         let mut root = Root::clone(&self.root());
         let (mut commits, mut replies) = (Vec::new(), Vec::new());
         for (staged, reply) in group {
-            match prepare(core, &root, staged) {
+            match prepare(manager, &root, staged) {
                 Ok((next, commit)) => {
                     root = next;
                     commits.push(commit);
@@ -152,11 +147,11 @@ impl Committer {
                 Err(error) => _ = reply.send(Err(error)),
             }
         }
-        let waiting = core.audit.take_waiting();
-        let published = core.outbox.take_published();
+        let waiting = manager.audit.take_waiting();
+        let published = manager.storage.outbox.take_published();
         let written = store.as_mut().map(|store| store.commit(&waiting, &commits, &published));
         let failure = match written {
-            Some(Ok(())) => return self.announce(core, root, commits, replies),
+            Some(Ok(())) => return self.announce(manager, root, commits, replies),
             Some(Err(CommitError::RolledBack(error))) => error,
             Some(Err(CommitError::Unknown(cause))) => {
                 *store = None;
@@ -165,29 +160,33 @@ impl Committer {
             }
             None => unknown_outcome(),
         };
-        core.audit.record(waiting);
-        core.outbox.keep_published(published);
+        manager.audit.record(waiting);
+        manager.storage.outbox.keep_published(published);
         replies.iter().for_each(|reply| _ = reply.send(Err(failure.clone())));
     }
 
-    fn announce(&self, core: &Core, root: Root, commits: Vec<Commit>, replies: Vec<Reply>) {
+    fn announce(&self, manager: &TransactionManager, root: Root, commits: Vec<Commit>, replies: Vec<Reply>) {
         let grown =
             commits.iter().flat_map(|commit| &commit.versions).filter(|version| !version.changes.added.is_empty());
         self.written.lock().extend(grown.map(|version| version.table));
-        self.install(root, core.clock.now().timestamp_micros());
-        core.metrics.commits.inc_by(commits.len() as u64);
+        self.install(root, manager.runtime.now_micros());
+        manager.runtime.metrics.commits.inc_by(commits.len() as u64);
         let is_changed = commits.iter().any(|commit| !commit.changes.is_empty() || !commit.versions.is_empty());
         for (commit, reply) in commits.into_iter().zip(replies) {
             for change in &commit.changes {
                 if let Change::Remove(id) = change {
-                    core.file_lists.forget(*id);
+                    manager.storage.file_lists.forget(*id);
                 }
                 self.definitions_changed
                     .fetch_add(u64::from(matches!(change, Change::Put(_) | Change::Remove(_))), Ordering::Release);
             }
             let tables =
                 commit.versions.iter().filter_map(|version| Some(version.log.as_ref()?.home.storage)).collect();
-            commit.versions.into_iter().filter_map(|version| version.log).for_each(|entry| core.outbox.push(entry));
+            commit
+                .versions
+                .into_iter()
+                .filter_map(|version| version.log)
+                .for_each(|entry| manager.storage.outbox.push(entry));
             _ = reply.send(Ok(tables));
         }
         self.changes.send_if_modified(|()| is_changed);
@@ -195,7 +194,7 @@ impl Committer {
 }
 
 /// Checks a transaction against the latest root, and gives its writes their Delta versions.
-fn prepare(core: &Core, before: &Root, staged: Staged) -> Result<(Root, Commit)> {
+fn prepare(manager: &TransactionManager, before: &Root, staged: Staged) -> Result<(Root, Commit)> {
     staged.changes.iter().try_for_each(|change| expect_readable(before, change))?;
     let mut root = before.apply(&staged.changes)?;
     let redefined = staged
@@ -204,14 +203,14 @@ fn prepare(core: &Core, before: &Root, staged: Staged) -> Result<(Root, Commit)>
         .filter_map(|change| if let Change::Put(object) = change { Some(object.id) } else { None });
     let mut versions = followed_versions(before, &staged)?;
     for table in redefined.chain(staged.tables.keys().copied()).collect::<BTreeSet<Id>>() {
-        versions.extend(table_versions(core, before, &root, table, &staged)?);
+        versions.extend(table_versions(manager, before, &root, table, &staged)?);
     }
     versions.iter().for_each(|version: &TableVersion| root.set_version(version.table, version.changes.summary.version));
     let removed =
         staged.changes.iter().filter_map(|change| if let Change::Remove(id) = change { before.get(*id) } else { None });
     let dropped = removed.filter(|object| root.get(object.id).is_none() && leaves_something(object));
     let commit = Commit {
-        dropped: dropped.map(|object| (object.clone(), core.clock.now().timestamp_micros())).collect(),
+        dropped: dropped.map(|object| (object.clone(), manager.runtime.now_micros())).collect(),
         purged: staged.purged,
         changes: staged.changes.into_iter().collect(),
         versions,
@@ -247,7 +246,13 @@ fn followed_versions(before: &Root, staged: &Staged) -> Result<Vec<TableVersion>
     }
 }
 
-fn table_versions(core: &Core, before: &Root, after: &Root, table: Id, staged: &Staged) -> Result<Vec<TableVersion>> {
+fn table_versions(
+    manager: &TransactionManager,
+    before: &Root,
+    after: &Root,
+    table: Id,
+    staged: &Staged,
+) -> Result<Vec<TableVersion>> {
     let Some(last) = after.get(table) else {
         if staged.changes.iter().any(|change| matches!(change, Change::Remove(id) if *id == table)) {
             return Ok(Vec::new());
@@ -259,7 +264,7 @@ fn table_versions(core: &Core, before: &Root, after: &Root, table: Id, staged: &
     let committed = before.version(table).unwrap_or(-1);
     if writes
         .removed_from
-        .map(|read| core.reader.first_removal(table, read, committed))
+        .map(|read| manager.storage.reader.first_removal(table, read, committed))
         .transpose()?
         .flatten()
         .is_some()
@@ -278,14 +283,15 @@ fn table_versions(core: &Core, before: &Root, after: &Root, table: Id, staged: &
         if !has_columns || files.is_empty() && old.is_some_and(|old| describes_alike(old, new)) {
             continue;
         }
-        core.outbox.admit(core, &after.full_name(table), &home, version)?;
-        let changes = files.as_version(new, version, core.clock.now().timestamp_micros());
+        manager.storage.outbox.admit(&after.full_name(table), &home, || manager.folder(&home), version)?;
+        let changes = files.as_version(new, version, manager.runtime.now_micros());
         let used = changes.summary.features;
         // A protocol is never lowered, so it has every feature that any version has used.
         let protocol = match old.map(features) {
             Some(earlier) if earlier.union(used) == earlier => None,
             Some(_) => {
-                let history = core
+                let history = manager
+                    .storage
                     .reader
                     .summaries(table, -1)?
                     .into_iter()

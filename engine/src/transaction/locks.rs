@@ -7,7 +7,7 @@ use lakewire_planner::{Lock, LockMode, LockTarget};
 use lakewire_values::{Result, error};
 use parking_lot::{Condvar, Mutex};
 
-use crate::cancel::Cancel;
+use crate::runtime::Cancel;
 
 const CANCEL_POLL: Duration = Duration::from_millis(25);
 

@@ -1,8 +1,12 @@
 //! A transaction is a list of changes, replayed onto the newest root, or onto a pinned one under REPEATABLE READ.
 
 mod attached;
+mod audit;
 mod committer;
+mod files_read;
+mod history;
 mod locks;
+mod manager;
 mod snapshot;
 mod staged;
 
@@ -15,16 +19,18 @@ use lakewire_catalog::{Change, DataFile, Id, Root};
 use lakewire_planner::{Lock, LockMode, LockTarget};
 use lakewire_values::{Notice, Result, SqlState, bail};
 
-pub(crate) use committer::Committer;
-pub(crate) use locks::Locks;
+use attached::{Followed, Progress};
+pub(crate) use attached::{ReadSet, attach, expect_writable, follow};
+pub(crate) use audit::abridged;
+use committer::Committer;
+pub(crate) use files_read::{file_key, files_read};
+pub(crate) use history::{TableFile, changed_rows};
+use locks::Locks;
+pub(crate) use manager::TransactionManager;
 pub(crate) use snapshot::Snapshot;
 pub(crate) use staged::{FileChanges, Staged, TableWrites};
 
-use crate::attached::ReadSet;
-use crate::cancel::Cancel;
-use crate::core::Core;
-use crate::faults::fault_point;
-use crate::notices::Notices;
+use crate::runtime::{Cancel, Notices, fault_point};
 use crate::storage::{ChangeKind, ChangeWriter, Files, Folder, TableWriter, has_change_files};
 
 /// The most that one table's small inserts hold in memory before they become a file.
@@ -32,7 +38,7 @@ pub(crate) const BUFFER_BYTES: usize = 16 << 20;
 
 /// Dropping it rolls it back.
 pub(crate) struct Transaction {
-    pub core: Arc<Core>,
+    pub manager: Arc<TransactionManager>,
     number: u64,
     /// In microseconds since the Unix epoch.
     pub started: i64,
@@ -66,13 +72,13 @@ pub(crate) struct Savepoint {
 }
 
 impl Transaction {
-    pub fn begin(core: Arc<Core>) -> Self {
+    fn begin(manager: Arc<TransactionManager>) -> Self {
         static BEGUN: AtomicU64 = AtomicU64::new(0);
-        let (number, started) = (BEGUN.fetch_add(1, Ordering::Relaxed), core.clock.now().timestamp_micros());
+        let (number, started) = (BEGUN.fetch_add(1, Ordering::Relaxed), manager.runtime.now_micros());
         let (staged, notices, held, written) = Default::default();
-        let _since = core.committer.root().committed.clone();
+        let _since = manager.root().committed.clone();
         Self {
-            core,
+            manager,
             number,
             started,
             _since,
@@ -91,12 +97,12 @@ impl Transaction {
 
     /// From here on it reads what is committed now.
     pub fn pin(&mut self) {
-        self.pinned.get_or_insert_with(|| self.core.committer.pin(Root::clone(&self.core.committer.root())));
+        self.pinned.get_or_insert_with(|| self.manager.committer.pin(Root::clone(&self.manager.root())));
     }
 
     /// The committed root that its next statement builds on.
     pub fn base(&self) -> Arc<Root> {
-        self.pinned.clone().unwrap_or_else(|| self.core.committer.root())
+        self.pinned.clone().unwrap_or_else(|| self.manager.root())
     }
 
     pub fn snapshot(&mut self) -> Result<Snapshot> {
@@ -116,7 +122,7 @@ impl Transaction {
             }
         }
         Ok(Snapshot {
-            core: self.core.clone(),
+            storage: self.manager.storage.clone(),
             root,
             staged: self.staged.clone(),
             reads: self.reads.clone(),
@@ -128,7 +134,7 @@ impl Transaction {
     /// The latest grants, which hold whatever the isolation level.
     pub fn grants(&mut self) -> Result<Arc<Root>> {
         match self.pinned {
-            Some(_) => self.core.committer.root().apply(&self.staged.changes).map(Arc::new),
+            Some(_) => self.manager.root().apply(&self.staged.changes).map(Arc::new),
             None => Ok(self.snapshot()?.root),
         }
     }
@@ -138,7 +144,7 @@ impl Transaction {
         let before = self.held.len();
         for lock in locks {
             if !self.held.iter().any(|held| held.target == lock.target && held.mode >= lock.mode) {
-                self.core.locks.acquire(self.number, lock, cancel)?;
+                self.manager.locks.acquire(self.number, lock, cancel)?;
                 self.held.push(lock.clone());
                 self.expect_unchanged(lock)?;
             }
@@ -152,7 +158,7 @@ impl Transaction {
 
     fn expect_unchanged(&self, lock: &Lock) -> Result<()> {
         let (Some(pinned), LockTarget::Object(id)) = (&self.pinned, &lock.target) else { return Ok(()) };
-        let latest = self.core.committer.root();
+        let latest = self.manager.root();
         if pinned.get(*id) != latest.get(*id)
             || lock.mode > LockMode::Shared && pinned.version(*id) != latest.version(*id)
         {
@@ -300,7 +306,7 @@ impl Transaction {
 
     pub fn roll_back_to(&mut self, savepoint: &Savepoint) {
         (self.staged, self.replayed) = (savepoint.staged.clone(), None);
-        self.core.locks.release(self.number, self.held.drain(savepoint.locks..));
+        self.manager.locks.release(self.number, self.held.drain(savepoint.locks..));
     }
 
     pub fn commit(&mut self) -> Result<()> {
@@ -310,7 +316,7 @@ impl Transaction {
     /// Commits what is staged, and goes on with its locks.
     pub fn commit_and_continue(&mut self) -> Result<()> {
         self.commit_staged(false)?;
-        self.pinned = self.pinned.take().map(|_| self.core.committer.pin(Root::clone(&self.core.committer.root())));
+        self.pinned = self.pinned.take().map(|_| self.manager.committer.pin(Root::clone(&self.manager.root())));
         Ok(())
     }
 
@@ -322,7 +328,7 @@ impl Transaction {
         let (attached, root) = (self.attached_target()?, self.snapshot()?.root);
         let tables: Vec<Id> = self.staged.tables.keys().copied().filter(|table| root.get(*table).is_some()).collect();
         tables.iter().try_for_each(|table| self.complete(*table))?;
-        let (staged, core) = (std::mem::take(&mut self.staged), self.core.clone());
+        let (staged, manager) = (std::mem::take(&mut self.staged), self.manager.clone());
         self.replayed = None;
         let added = tables
             .iter()
@@ -333,8 +339,10 @@ impl Transaction {
         let committing: Vec<_> = self.written.extract_if(.., |(_, name)| kept.contains(name.as_str())).collect();
         fault_point("commit.prepared");
         let outcome = match attached {
-            Some((table, folder)) => Self::commit_attached(&core, table, &folder, staged, &reads).map(|()| Vec::new()),
-            None => core.committer.commit(&core, staged),
+            Some((table, folder)) => {
+                Self::commit_attached(&manager, table, &folder, staged, &reads).map(|()| Vec::new())
+            }
+            None => manager.commit(staged),
         };
         let to_publish = outcome.inspect_err(|error| {
             if error.state() != SqlState::StatementCompletionUnknown {
@@ -343,9 +351,9 @@ impl Transaction {
         })?;
         fault_point("commit.recorded");
         if release {
-            core.locks.release(self.number, self.held.drain(..));
+            manager.locks.release(self.number, self.held.drain(..));
         }
-        for error in to_publish.into_iter().filter_map(|storage| core.outbox.publish(&core, storage).err()) {
+        for error in to_publish.into_iter().filter_map(|folder_id| manager.publish(folder_id).err()) {
             tracing::warn!("{error}");
             self.notices.push(Notice::warning(
                 error.with_detail("The commit stands. Other Delta readers will see it once the log can be written."),
@@ -358,7 +366,7 @@ impl Transaction {
 impl Drop for Transaction {
     fn drop(&mut self) {
         if !self.held.is_empty() {
-            self.core.locks.release(self.number, self.held.drain(..));
+            self.manager.locks.release(self.number, self.held.drain(..));
         }
         self.written.drain(..).for_each(|(folder, name)| folder.discard(vec![name]));
     }

@@ -6,19 +6,18 @@ use datafusion::arrow::array::RecordBatch;
 use lakewire_catalog::{Id, RefreshRecord, Root, VersionChanges};
 use lakewire_values::{Error, Result};
 
-use super::Staged;
-use crate::attached::ReadSet;
-use crate::core::Core;
-use crate::files::Site;
-use crate::notices::Notices;
-use crate::storage::{Files, Folder};
+use super::{ReadSet, Staged};
+use crate::runtime::Notices;
+use crate::storage::{Files, Folder, Site};
+use crate::storage::{Places, Storage};
 
 /// The version of a table that has none yet.
 const BEFORE_CREATION: i64 = -1;
 
+/// It can read what it names, and nothing more: it takes no lock and commits nothing.
 #[derive(Clone)]
 pub(crate) struct Snapshot {
-    pub core: Arc<Core>,
+    pub storage: Arc<Storage>,
     /// With the transaction's own changes. Its table versions are the committed ones.
     pub root: Arc<Root>,
     pub staged: Staged,
@@ -28,18 +27,22 @@ pub(crate) struct Snapshot {
 }
 
 impl Snapshot {
+    pub fn places(&self) -> Places<'_> {
+        Places { storage: &self.storage, root: &self.root }
+    }
+
     pub fn folder(&self, table: Id) -> Result<Folder> {
         let relation = self.root.relation(table)?;
         match (&relation.attachment, relation.home()) {
-            (Some(attachment), _) => Site::of(self, &attachment.location)?.into_folder(),
-            (None, Some(home)) => self.core.layout.table(&home, &self.core.cloud, &self.root),
+            (Some(attachment), _) => Site::of(self.places(), &attachment.location)?.into_folder(),
+            (None, Some(home)) => self.storage.folder(&home, &self.root),
             (None, None) => Err(Error::internal("a view has no folder")),
         }
     }
 
     pub fn files(&self, table: Id) -> Result<Arc<Files>> {
         let mut files = match (self.root.get(table), self.root.version(table)) {
-            (Some(object), Some(version)) => self.core.file_lists.get(&self.core.reader, object, version)?,
+            (Some(object), Some(version)) => self.storage.file_lists.get(&self.storage.reader, object, version)?,
             _ => Arc::default(),
         };
         for changes in self.staged.tables.get(&table).into_iter().flat_map(|writes| writes.versions()) {
@@ -63,8 +66,8 @@ impl Snapshot {
 
     /// What each version after this one did, the sealed ones included.
     pub fn changes(&self, table: Id, after: i64) -> Result<Vec<VersionChanges>> {
-        let (committed, now) = (self.committed_version(table), self.core.clock.now().timestamp_micros());
-        let mut versions = self.core.reader.changes(table, after, committed)?;
+        let (committed, now) = (self.committed_version(table), self.storage.runtime.now_micros());
+        let mut versions = self.storage.reader.changes(table, after, committed)?;
         let sealed =
             (committed + 1..).zip(self.staged.tables.get(&table).into_iter().flat_map(|writes| &writes.sealed));
         versions.extend(
@@ -79,8 +82,8 @@ impl Snapshot {
     pub fn last_refresh(&self, dataset: Id, succeeded: bool) -> Result<Option<RefreshRecord>> {
         match self.staged.refreshes.iter().rfind(|record| record.dataset == dataset) {
             Some(own) => Ok(Some(own.clone())),
-            None if succeeded => self.core.reader.latest_success(dataset),
-            None => self.core.reader.latest_refresh(dataset),
+            None if succeeded => self.storage.reader.latest_success(dataset),
+            None => self.storage.reader.latest_refresh(dataset),
         }
     }
 }

@@ -11,7 +11,7 @@ use lakewire_catalog::{
     VersionChanges, VersionSummary,
 };
 
-use crate::attached::Progress;
+use super::Progress;
 use crate::storage::{ChangeKind, Files, features};
 
 #[derive(Clone, Default)]

@@ -22,6 +22,9 @@ pub trait Live: Send + Sync {
     /// The rows of `pg_settings`, `pg_stat_activity`, `pg_cursors`, `pg_prepared_statements`, or a log of the `system` catalog.
     fn records(&self, table: &str) -> Result<Vec<Record>>;
 
+    /// The event log of a pipeline or a dataset, with as much of each event as is the reader's to see.
+    fn events(&self, subject: Id, reader: Id) -> Result<Vec<Vec<Value<'static>>>>;
+
     fn feeds(&self) -> Result<Vec<Feed>>;
 
     /// A table's rows and bytes.
@@ -34,6 +37,11 @@ pub trait Live: Send + Sync {
 
     /// Cancels a session's statement, or ends the session. False if there is no such session.
     fn signal(&self, process_id: i64, terminate: bool) -> Result<bool>;
+}
+
+/// The rows of `event_log`.
+pub fn read_events(subject: Id, reader: Id, env: &Env) -> Result<Vec<Vec<Value<'static>>>> {
+    Catalog::of(env)?.live.events(subject, reader)
 }
 
 #[derive(Clone)]

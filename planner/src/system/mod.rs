@@ -11,7 +11,7 @@ mod rows;
 mod tables;
 mod types;
 
-pub use catalog::{Catalog, Live, Record};
+pub use catalog::{Catalog, Live, Record, read_events};
 pub(crate) use functions::{SYSTEM, expanded_row};
 pub(crate) use model::Renamed;
 pub use rows::read;

@@ -25,8 +25,8 @@ use lakewire_values::{Error, Result, supervisor};
 
 use super::bounded::bounded;
 use super::overridden::Task;
-use crate::memory::{SpillPartition, SpillPartitioner, Spills};
-use crate::rows::Batches;
+use crate::runtime::Batches;
+use crate::runtime::memory::{SpillPartition, SpillPartitioner, Spills};
 
 /// One whose input is sorted holds few groups, and one that is partial hands them on when memory is short.
 pub(super) fn suits(planned: &AggregateExec) -> bool {

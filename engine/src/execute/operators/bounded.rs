@@ -9,8 +9,8 @@ use lakewire_planner::columns::{owned, pieces, trimmed};
 use lakewire_values::Result;
 
 use super::overridden::Task;
-use crate::memory::{Batching, Scope, make_room};
-use crate::rows::Batches;
+use crate::runtime::Batches;
+use crate::runtime::memory::{Batching, Scope, make_room};
 
 pub(super) fn run(task: Task<'_>) -> Result<Batches> {
     Ok(bounded(task.rows_of(task.planned)?, &task))

@@ -31,10 +31,10 @@ use lakewire_values::{Error, Result};
 use super::Plan;
 use super::paced::Paced;
 use super::sideways::Awaited;
-use crate::execute::streams::Streams;
-use crate::execute::table::KeyFilter;
-use crate::memory::{SpillPartition, SpillPartitioner, Spills};
-use crate::rows::Batches;
+use crate::execute::scan::streams::Streams;
+use crate::execute::scan::table::KeyFilter;
+use crate::runtime::Batches;
+use crate::runtime::memory::{SpillPartition, SpillPartitioner, Spills};
 
 type Choice = Shared<BoxFuture<'static, Result<(Plan, Size)>>>;
 

@@ -33,8 +33,8 @@ use datafusion_distributed::NetworkBoundaryExt;
 use self::join::SpillingJoin;
 use self::overridden::{Overridden, RunPartition};
 use self::paced::Paced;
-use super::streams::Streams;
-use super::table::TableScanExec;
+use super::scan::streams::Streams;
+use super::scan::table::TableScanExec;
 
 type Plan = Arc<dyn ExecutionPlan>;
 

@@ -16,8 +16,8 @@ use lakewire_planner::{IntoDataFusion, IntoSql};
 use lakewire_values::{Error, Result};
 
 use super::Plan;
-use crate::memory::Spills;
-use crate::rows::Batches;
+use crate::runtime::Batches;
+use crate::runtime::memory::Spills;
 
 pub(super) type RunPartition = fn(Task<'_>) -> Result<Batches>;
 

@@ -19,8 +19,8 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::union::UnionExec;
 
-use crate::execute::barrier::Barrier;
-use crate::execute::table::{KeySlot, TableScanExec};
+use crate::execute::planning::barrier::Barrier;
+use crate::execute::scan::table::{KeySlot, TableScanExec};
 
 type Plan = Arc<dyn ExecutionPlan>;
 

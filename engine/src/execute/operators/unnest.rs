@@ -14,8 +14,8 @@ use lakewire_values::Result;
 
 use super::bounded::{batching_of, bounded};
 use super::overridden::Task;
-use crate::execute::streams::Streams;
-use crate::rows::Batches;
+use crate::execute::scan::streams::Streams;
+use crate::runtime::Batches;
 
 pub(super) fn run(task: Task<'_>) -> Result<Batches> {
     let planned: &UnnestExec = task.planned_as()?;

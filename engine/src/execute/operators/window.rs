@@ -23,8 +23,8 @@ use lakewire_values::Result;
 use super::bounded::bounded;
 use super::overridden::Task;
 use super::ranks::{Ranks, Runs};
-use crate::memory::{SpillBuffer, Spills, make_room};
-use crate::rows::Batches;
+use crate::runtime::Batches;
+use crate::runtime::memory::{SpillBuffer, Spills, make_room};
 
 pub(super) fn run(task: Task<'_>) -> Result<Batches> {
     let planned: &WindowAggExec = task.planned_as()?;

@@ -19,11 +19,11 @@ use parking_lot::Mutex;
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
-use crate::cloud::Cloud;
 use crate::execute::FenceExec;
-use crate::execute::barrier::Barrier;
-use crate::execute::table::{DataCache, ROWS_READ, Table, TableScanExec};
+use crate::execute::planning::barrier::Barrier;
+use crate::execute::scan::table::{DataCache, ROWS_READ, Table, TableScanExec};
 use crate::storage::Folder;
+use crate::storage::cloud::Cloud;
 
 type Plan = Arc<dyn ExecutionPlan>;
 

@@ -13,7 +13,7 @@ use url::Url;
 use super::VERSION;
 use super::blame::first_cause;
 use super::channel::{CONNECT_TIMEOUT, Channels, Cluster};
-use crate::notices::Notices;
+use crate::runtime::Notices;
 
 /// For how long no query waits for a worker that let one wait in vain.
 const REST: Duration = Duration::from_secs(10);

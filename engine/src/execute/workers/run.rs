@@ -29,15 +29,14 @@ use super::codec::Codec;
 use super::pool::{Workers, warn};
 use super::service::knowing;
 use super::{KERNELS, KERNELS_BYTES};
-use crate::core::Core;
-use crate::execute::barrier::Barrier;
+use crate::execute::Execution;
+use crate::execute::Executor;
 use crate::execute::operators::prepare;
-use crate::execute::states::SPREAD;
-use crate::execute::table::TableScanExec;
-use crate::memory::Batching;
-use crate::notices::Notices;
-use crate::rows::Batches;
-use crate::transaction::Snapshot;
+use crate::execute::planning::barrier::Barrier;
+use crate::execute::planning::states::SPREAD;
+use crate::execute::scan::table::TableScanExec;
+use crate::runtime::memory::Batching;
+use crate::runtime::{Batches, Notices};
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -50,7 +49,7 @@ pub(crate) struct SpreadExec {
 }
 
 struct Part {
-    core: Arc<Core>,
+    executor: Arc<Executor>,
     notices: Notices,
     /// As one machine would run it.
     local: Plan,
@@ -67,17 +66,17 @@ struct Attempt {
 impl SpreadExec {
     /// `None` for a plan that cannot be sent, as when it nests too deeply for its encoding.
     pub(super) async fn plan(
-        snapshot: &Snapshot,
+        execution: &Execution,
         local: Plan,
         kernels: Vec<u8>,
         workers: Vec<Url>,
     ) -> Result<Option<Plan>> {
-        let (core, notices) = (snapshot.core.clone(), snapshot.notices.clone());
+        let (executor, notices) = (execution.executor.clone(), execution.snapshot.notices.clone());
         let Some(kernels) = HeaderValue::from_bytes(&kernels).ok().filter(|kernels| kernels.len() < KERNELS_BYTES)
         else {
             return Ok(None);
         };
-        let part = Arc::new(Part { core, notices, local, kernels });
+        let part = Arc::new(Part { executor, notices, local, kernels });
         if let Err(cause) = part.rehearse() {
             tracing::debug!("a plan cannot be sent to workers: {cause}");
             return Ok(None);
@@ -96,11 +95,11 @@ impl SpreadExec {
 
 impl Part {
     fn workers(&self) -> Result<&Workers> {
-        self.core.workers.as_ref().ok_or_else(|| Error::internal("a plan was spread without workers"))
+        self.executor.workers.as_ref().ok_or_else(|| Error::internal("a plan was spread without workers"))
     }
 
     fn codec(&self) -> Codec {
-        Codec::new(self.core.cloud.clone(), self.core.data_cache.clone())
+        Codec::new(self.executor.transactions.storage.cloud.clone(), self.executor.data_cache.clone())
     }
 
     /// Encodes the plan, and decodes it as a worker would.
@@ -114,11 +113,11 @@ impl Part {
     /// Without workers, it runs on the server.
     async fn attempt(&self, workers: Vec<Url>) -> Result<Attempt> {
         let (local, count) = (reset_plan_states(self.local.clone()).sql()?, workers.len());
-        let batch_rows = Batching::new(self.core.memory.limit).operator_rows;
+        let batch_rows = Batching::new(self.executor.runtime.memory.limit).operator_rows;
         let headers = HeaderMap::from_iter([(HeaderName::from_static(KERNELS), self.kernels.clone())]);
         let state = SessionStateBuilder::new()
             .with_config(SPREAD.config().clone().with_batch_size(batch_rows))
-            .with_runtime_env(self.core.memory.runtime.clone())
+            .with_runtime_env(self.executor.runtime.memory.runtime.clone())
             .with_query_planner(Arc::new(Given(local.clone())))
             .with_distributed_planner()
             .with_distributed_worker_resolver(Listed(workers.clone()))

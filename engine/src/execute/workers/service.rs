@@ -22,12 +22,11 @@ use tonic::{Request, Status};
 use super::channel::{Channels, Cluster, PING_INTERVAL};
 use super::codec::Codec;
 use super::{KERNELS, KERNELS_BYTES, VERSION};
-use crate::cloud::Cloud;
-use crate::core::task_failure;
 use crate::execute::DataCache;
 use crate::execute::operators::prepare;
-use crate::memory::{Batching, Memory};
-use crate::threads::Threads;
+use crate::runtime::memory::{Batching, Memory};
+use crate::runtime::{Threads, task_failure};
+use crate::storage::cloud::Cloud;
 
 pub struct WorkerConfig {
     pub cluster: Cluster,

@@ -8,12 +8,12 @@ use lakewire_planner::{IntoDataFusion, IntoSql, Source, SourceKind};
 use lakewire_values::Result;
 
 use super::run::SpreadExec;
-use crate::execute::sources::ScanPurpose;
+use crate::execute::scan::ScanPurpose;
 use crate::execute::{Execution, Planned, extension};
 
 impl Execution {
     pub(in crate::execute) fn spread(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
-        let Some(workers) = &self.snapshot.core.workers else { return Ok(plan) };
+        let Some(workers) = &self.executor.workers else { return Ok(plan) };
         let mut ready = None;
         let spread = |node: LogicalPlan| {
             // Rows that are only passed on are read as quickly here.
@@ -33,11 +33,8 @@ impl Execution {
             }
             let ((labelled, kernels), counted) = (label_kernels(node.clone()).external()?, self.scans.lock().clone());
             let local = self.physical(&labelled, ScanPurpose::Spread).external()?;
-            let planned = self
-                .cancel
-                .wait(SpreadExec::plan(&self.snapshot, local, kernels, ready.clone()))
-                .flatten()
-                .external()?;
+            let planned =
+                self.cancel.wait(SpreadExec::plan(self, local, kernels, ready.clone())).flatten().external()?;
             let Some(physical) = planned else {
                 *self.scans.lock() = counted;
                 return Ok(Transformed::no(node));

@@ -1,0 +1,134 @@
+//! The columns that some files suggest.
+
+use std::sync::Arc;
+
+use lakewire_planner::{Evolution, FileFormat};
+use lakewire_values::text::same_name;
+use lakewire_values::{Error, Field, Result, Severity, SqlState, Type};
+
+use super::shape;
+use super::shape::{Ambiguity, Shape};
+use crate::connectors::files::decoding::place;
+use crate::connectors::files::formats::{columnar, csv, json, plain};
+use crate::connectors::files::{FileSource, InputFile, MarkSurvey, prefetch};
+
+/// Less than this is read whole, even where a sample would do.
+const SAMPLED_BYTES: u64 = 16 << 20;
+const SAMPLED_FILES: usize = 1000;
+/// From each file. A sample goes on for as long as a column has had no value.
+const SAMPLED_ROWS: usize = 1000;
+
+impl FileSource {
+    /// The `known` columns, followed by the others that the files have. Known structs gain fields in the same way.
+    pub fn infer_columns(
+        self: &Arc<Self>,
+        mut files: Vec<InputFile>,
+        known: &[Field],
+        may_sample: bool,
+    ) -> Result<Vec<Field>> {
+        let samples = may_sample
+            && self.read.include_existing
+            && files.iter().map(|file| file.bytes).sum::<u64>() > SAMPLED_BYTES;
+        let mut folders = Shape::Struct(
+            self.read.partition_columns.iter().flatten().map(|name| (name.clone(), Shape::Unknown)).collect(),
+        );
+        for file in &files {
+            let shape = |text: Option<String>| {
+                text.map(
+                    |text| if self.read.infer_types { self.scalars.shape_of(&text) } else { Shape::Scalar(Type::Text) },
+                )
+            };
+            folders.merge(Shape::Struct(
+                self.partitions(file).into_iter().map(|(name, text)| (name, shape(text).unwrap_or_default())).collect(),
+            ));
+        }
+        if !self.read.merge_schemas && known.is_empty() {
+            files.truncate(1);
+        }
+        let mut row = Shape::Struct(plain::fixed_columns(self.read.format));
+        let survey = MarkSurvey::new(Default::default(), &files);
+        let later = if samples { files.split_off(files.len().min(SAMPLED_FILES)) } else { Vec::new() };
+        let is_json = |file: &InputFile| self.format_of(file).is_ok_and(|format| format == FileFormat::Json);
+        let is_json = files.first().is_some_and(is_json);
+        self.merge_shapes(&mut row, files, if samples { SAMPLED_ROWS } else { usize::MAX }, &survey)?;
+        if row.has_unknown() {
+            self.merge_shapes(&mut row, later, SAMPLED_ROWS, &survey)?;
+        }
+        if is_json && self.read.sorts_json_keys {
+            row.sort_fields();
+        }
+        let (Shape::Struct(mut found), Shape::Struct(folders)) = (row, folders) else { return Ok(known.to_vec()) };
+        if found.is_empty() && known.is_empty() {
+            return Ok(Vec::new());
+        }
+        // The path beats a column of the same name.
+        found.retain(|(name, _)| folders.iter().all(|(folder, _)| !same_name(folder, name)));
+        found.extend(folders);
+        found.retain(|(name, _)| self.may_be_column(name));
+        let is_settled = |name: &str| known.iter().chain(&self.read.hints).any(|column| same_name(&column.name, name));
+        found.iter().filter(|(name, _)| !is_settled(name)).for_each(|(name, shape)| self.tell_of_doubt(name, shape));
+
+        for (name, shape) in found.iter_mut().filter(|(_, shape)| *shape == Shape::ZeroFraction) {
+            if place(known, name).is_some_and(|place| known[place].ty.is_integer()) {
+                *shape = Shape::Scalar(Type::Int8);
+            }
+        }
+        let found: Vec<Field> = found.into_iter().map(|(name, shape)| Field::new(name, shape.into_type())).collect();
+        let columns = shape::widen(known, &found);
+        for grown in columns.iter().filter(|column| is_json && !known.contains(column)) {
+            Shape::of_type(grown.ty.clone()).expect_moderate(&grown.name)?;
+        }
+        Ok(match self.read.evolution {
+            Evolution::AddAndWiden | Evolution::AddAndKeepValues => shape::wider_fields(&columns, &found),
+            Evolution::Add | Evolution::Rescue | Evolution::Fail | Evolution::Ignore => columns,
+        })
+    }
+
+    fn merge_shapes(
+        self: &Arc<Self>,
+        row: &mut Shape,
+        files: Vec<InputFile>,
+        rows: usize,
+        survey: &Arc<MarkSurvey>,
+    ) -> Result<()> {
+        let (source, survey) = (self.clone(), survey.clone());
+        let shape = move |file: InputFile| {
+            let found = source.format_of(&file).and_then(|format| match format {
+                FileFormat::Csv => csv::infer(&source, &file, rows, &survey),
+                FileFormat::Json => json::infer(&source, &file, rows),
+                FileFormat::Parquet | FileFormat::Avro => columnar::infer(&source, &file, format),
+                FileFormat::Text | FileFormat::Binary => Ok(Shape::Struct(plain::fixed_columns(Some(format)))),
+            });
+            std::iter::once(found.or_else(|failure| source.excuse(&file, failure).map(|()| Shape::Unknown)))
+        };
+        prefetch::in_order(files, shape).try_for_each(|found| found.map(|found| row.merge(found)))
+    }
+
+    fn tell_of_doubt(&self, name: &str, shape: &Shape) {
+        let Shape::Doubtful(doubt, example) = shape else { return };
+        let (cause, hint) = match doubt {
+            Ambiguity::Date => (
+                "the form of the date",
+                "Say which with the option dateFormat or timestampFormat, as in dateFormat => 'dd/MM/yyyy'.",
+            ),
+            Ambiguity::Number => {
+                ("the decimal mark of", "Say which with the option decimalSeparator, which is '.' or ','.")
+            }
+        };
+        let message = format!("column \"{name}\" stays text, since {cause} \"{example}\" is not certain");
+        self.notices.remark(Severity::Notice, Error::new(SqlState::SuccessfulCompletion, message).with_hint(hint));
+    }
+
+    /// The `k=v` folders of a file that give columns.
+    pub(crate) fn partitions(&self, file: &InputFile) -> Vec<(String, Option<String>)> {
+        let mut partitions = self.location.partitions(file);
+        if let Some(wanted) = &self.read.partition_columns {
+            partitions.retain(|(name, _)| wanted.iter().any(|wanted| same_name(wanted, name)));
+        }
+        partitions
+    }
+
+    pub(crate) fn may_be_column(&self, name: &str) -> bool {
+        !name.is_empty() && !name.contains('\0') && self.read.leftover_columns().all(|taken| !same_name(taken, name))
+    }
+}

@@ -1,0 +1,246 @@
+//! Event logs, in Databricks' form. The events of a refresh are made from its record when the log is read.
+
+use lakewire_catalog::{
+    Event, Failure, FlowKind, Id, Kind, Object, RefreshRecord, Root, Technique, Trigger, UpdateState, UpdateTag,
+};
+use lakewire_values::text::quote_ident;
+use lakewire_values::{Result, SqlState, Value};
+use serde_json::json;
+use uuid::Uuid;
+
+use crate::datasets::Datasets;
+use crate::runtime::Row;
+use crate::transaction::Staged;
+
+impl Datasets {
+    fn event_cutoff(&self) -> i64 {
+        self.runtime.now_micros().saturating_sub(self.event_retention)
+    }
+
+    pub fn expire_events(&self) -> Result<()> {
+        let cutoff = self.event_cutoff();
+        if self.storage.reader.has_events_before(cutoff)? {
+            self.transactions.commit(Staged { event_expiry: Some(cutoff), ..Staged::default() })?;
+        }
+        Ok(())
+    }
+}
+
+/// Makes the events of one update, at one moment.
+pub(crate) struct EventMaker<'t> {
+    pub update: &'t UpdateTag,
+    pub time: i64,
+}
+
+impl EventMaker<'_> {
+    fn event(&self, kind: &str, dataset: Option<&str>, message: String, details: serde_json::Value) -> Event {
+        let (update, dataset) = (self.update.clone(), dataset.map(String::from));
+        Event {
+            update,
+            time: self.time,
+            kind: kind.into(),
+            level: "INFO".into(),
+            message,
+            dataset,
+            details,
+            failure: None,
+            sources: None,
+        }
+    }
+
+    pub fn created(&self, cause: &str, details: serde_json::Value) -> Event {
+        let mut event =
+            self.event("create_update", None, format!("Update {} started by {cause}.", self.update.id), details);
+        event.details["cause"] = cause.into();
+        event
+    }
+
+    pub fn update_is(&self, state: &str, failure: Option<Failure>) -> Event {
+        let event = self.event(
+            "update_progress",
+            None,
+            format!("Update {} is {state}.", self.update.id),
+            json!({ "state": state }),
+        );
+        failed(event, failure)
+    }
+
+    pub fn flow_is(&self, dataset: &str, status: &str, failure: Option<Failure>) -> Event {
+        let mut event = self.event(
+            "flow_progress",
+            Some(dataset),
+            format!("Flow '{dataset}' is {status}."),
+            json!({ "status": status }),
+        );
+        if status == "SKIPPED" {
+            event.level = "WARN".into();
+        }
+        failed(event, failure)
+    }
+
+    /// A dataset or a sink, and each flow into it.
+    pub fn definitions(&self, root: &Root, dataset: &Object) -> Vec<Event> {
+        let (name, kind) = (root.full_name(dataset.id), dataset.kind().keyword().replace(' ', "_"));
+        let columns = dataset.relation().into_iter().flat_map(|relation| &relation.columns);
+        let schema: Vec<_> =
+            columns.map(|column| json!({ "name": column.name, "data_type": column.ty.to_string() })).collect();
+        let own = if dataset.kind() == Kind::Sink { "sink_definition" } else { "dataset_definition" };
+        let details = json!({ "dataset_type": kind, "schema": schema, "comment": dataset.comment });
+        let mut events = vec![self.event(own, Some(&name), format!("Dataset '{name}' defined as {kind}."), details)];
+        for part in [dataset].into_iter().chain(root.flows(dataset.id)) {
+            let Some(definition) = part.definition() else { continue };
+            let flow_type = match part.flow().map(|flow| &flow.flow_kind) {
+                Some(FlowKind::Appends) => "APPEND",
+                Some(FlowKind::Changes { .. }) => "CHANGE",
+                Some(FlowKind::Totals) | None => "COMPLETE",
+            };
+            let read = definition.references.iter().filter(|read| root.relation(read.object).is_ok());
+            let inputs: Vec<_> = read.map(|read| json!({ "name": root.full_name(read.object) })).collect();
+            let once = part.flow().is_some_and(|flow| flow.once);
+            let details = json!({ "input_datasets": inputs, "output_dataset": name, "flow_type": flow_type, "schema": schema, "once": once, "language": "SQL" });
+            let flow = if part.name == dataset.name { name.clone() } else { part.name.clone() };
+            events.push(self.event(
+                "flow_definition",
+                Some(&flow),
+                format!("Flow '{flow}' defined as {flow_type}."),
+                details,
+            ));
+        }
+        events
+    }
+}
+
+fn failed(event: Event, failure: Option<Failure>) -> Event {
+    match &failure {
+        Some(Failure { message, .. }) => {
+            Event { level: "ERROR".into(), message: format!("{} {message}", event.message), failure, ..event }
+        }
+        None => event,
+    }
+}
+
+fn events_of(root: &Root, number: i64, record: &RefreshRecord) -> Vec<Event> {
+    let name = record.name.iter().map(|part| quote_ident(part)).collect::<Vec<_>>().join(".");
+    // Each refresh of a standalone dataset is an update of its own.
+    let own = UpdateTag {
+        pipeline: record.dataset,
+        name: name.clone(),
+        id: Uuid::from_u64_pair(record.dataset.0.into(), number as u64),
+    };
+    let (update, is_standalone) = (record.update.as_ref().unwrap_or(&own), record.update.is_none());
+    let [start, end] =
+        [record.started, record.finished()].map(|time| EventMaker { update, time: time.timestamp_micros() });
+    let (dataset, mut events) = (root.get(record.dataset), Vec::new());
+    if is_standalone {
+        let cause = match record.trigger {
+            Trigger::Schedule | Trigger::Update => "JOB_TASK",
+            _ => "USER_ACTION",
+        };
+        events.extend([
+            start.created(cause, json!({ "full_refresh": record.technique == Technique::Full })),
+            start.update_is("RUNNING", None),
+        ]);
+    }
+    if dataset.is_some_and(|dataset| dataset.kind() == Kind::MaterializedView) && record.failure.is_none() {
+        let technique = match record.technique {
+            Technique::Full => "COMPLETE_RECOMPUTE",
+            Technique::Incremental => "ROW_BASED",
+            Technique::NoOp => "NO_OP",
+        };
+        let chosen = json!({ "maintenance_type": format!("MAINTENANCE_TYPE_{technique}"), "is_chosen": true, "is_applicable": true, "reason": record.reason });
+        let message = format!("Flow '{name}' has been planned to be executed as {technique}.");
+        events.push(start.event(
+            "planning_information",
+            Some(&name),
+            message,
+            json!({ "technique_information": [chosen] }),
+        ));
+    }
+    events.push(start.flow_is(&name, "RUNNING", None));
+    let warning =
+        |text: &String| Event { level: "WARN".into(), message: text.clone(), ..end.flow_is(&name, "RUNNING", None) };
+    events.extend(record.warnings.iter().map(warning));
+    let is_stopped = record.failure.as_ref().is_some_and(|failure| failure.sqlstate == SqlState::QueryCanceled.code());
+    let (failure, counts) = (record.failure.clone().filter(|_| !is_stopped), &record.counts);
+    let (status, state) = match &failure {
+        _ if is_stopped => ("STOPPED", UpdateState::Canceled),
+        Some(_) => ("FAILED", UpdateState::Failed),
+        None => ("COMPLETED", UpdateState::Completed),
+    };
+    let details = &mut events.push_mut(end.flow_is(&name, status, failure.clone())).details;
+    details["metrics"] = json!({ "num_output_rows": counts.written });
+    if dataset
+        .and_then(Object::relation)
+        .is_some_and(|relation| matches!(relation.provenance.flow_kind, Some(FlowKind::Changes { .. })))
+    {
+        details["metrics"]["num_upserted_rows"] = counts.written.into();
+    }
+    if !counts.expectations.is_empty() {
+        let tallies = counts.expectations.iter().map(|tally| json!({ "name": tally.name, "dataset": name, "passed_records": tally.passed, "failed_records": tally.failed }));
+        details["data_quality"] =
+            json!({ "dropped_records": counts.dropped, "expectations": tallies.collect::<Vec<_>>() });
+    }
+    events.extend(
+        dataset
+            .filter(|_| is_standalone && record.trigger == Trigger::Create)
+            .iter()
+            .flat_map(|dataset| start.definitions(root, dataset)),
+    );
+    events.extend(is_standalone.then(|| end.update_is(state.name(), failure)));
+    events
+}
+
+/// In the planner's `event_columns`, oldest first. Its reader may not be whoever owned it when something failed.
+pub(crate) fn event_rows(datasets: &Datasets, root: &Root, subject: Id, reader: Id) -> Result<Vec<Row>> {
+    let cutoff = datasets.event_cutoff();
+    let grants = datasets.transactions.root();
+    let mut events: Vec<(Uuid, Event)> = Vec::new();
+    for (number, mut event) in datasets.storage.reader.events(subject, cutoff)? {
+        if let Some(withheld) = grants.withheld_from(reader, event.sources.as_ref()) {
+            event.withhold(withheld);
+        }
+        events.push((Uuid::from_u64_pair(0, number as u64), event));
+    }
+    for (number, mut record) in datasets.storage.reader.refreshes_of(subject, cutoff)? {
+        if let Some(withheld) = grants.withheld_from(reader, record.sources.as_ref()) {
+            record.withhold(withheld);
+        }
+        let made = events_of(root, number, &record).into_iter();
+        events.extend((0..).map(|place| Uuid::from_u64_pair(number as u64, place)).zip(made));
+    }
+    events.sort_by_key(|(_, event)| event.time);
+    let kind = if root.kind_of(subject) == Kind::Pipeline { "WORKSPACE" } else { "DBSQL" };
+    Ok(events.into_iter().zip(1..).map(|((id, event), place)| row(id, event, place, kind)).collect())
+}
+
+fn row(id: Uuid, event: Event, place: i64, pipeline_type: &'static str) -> Row {
+    let Event { update, time, kind, level, message, dataset, details, failure, sources: _ } = event;
+    let flow_id = dataset.as_ref().map(|dataset| format!("{}/{dataset}", update.pipeline.0));
+    let origin = [
+        Some(update.pipeline.0.to_string()),
+        Some(update.name),
+        Some(pipeline_type.into()),
+        Some(update.id.to_string()),
+        flow_id,
+        dataset.clone(),
+        details["output_dataset"].as_str().map(String::from).or(dataset),
+    ];
+    let error = failure.map(|Failure { sqlstate, message }| {
+        Value::Row(vec![
+            (kind == "update_progress").into(),
+            Value::Array(vec![Value::Row(vec![Value::Null, message.into(), sqlstate.into()])]),
+        ])
+    });
+    vec![
+        id.to_string().into(),
+        Value::Row(vec![Value::Row(vec!["execution".into(), place.into()]), place.into()]),
+        Value::Row(origin.into_iter().map(Value::from).collect()),
+        Value::Timestamp(time),
+        message.into(),
+        level.into(),
+        "STABLE".into(),
+        error.into(),
+        json!({ &kind: details }).to_string().into(),
+        kind.into(),
+    ]
+}

@@ -1,0 +1,240 @@
+//! The files, and the ends of files, that a flow has not read.
+
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use lakewire_catalog::{Cursor, FilesRead, Id, SourceFile};
+use lakewire_planner::{BatchLimits, OnRewrite};
+use lakewire_values::{Error, Field, Result, error};
+
+use super::moves::{Listing, Move, find_moves, is_being_rotated};
+use crate::connectors::files::{Comparison, Decoding, FileSource, InputFile, LastLine, MarkSurvey, Portion};
+use crate::datasets::refresh::binding::Prepared;
+use crate::runtime::Cancel;
+use crate::transaction::{Snapshot, file_key, files_read};
+
+/// How much one refresh reads of files that have no digest, to give them one.
+const DIGEST_BYTES: u64 = 256 << 20;
+
+#[derive(Default)]
+pub(super) struct FileBacklog {
+    /// In the order of their paths.
+    unread: VecDeque<InputFile>,
+    /// The records that change without any row being read, and the keys that go.
+    noted: Vec<(String, SourceFile)>,
+    forgotten: Vec<String>,
+    /// Files that have changed and have no digest, each as it would have been when it was read.
+    pub unproven: Vec<InputFile>,
+    limits: Option<BatchLimits>,
+    /// Each with its columns.
+    sources: Vec<(Arc<FileSource>, Vec<Field>)>,
+    /// By the path that is read.
+    pub marks: BTreeMap<String, Arc<MarkSurvey>>,
+}
+
+/// What is to be done about one file.
+enum Action {
+    Nothing,
+    Read(Portion),
+    Note(SourceFile),
+}
+
+fn rewritten(start_over: &str) -> Error {
+    error!(ObjectNotInPrerequisiteState, "it was rewritten after it was read").with_hint(format!(
+        "Give allowOverwrites => true to load such a file again, or skipChangedFiles => true to pass over the change. \
+         Or start over with {start_over}. If it is a log that was rotated, let the path match its older files too."
+    ))
+}
+
+impl FileBacklog {
+    /// `start_over` is the statement that a hint offers. The `disproven` paths count as rewritten.
+    pub fn find(
+        bound: &Prepared,
+        flow: Id,
+        cursor: &Cursor,
+        start_over: &str,
+        disproven: &HashSet<String>,
+        cancel: &Cancel,
+    ) -> Result<Self> {
+        let (snapshot, streams) = (&bound.snapshot, &bound.plan.streams.files);
+        let mut backlog = Self::default();
+        if streams.is_empty() {
+            return Ok(backlog);
+        }
+        for (read, columns) in streams {
+            backlog.sources.push((
+                FileSource::new(snapshot.places(), read.clone(), &bound.env, cancel, &snapshot.notices)?,
+                columns.clone(),
+            ));
+            let BatchLimits { files, bytes } = backlog.limits.unwrap_or(read.limits);
+            backlog.limits =
+                Some(BatchLimits { files: files.min(read.limits.files), bytes: bytes.min(read.limits.bytes) });
+        }
+        let sources: Vec<Arc<FileSource>> = backlog.sources.iter().map(|(source, _)| source.clone()).collect();
+        // Both grow with the files that there are, so neither waits for the other.
+        let (listed, read) = std::thread::scope(|scope| {
+            let read = scope.spawn(|| files_read(snapshot, flow));
+            (sources.iter().map(|source| source.list()).collect::<Result<Vec<_>>>(), read.join())
+        });
+        let listed = listed?;
+        let mut read = read.map_err(|_| Error::internal("reading the list of files read panicked"))??;
+        let listings: Vec<Listing> =
+            sources.iter().zip(&listed).map(|(source, files)| Listing::new(snapshot, source, files, &read)).collect();
+        backlog.apply_moves(find_moves(snapshot, &listings, &read)?, &mut read);
+
+        let mut unread = Vec::new();
+        for (listing, (source, columns)) in listings.into_iter().zip(&backlog.sources.clone()) {
+            let earlier_sources = unread.len();
+            let mut undigested = Vec::new();
+            for &file in &listing.unsettled {
+                let key = file_key(snapshot, &file.path);
+                let record = read.get(key);
+                let action = match record {
+                    None if is_being_rotated(snapshot, &listing, file, &read)? => Action::Nothing,
+                    None if cursor.has_begun() || source.read.include_existing => Action::Read(file.portion.clone()),
+                    None => Action::Note(file.record(None)),
+                    Some(then) => match revisit(source, file, then, disproven.contains(&file.path), start_over) {
+                        Ok(action) => action,
+                        Err(failure) => source.excuse(file, failure).map(|()| Action::Nothing)?,
+                    },
+                };
+                if let Some(then) = record.filter(|then| then.digest.is_none() && !file.looks_like(then))
+                    && source.read.include_existing
+                    && file.bytes >= then.bytes as u64
+                {
+                    backlog.unproven.push(InputFile { modified: then.modified, ..file.first(then.bytes as u64) });
+                }
+                match action {
+                    Action::Nothing if record.is_some_and(|then| then.digest.is_none()) => undigested.push(file),
+                    Action::Nothing => {}
+                    Action::Note(record) => backlog.noted.push((key.to_owned(), record)),
+                    Action::Read(portion) => {
+                        let portion = Portion { receipt: Some(Arc::default()), ..portion };
+                        unread.push(InputFile { portion, ..file.clone() });
+                    }
+                }
+            }
+            let hashed = backlog.take_digests(snapshot, source, undigested);
+            let mut earlier = cursor.decimal_marks.get(&source.read.path).cloned().unwrap_or_default();
+            // Whatever read them without a digest kept no decimal marks either.
+            if source.read.include_existing && !hashed.is_empty() {
+                earlier = MarkSurvey::new(earlier, &hashed).of_numbers(source, columns)?;
+            }
+            backlog.marks.insert(source.read.path.clone(), MarkSurvey::new(earlier, &unread[earlier_sources..]));
+        }
+        unread.sort_by(|left, right| left.path.cmp(&right.path));
+        unread.dedup_by(|left, right| left.path == right.path);
+        Ok(Self { unread: unread.into(), ..backlog })
+    }
+
+    fn apply_moves(&mut self, moves: Vec<Move>, read: &mut HashMap<String, SourceFile>) {
+        // One file may take the path that another has left.
+        for from in moves.iter().flat_map(|moved| &moved.from) {
+            read.remove(from);
+        }
+        for Move { from, to, record } in moves {
+            read.insert(to.clone(), record);
+            self.forgotten.extend(from);
+            self.noted.push((to, record));
+        }
+    }
+
+    /// The newest files are the likeliest to change. One that cannot be read now just stays without a digest.
+    /// Gives those that it has tried.
+    fn take_digests(&mut self, snapshot: &Snapshot, source: &FileSource, mut files: Vec<&InputFile>) -> Vec<InputFile> {
+        // The option is there so that a bucket's old files are not downloaded.
+        if !source.read.include_existing && !source.is_local() {
+            return Vec::new();
+        }
+        files.sort_unstable_by_key(|file| std::cmp::Reverse(file.modified));
+        let limits = BatchLimits { files: source.read.limits.files, bytes: DIGEST_BYTES };
+        files.truncate(limits.count(files.iter().map(|file| file.bytes)));
+        for file in &files {
+            if let Ok(digest) = source.digest(file) {
+                self.noted.push((file_key(snapshot, &file.path).to_owned(), file.record(Some(digest))));
+            }
+        }
+        files.into_iter().cloned().collect()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.unread.is_empty()
+    }
+
+    pub fn take(&mut self, most: usize) -> Vec<InputFile> {
+        let count = self.limits.map_or(0, |limits| limits.count(self.unread.iter().take(most).map(|file| file.bytes)));
+        self.unread.drain(..count).collect()
+    }
+
+    /// What to store once a batch has read these files. The first batch also takes all that was only noted.
+    pub fn records(
+        &mut self,
+        snapshot: &Snapshot,
+        flow: Id,
+        taken: &[InputFile],
+        cursor: &mut Cursor,
+    ) -> Result<FilesRead> {
+        let mut files = std::mem::take(&mut self.noted);
+        for file in taken {
+            files.push((file_key(snapshot, &file.path).to_owned(), self.record_of(file)?));
+        }
+        for (path, survey) in &self.marks {
+            cursor.decimal_marks.extend(Some((path.clone(), survey.used())).filter(|(_, marks)| !marks.is_empty()));
+        }
+        Ok(FilesRead { flow, reset: false, forgotten: std::mem::take(&mut self.forgotten).into(), files: files.into() })
+    }
+
+    fn record_of(&self, file: &InputFile) -> Result<SourceFile> {
+        let found = self.sources.iter().find(|(source, _)| source.holds(file)).zip(file.portion.receipt.as_ref());
+        let ((source, columns), receipt) = found.ok_or_else(|| Error::internal("a file is in no stream"))?;
+        // Only its reader can tell whether its last line is whole.
+        if file.portion.last_line != LastLine::Take && !receipt.is_decoded.load(Ordering::Relaxed) {
+            let decoding = Decoding {
+                source: source.clone(),
+                columns: columns.clone(),
+                projection: Vec::new(),
+                deciding: Default::default(),
+                growth: None,
+                marks: MarkSurvey::new(BTreeMap::new(), &[]),
+            };
+            Arc::new(decoding).read_all(vec![file.clone()]).try_for_each(|batch| batch.map(drop))?;
+        }
+        let held = receipt.held.load(Ordering::Relaxed);
+        let read = file.first(file.bytes - held);
+        let digest =
+            match receipt.digest.get().filter(|_| held == 0).map_or_else(|| source.digest(&read), |known| Ok(*known)) {
+                Ok(digest) => Some(digest),
+                // Its rows are read, so one that has since gone or been replaced is no failure.
+                Err(_) => source.check_cancel().map(|()| None)?,
+            };
+        Ok(SourceFile { held: held as i64, ..read.record(digest) })
+    }
+}
+
+/// For a file that the flow has a record of.
+fn revisit(
+    source: &FileSource,
+    file: &InputFile,
+    then: &SourceFile,
+    is_disproven: bool,
+    start_over: &str,
+) -> Result<Action> {
+    let is_untouched = file.looks_like(then);
+    if is_untouched && (then.held == 0 || file.portion.is_fresh) {
+        return Ok(Action::Nothing);
+    }
+    let reads_again = source.read.on_rewrite == OnRewrite::ReadAgain;
+    let whole = || Action::Read(file.portion.clone());
+    Ok(match if is_disproven { Comparison::Rewritten } else { source.compare(file, then)? } {
+        Comparison::Same(_) if reads_again && then.digest.is_none() => whole(),
+        Comparison::Same(digest) => Action::Note(file.record(Some(digest))),
+        Comparison::Grown(_) if reads_again && !is_untouched => whole(),
+        Comparison::Grown(portion) => Action::Read(portion),
+        Comparison::Rewritten => match source.read.on_rewrite {
+            OnRewrite::ReadAgain => whole(),
+            OnRewrite::Skip => Action::Note(file.record(Some(source.digest(file)?))),
+            OnRewrite::Fail => return Err(rewritten(start_over)),
+        },
+    })
+}

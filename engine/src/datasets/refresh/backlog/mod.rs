@@ -1,0 +1,156 @@
+//! What a flow has yet to read. It is found once, so that a refresh ends however fast its sources grow, and is then
+//! taken in batches of bounded size.
+
+mod files;
+mod moves;
+mod tables;
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use lakewire_catalog::{Cursor, FilesRead, Id};
+use lakewire_planner::KafkaRead;
+use lakewire_values::{Error, Result};
+
+use files::FileBacklog;
+use tables::TableBacklog;
+
+use super::binding::Prepared;
+use crate::connectors::files::InputFile;
+use crate::connectors::kafka;
+use crate::connectors::kafka::Span;
+use crate::execute::StreamInput;
+use crate::runtime::Cancel;
+use crate::transaction::Snapshot;
+
+pub(super) struct Backlog {
+    /// The statement that a hint offers.
+    pub start_over: String,
+    files: FileBacklog,
+    tables: Vec<TableBacklog>,
+    topics: Vec<(Arc<KafkaRead>, Vec<Span>)>,
+    /// The most files, and the most records of a topic, that a batch takes whatever the options say.
+    pub most: BatchSize,
+    pub last_taken: BatchSize,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct BatchSize {
+    files: usize,
+    records: u64,
+}
+
+impl BatchSize {
+    pub const ANY: Self = Self { files: usize::MAX, records: u64::MAX };
+
+    /// `None` if it cannot be smaller.
+    pub fn smaller(self) -> Option<Self> {
+        const STEP: u64 = 8;
+        (self.files > 1 || self.records > 1)
+            .then(|| Self { files: (self.files / STEP as usize).max(1), records: (self.records / STEP).max(1) })
+    }
+}
+
+impl Backlog {
+    /// The files at the `disproven` paths count as rewritten.
+    pub fn find(
+        bound: &Prepared,
+        flow: Id,
+        cursor: &Cursor,
+        start_over: &str,
+        disproven: &HashSet<String>,
+        cancel: &Cancel,
+    ) -> Result<Self> {
+        let (snapshot, streams) = (&bound.snapshot, &bound.plan.streams);
+        let tables = streams
+            .tables
+            .iter()
+            .map(|stream| TableBacklog::find(snapshot, *stream, cursor, start_over))
+            .collect::<Result<_>>()?;
+        let mut topics: Vec<(_, Vec<Span>)> = Vec::new();
+        for read in &streams.topics {
+            let spans = kafka::stream_spans(read, cursor, cancel, &snapshot.notices)?;
+            let is_shared =
+                |span: &&Span| topics.iter().flat_map(|(_, spans)| spans).any(|other| other.topic == span.topic);
+            if let Some(span) = spans.iter().find(is_shared) {
+                return Err(Error::unsupported(format!("two different streams of a topic \"{}\"", span.topic))
+                    .with_hint("Give each a flow of its own."));
+            }
+            topics.push((read.clone(), spans));
+        }
+        Ok(Self {
+            files: FileBacklog::find(bound, flow, cursor, start_over, disproven, cancel)?,
+            tables,
+            topics,
+            start_over: start_over.to_owned(),
+            most: BatchSize::ANY,
+            last_taken: BatchSize::default(),
+        })
+    }
+
+    /// The beginnings of files that are taken to be what was read, though no digest shows it.
+    pub fn unproven_files(&self) -> &[InputFile] {
+        &self.files.unproven
+    }
+
+    pub fn is_empty(&self) -> bool {
+        let mut spans = self.topics.iter().flat_map(|(_, spans)| spans);
+        self.files.is_empty()
+            && self.tables.iter().all(TableBacklog::is_empty)
+            && spans.all(|span| span.start == span.end)
+    }
+
+    /// A later batch is bound anew, and its tables must still have the columns that their files were written with.
+    pub fn expect_same_tables(&self, snapshot: &Snapshot) -> Result<()> {
+        self.tables.iter().try_for_each(|table| table.expect_same_generation(snapshot))
+    }
+
+    /// What to store of a batch's files, once it has been read.
+    pub fn files_read(
+        &mut self,
+        snapshot: &Snapshot,
+        flow: Id,
+        batch: &StreamInput,
+        cursor: &mut Cursor,
+    ) -> Result<FilesRead> {
+        self.files.records(snapshot, flow, &batch.files, cursor)
+    }
+
+    /// The next batch. The cursor is moved past it.
+    pub fn take(&mut self, cursor: &mut Cursor) -> StreamInput {
+        let most = self.most;
+        let files = self.files.take(most.files);
+        let tables: HashMap<_, _> = self.tables.iter_mut().map(|table| table.take(most.files, cursor)).collect();
+        let take = |(read, spans): &mut (Arc<KafkaRead>, Vec<Span>)| {
+            (read.clone(), take_spans(spans, read.batch_records.min(most.records), cursor))
+        };
+        let spans: Vec<_> = self.topics.iter_mut().map(take).collect();
+        let records = spans.iter().map(|(_, spans)| spans.iter().map(|span| (span.end - span.start) as u64).sum());
+        // A version's changes stay together, so more files than were asked for are as few as there can be.
+        let files_taken = tables.values().map(Vec::len).fold(files.len(), usize::max).min(most.files);
+        self.last_taken = BatchSize { files: files_taken, records: records.max().unwrap_or(0) };
+        StreamInput { tables, files, spans, marks: self.files.marks.clone(), ..StreamInput::default() }
+    }
+
+    /// Adds to the cursor what only reading a batch's Kafka records could tell.
+    pub fn note_records_read(&mut self, cursor: &mut Cursor) {
+        for span in self.topics.iter_mut().flat_map(|(_, spans)| spans) {
+            span.note_progress(cursor);
+        }
+    }
+}
+
+/// Each partition gives its share of the limit, so that event time moves on in all alike.
+fn take_spans(spans: &mut [Span], limit: u64, cursor: &mut Cursor) -> Vec<Span> {
+    let total: u128 = spans.iter().map(|span| (span.end - span.start) as u128).sum();
+    let mut room = u128::from(limit);
+    let take = |span: &mut Span| {
+        let length = (span.end - span.start) as u128;
+        let share = (length * u128::from(limit)).div_ceil(total.max(1)).min(length).min(room);
+        room -= share;
+        let taken = Span { end: span.start + share as i64, ..span.clone() };
+        span.advance_to(taken.end, cursor);
+        taken
+    };
+    spans.iter_mut().map(take).collect()
+}

@@ -1,0 +1,191 @@
+//! Running the flows of a streaming table or a sink.
+
+use lakewire_catalog::{FlowKind, Id, Kind, Namespace, Sink, Technique};
+use lakewire_planner::{FileColumns, bind_flow};
+use lakewire_values::{Error, Result, error};
+
+use super::Run;
+use super::backlog::Backlog;
+use super::binding::Prepared;
+use crate::datasets::sinks::OutsideTable;
+
+impl Run<'_> {
+    pub(super) fn run_flows(&mut self) -> Result<()> {
+        let (dataset, root) = (self.request.dataset, self.transaction.snapshot()?.root);
+        let (target, all) = (root.object(dataset)?, root.flows(dataset));
+        let flows: Vec<Id> = all.iter().filter(|flow| flow.definition().is_some()).map(|flow| flow.id).collect();
+        if flows.is_empty() {
+            let reason = if all.is_empty() { "" } else { ", since its source was dropped" };
+            return Err(error!(
+                ObjectNotInPrerequisiteState,
+                "{} \"{}\" has no query{reason}",
+                target.kind(),
+                target.name
+            )
+            .with_hint(format!(
+                "Give it one with CREATE FLOW, or with CREATE OR REFRESH {}.",
+                target.kind().keyword()
+            )));
+        }
+        all.iter().try_for_each(|flow| self.deliver(flow.id, self.request.full))?;
+        let is_first = all.iter().all(|flow| !root.cursor(flow.id).has_begun());
+        if !is_first && !self.request.full {
+            self.expect_sinks_table()?;
+        }
+        self.technique = if self.request.full || is_first { Technique::Full } else { Technique::NoOp };
+        let is_new =
+            is_first && root.version(dataset).is_none() && !self.transaction.staged.tables.contains_key(&dataset);
+        self.is_provisional =
+            target.kind() == Kind::StreamingTable && (self.request.full || is_new && !self.request.alone);
+
+        let before = self.transaction.savepoint();
+        if self.request.full {
+            self.start_over(self.is_provisional)?;
+        }
+        match self.run_each(&flows) {
+            // A table that starts from nothing gets the types that all its files suggest, and not just a sample of them.
+            Err(_) if self.is_outgrown => {
+                self.transaction.roll_back_to(&before);
+                (self.staged, self.is_provisional, self.is_outgrown) = Default::default();
+                self.start_over(false)?;
+                self.run_each(&flows)
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// A table that was created in place of the one that a sink has been filling would have only the later rows.
+    fn expect_sinks_table(&mut self) -> Result<()> {
+        let snapshot = self.transaction.snapshot()?;
+        let root = &snapshot.root;
+        let relation = root.relation(self.request.dataset)?;
+        if relation.provenance.has_new_target {
+            return Ok(());
+        }
+        let (place, exists) = match &relation.sink {
+            Some(Sink::Path(path)) => (path.clone(), OutsideTable::open(&snapshot, path, self.cancel)?.exists()?),
+            Some(Sink::Table(name)) => {
+                let table = root
+                    .child(Id::SERVER, Namespace::Catalogs, &name[0])
+                    .and_then(|catalog| root.child(catalog.id, Namespace::Schemas, &name[1]))
+                    .and_then(|schema| root.child(schema.id, Namespace::Relations, &name[2]));
+                (name.join("."), table.is_some())
+            }
+            Some(Sink::Kafka { .. }) | None => return Ok(()),
+        };
+        if exists {
+            return Ok(());
+        }
+        let sink = root.full_name(self.request.dataset);
+        Err(error!(ObjectNotInPrerequisiteState, "the table \"{place}\", which the sink has been filling, is gone")
+            .with_hint(format!(
+                "Put it back, state the sink again with the table's new place, or send every row to a new table with \
+                 REFRESH SINK {sink} FULL."
+            )))
+    }
+
+    /// Rows that have left the catalog cannot be rolled back, so a sink commits each batch.
+    pub(super) fn outside_sink(&mut self) -> Result<Option<Sink>> {
+        let sink = self.transaction.snapshot()?.root.relation(self.request.dataset)?.sink.clone();
+        Ok(sink.filter(|sink| !matches!(sink, Sink::Table(_))))
+    }
+
+    fn commits_batches(&self) -> bool {
+        self.request.alone && !self.request.full
+    }
+
+    /// Where batches commit one by one, a flow that fails does not hold up the others.
+    fn run_each(&mut self, flows: &[Id]) -> Result<()> {
+        if !self.commits_batches() || flows.len() == 1 {
+            return flows.iter().try_for_each(|flow| self.run_flow(*flow));
+        }
+        let mut outcome = Ok(());
+        for flow in flows {
+            let clean = self.transaction.savepoint();
+            if let Err(error) = self.run_flow(*flow).and_then(|()| self.commit()) {
+                self.transaction.roll_back_to(&clean);
+                self.staged = Default::default();
+                self.cancel.check()?;
+                outcome = outcome.and(Err(error));
+            }
+        }
+        outcome
+    }
+
+    pub(super) fn bind_flow(&mut self, flow: Id, columns: FileColumns) -> Result<Prepared> {
+        self.bind(flow, |context| bind_flow(context, flow, columns.clone()))
+    }
+
+    fn run_flow(&mut self, flow: Id) -> Result<()> {
+        let root = self.transaction.snapshot()?.root;
+        let (object, cursor) = (root.object(flow)?, root.cursor(flow));
+        let stored = object.flow().ok_or_else(|| Error::internal("a flow is none"))?;
+        let blame =
+            |error: Error| if stored.inline { error } else { error.with_context(format!("flow {}", object.name)) };
+        let start_over =
+            format!("REFRESH {} {} FULL", root.object(object.parent)?.kind().keyword(), root.full_name(object.parent));
+        if stored.outdated {
+            let error = error!(
+                ObjectNotInPrerequisiteState,
+                "the query has changed, and cannot go on from what its table holds"
+            );
+            return Err(blame(error.with_hint(format!("Start over with {start_over}."))));
+        }
+        if stored.once && cursor.has_begun() {
+            return Ok(());
+        }
+        // Totals that are stated anew are worked out anew, with or without new rows.
+        self.take_backlog(
+            flow,
+            stored.restated && stored.flow_kind == FlowKind::Totals || !cursor.has_begun(),
+            &start_over,
+        )
+        .map_err(blame)
+    }
+
+    fn find_backlog(&mut self, flow: Id, bound: &Prepared, start_over: &str) -> Result<Backlog> {
+        let cursor = self.cursor(flow)?;
+        let backlog = Backlog::find(bound, flow, &cursor, start_over, &Default::default(), self.cancel)?;
+        let disproven = self.files_without_their_rows(flow, backlog.unproven_files())?;
+        if disproven.is_empty() {
+            Ok(backlog)
+        } else {
+            Backlog::find(bound, flow, &cursor, start_over, &disproven, self.cancel)
+        }
+    }
+
+    fn take_backlog(&mut self, flow: Id, must_run: bool, start_over: &str) -> Result<()> {
+        let mut bound = self.bind_flow(flow, FileColumns::AsDefined)?;
+        let (cursor, mut backlog) = (self.cursor(flow)?, self.find_backlog(flow, &bound, start_over)?);
+        if backlog.is_empty() && !must_run {
+            // Even with no rows, what was seen is where the flow now stands.
+            let mut seen = cursor.clone();
+            let nothing = backlog.take(&mut seen);
+            let noted = backlog.files_read(&bound.snapshot, flow, &nothing, &mut seen)?;
+            if seen == cursor && noted.files.is_empty() {
+                return Ok(());
+            }
+            self.transaction.staged.files_read.push_back(noted);
+            return self.advance(flow, seen);
+        }
+        if self.technique == Technique::NoOp {
+            self.technique = Technique::Incremental;
+        }
+        loop {
+            if let Some(smaller) = self.try_batch(flow, bound, &mut backlog)? {
+                bound = self.bind_flow(flow, FileColumns::AsDefined)?;
+                backlog = self.find_backlog(flow, &bound, start_over)?;
+                backlog.most = smaller;
+                continue;
+            }
+            if backlog.is_empty() {
+                return Ok(());
+            }
+            if self.commits_batches() {
+                self.commit()?;
+            }
+            bound = self.bind_flow(flow, FileColumns::AsDefined)?;
+            backlog.expect_same_tables(&bound.snapshot)?;
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! An incremental refresh: running the change rules' plans, for as long as the change stays small.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::logical_expr::LogicalPlan;
+use futures::StreamExt;
+use lakewire_catalog::{Counts, Id, RefreshPolicy};
+use lakewire_planner::columns::batch_bytes;
+use lakewire_planner::incremental::{Evaluator, RowChange, Stop, Strategy};
+use lakewire_planner::{Operation, Write};
+
+use super::cost::most_affected_rows;
+use super::sources::Sources;
+use crate::datasets::refresh::Run;
+use crate::datasets::refresh::binding::Prepared;
+use crate::execute;
+use crate::execute::{Execution, Target};
+
+pub(super) const TOO_LARGE: &str = "its change is too large for memory";
+
+/// The rules hold several copies of a step's rows, so one step gets this part of the memory limit.
+const PARTS_OF_MEMORY: usize = 16;
+
+struct Maintenance<'a, 'r> {
+    run: &'a mut Run<'r>,
+    bound: &'a Prepared,
+    execution: Arc<Execution>,
+    /// By earlier executions.
+    read: u64,
+    /// Past these, in the result of one step, a full refresh takes over.
+    most_rows: usize,
+    most_bytes: usize,
+}
+
+impl Run<'_> {
+    pub(super) fn maintain(
+        &mut self,
+        bound: &Prepared,
+        strategy: &Strategy,
+        sources: &Sources,
+        write: Write,
+    ) -> Result<(), Stop> {
+        let execution = self.execution(bound, &Arc::default())?;
+        let room = execution.snapshot.storage.runtime.memory.limit / PARTS_OF_MEMORY;
+        let (most_rows, most_bytes) = match execution.snapshot.root.relation(self.request.dataset)?.policy {
+            RefreshPolicy::Auto => (most_affected_rows(sources.size), room),
+            RefreshPolicy::IncrementalStrict => (usize::MAX, usize::MAX),
+            _ => (usize::MAX, room),
+        };
+        let mut maintenance = Maintenance { run: self, bound, execution, read: 0, most_rows, most_bytes };
+        let change = strategy.maintain(&sources.changes, &mut maintenance)?;
+        let Maintenance { execution, read, .. } = maintenance;
+        let counts = execute::apply_change(self.transaction, &execution, Target::of(write).0, change)?;
+        self.staged.add(Counts { read: read + execution.rows_read(), ..counts });
+        Ok(())
+    }
+}
+
+impl Evaluator for Maintenance<'_, '_> {
+    fn run(&mut self, plan: LogicalPlan, seeks_few_keys: bool) -> Result<Vec<RecordBatch>, Stop> {
+        let mut running = self.execution.run_derived(plan, seeks_few_keys)?;
+        let (mut batches, mut rows, mut bytes) = (Vec::new(), 0, 0);
+        while let Some(batch) = self.execution.cancel.wait(running.next())?.transpose()? {
+            rows += batch.num_rows();
+            bytes += batch_bytes(&batch);
+            if rows > self.most_rows {
+                return Err(Stop::Recompute(
+                    "its change reaches so many rows that this is likely to be quicker".into(),
+                ));
+            }
+            if bytes > self.most_bytes {
+                return Err(Stop::Recompute(TOO_LARGE.into()));
+            }
+            batches.push(batch);
+        }
+        Ok(batches)
+    }
+
+    fn store(&mut self, state: Id, change: &RowChange) -> Result<(), Stop> {
+        let change = change.try_map(execute::stored_rows)?;
+        execute::apply_change(self.run.transaction, &self.execution, Target::state(state, Operation::Merge), change)?;
+        self.read += self.execution.rows_read();
+        self.execution = self.run.execution(self.bound, &Arc::default())?;
+        Ok(())
+    }
+}

@@ -1,0 +1,141 @@
+//! Refreshing a materialized view: not at all, by its sources' changes, or in full.
+
+mod choice;
+mod cost;
+mod explain;
+mod maintenance;
+mod sources;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use datafusion::arrow::array::RecordBatch;
+use futures::StreamExt;
+use lakewire_catalog::{Body, Change, Cost, Counts, Cursor, Object, RefreshPolicy, Technique, ViewBuild};
+use lakewire_planner::incremental::{Stop, Strategy};
+use lakewire_planner::{Operation, Write, bind_recompute, bind_recompute_in_full};
+use lakewire_values::{Error, Result, SqlState};
+
+pub(crate) use choice::fingerprint;
+pub(crate) use explain::explain_refresh;
+
+use self::choice::{Choice, RefreshPlan, strict_refusal};
+use super::Run;
+use super::binding::Prepared;
+use crate::execute;
+use crate::execute::Target;
+
+fn state_name(stage: usize) -> String {
+    format!("state_{stage}")
+}
+
+impl Run<'_> {
+    pub(super) fn refresh_view(&mut self) -> Result<()> {
+        let view = self.request.dataset;
+        let mut bound = match self.request.full && !self.request.creating {
+            true => self.bind(view, |context| bind_recompute_in_full(context, view))?,
+            false => self.bind(view, |context| bind_recompute(context, view))?,
+        };
+        let write = bound.plan.writes.pop().ok_or_else(|| Error::internal("a view has no plan"))?;
+        let Choice { way, strategy, sources, mut build } = self.choose(&bound, &write.plan)?;
+        let timer = Instant::now();
+        let cost = || Cost { micros: timer.elapsed().as_micros() as u64, ..sources.size };
+
+        let reason = match (way, &strategy) {
+            (RefreshPlan::Full(reason), _) => Some(reason),
+            (RefreshPlan::Incremental, Some(strategy)) => {
+                self.technique = Technique::Incremental;
+                let before = self.transaction.savepoint();
+                let outcome = self.supervised(|run| run.maintain(&bound, strategy, &sources, write.clone()));
+                build.incremental = outcome.is_ok().then(|| (cost(), 0)).or(build.incremental);
+                outcome
+                    .err()
+                    .map(|stop| {
+                        self.transaction.roll_back_to(&before);
+                        self.fall_back(&bound, stop)
+                    })
+                    .transpose()?
+            }
+            _ => {
+                self.technique = Technique::NoOp;
+                None
+            }
+        };
+        if reason.is_some() {
+            (self.technique, self.reason) = (Technique::Full, reason);
+            let started = cost().micros;
+            self.recompute(&mut bound, strategy.as_ref(), write)?;
+            build = ViewBuild {
+                states: strategy.as_ref().map(Strategy::fingerprint),
+                full: Cost { micros: cost().micros - started, ..cost() },
+                incremental: build.incremental.map(|(cost, since)| (cost, since.saturating_add(1))),
+                ..build
+            };
+        }
+        let old = self.cursor(view)?;
+        let cursor = Cursor { batch: old.batch, sources: sources.versions, build: Some(build), ..Cursor::default() };
+        if cursor == old { Ok(()) } else { self.advance(view, cursor) }
+    }
+
+    /// The reason to go on with a full refresh.
+    fn fall_back(&self, bound: &Prepared, stop: Stop) -> Result<String> {
+        let (root, view) = (&bound.snapshot.root, self.request.dataset);
+        let is_strict = root.relation(view)?.policy == RefreshPolicy::IncrementalStrict;
+        let reason = match stop {
+            Stop::Recompute(reason) => reason,
+            Stop::Inconsistent => {
+                tracing::error!("a row to remove from {} was not stored, which is a bug", root.full_name(view));
+                "a row to remove was not among the stored ones; please report this".into()
+            }
+            // A join pairs old rows with new ones, so its condition may fail for a pair that the query never sees.
+            Stop::Failed(error) if error.state().code().starts_with("22") => {
+                if is_strict {
+                    return Err(error.with_hint(format!(
+                        "If the query itself does not fail, run REFRESH MATERIALIZED VIEW {} FULL.",
+                        root.full_name(view)
+                    )));
+                }
+                "an expression failed for a changed row".into()
+            }
+            Stop::Failed(error) if error.state() == SqlState::OutOfMemory && !is_strict => {
+                maintenance::TOO_LARGE.into()
+            }
+            Stop::Failed(error) => return Err(error),
+        };
+        if is_strict { Err(strict_refusal(root, view, &reason)) } else { Ok(reason) }
+    }
+
+    /// With a strategy, fills its states on the way. Without one, keeps none.
+    fn recompute(&mut self, bound: &mut Prepared, strategy: Option<&Strategy>, mut write: Write) -> Result<()> {
+        let (root, stages) = (bound.snapshot.root.clone(), strategy.map_or(&[][..], |strategy| &strategy.stages));
+        let view = root.object(self.request.dataset)?;
+        let is_unused = |old: &&Object| stages.iter().all(|stage| stage.state.table != old.id);
+        self.transaction.change(root.states(view.id).filter(is_unused).map(|old| Change::Remove(old.id)));
+        let mut read = 0;
+        for (number, stage) in stages.iter().enumerate() {
+            let (id, mut relation) = (stage.state.table, stage.state.relation());
+            relation.storage_root = view.storage_root().map(String::from);
+            if let Ok(old) = root.relation(id) {
+                relation.storage = old.storage;
+                relation.generation = old.generation + u32::from(old.columns != relation.columns);
+            }
+            let body = Body::Relation(Box::new(relation));
+            let state =
+                Object { id, parent: view.id, name: state_name(number), owner: view.owner, comment: None, body };
+            self.transaction.change((root.get(id) != Some(&state)).then(|| Change::put(state)));
+            let (execution, state) = (self.execution(bound, &Arc::default())?, stage.state.clone());
+            let pack = move |rows: Result<RecordBatch>| execute::stored_rows(&state.pack(&rows?)?);
+            let rows = execution.stream(stage.plan.clone())?.map(pack);
+            execute::write_batches(self.transaction, &execution, Target::state(id, Operation::Overwrite), rows)?;
+            read += execution.rows_read();
+        }
+        if let Some(strategy) = strategy {
+            write.plan = strategy.result.clone();
+        }
+        bound.plan.writes.push(write);
+        let removed = bound.snapshot.files(view.id)?.iter().map(|file| file.rows as u64).sum();
+        let counts = self.write(bound, &Arc::default())?;
+        self.staged.add(Counts { read: read + bound.rows_read(), removed, ..counts });
+        Ok(())
+    }
+}

@@ -1,0 +1,11 @@
+//! How DataFusion is set up to make physical plans, with the nodes and the rules that are added to its own.
+
+pub(super) mod barrier;
+pub(super) mod expected;
+pub(super) mod fence;
+pub(super) mod planned;
+pub(super) mod projections;
+pub(super) mod shared;
+pub(super) mod states;
+pub(super) mod statistics;
+pub(super) mod windows;

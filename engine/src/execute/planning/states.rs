@@ -1,0 +1,56 @@
+//! How DataFusion is set up, for each way of running a plan.
+
+use std::sync::{Arc, LazyLock};
+
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
+use datafusion::prelude::SessionConfig;
+
+use super::barrier::PlaceBarriers;
+use super::expected::ChooseBuildSides;
+use super::projections::PushDownProjections;
+use super::statistics::AnswerFromStatistics;
+use super::windows::WholeRangeWindows;
+use crate::execute::scan::table::AbsorbFilters;
+use crate::runtime::cores;
+
+/// With no more rows than this on its build side, a join has one hash table, which one thread builds while the others wait.
+const SHARED_BUILD_ROWS: usize = 2_000_000;
+/// The same, where each worker gets a copy of the rows.
+const BROADCAST_ROWS: usize = 250_000;
+
+pub(crate) static SERIAL: LazyLock<SessionState> = LazyLock::new(|| session_state(1, SHARED_BUILD_ROWS));
+pub(crate) static PARALLEL: LazyLock<SessionState> = LazyLock::new(|| session_state(cores(), SHARED_BUILD_ROWS));
+/// A plan is cut between machines only where it goes from some partitions to others, so it must have more than one.
+pub(crate) static SPREAD: LazyLock<SessionState> = LazyLock::new(|| session_state(cores().max(2), BROADCAST_ROWS));
+
+fn session_state(partitions: usize, shared_build_rows: usize) -> SessionState {
+    let mut config = SessionConfig::new().with_target_partitions(partitions);
+    let options = config.options_mut();
+    options.execution.skip_physical_aggregate_schema_check = true;
+    // The pool leaves room for a merge without being asked in advance.
+    options.execution.sort_spill_reservation_bytes = 0;
+    options.optimizer.hash_join_single_partition_threshold_rows = shared_build_rows;
+    // It would shuffle the rows of a sorted subquery, as on their way into an INSERT that numbers them.
+    options.optimizer.enable_round_robin_repartition = false;
+    // These have no settled place for NULL keys and NaN.
+    options.optimizer.enable_dynamic_filter_pushdown = false;
+    options.optimizer.enable_topk_aggregation = false;
+    // It reads too few rows for windows that are stacked.
+    options.optimizer.enable_window_limits = false;
+    // It fails if the rows turn out to be sorted, as by a window.
+    options.optimizer.enable_distinct_aggregation_soft_limit = false;
+    let mut rules: Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> =
+        vec![Arc::new(AbsorbFilters), Arc::new(PlaceBarriers)];
+    rules.extend(PhysicalOptimizer::new().rules.into_iter().filter_map(|rule| match rule.name() {
+        // The scan chooses which filters may skip files.
+        name if name.starts_with("FilterPushdown") => None,
+        "aggregate_statistics" => Some(Arc::new(AnswerFromStatistics) as _),
+        "join_selection" => Some(Arc::new(ChooseBuildSides) as _),
+        "ProjectionPushdown" => Some(Arc::new(PushDownProjections) as _),
+        _ => Some(rule),
+    }));
+    rules.push(Arc::new(WholeRangeWindows));
+    SessionStateBuilder::new().with_config(config).with_physical_optimizer_rules(rules).build()
+}

@@ -1,0 +1,69 @@
+//! The plans of small queries, for their sessions to run again. No rows are kept.
+//!
+//! A plan holds for one root, which has the definitions, grants, policies and table versions that it was made and checked by.
+//! So any commit ends them all.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+
+use datafusion::physical_plan::ExecutionPlan;
+use lakewire_catalog::Root;
+use lakewire_planner::Column;
+use lakewire_values::{Dialect, Witness};
+use parking_lot::Mutex;
+
+use crate::runtime::Settings;
+
+const MOST_PLANS: usize = 512;
+/// A long text makes a large plan.
+const LONGEST_TEXT: usize = 16 << 10;
+
+#[derive(PartialEq, Eq, Hash)]
+pub(crate) struct PlanKey {
+    pub session: i32,
+    pub text: Arc<str>,
+    pub dialect: Dialect,
+    /// Written out, since values that are equal may still differ, as 0 and -0 do.
+    pub parameters: String,
+}
+
+pub(crate) struct KeptPlan {
+    pub plan: Arc<dyn ExecutionPlan>,
+    pub columns: Vec<Column>,
+    /// The role, the search path and the time zone among them.
+    pub settings: Settings,
+    pub clock_words: Witness,
+}
+
+#[derive(Default)]
+pub(crate) struct Plans(Mutex<Kept>);
+
+#[derive(Default)]
+struct Kept {
+    root: Weak<Root>,
+    plans: HashMap<PlanKey, Arc<KeptPlan>>,
+}
+
+impl Plans {
+    pub fn get(&self, root: &Arc<Root>, key: &PlanKey, settings: &Settings) -> Option<Arc<KeptPlan>> {
+        let kept = self.0.lock();
+        let plan = kept.plans.get(key).filter(|_| kept.root.as_ptr() == Arc::as_ptr(root))?;
+        (plan.settings == *settings && !plan.clock_words.has_seen()).then(|| plan.clone())
+    }
+
+    pub fn keep(&self, root: &Arc<Root>, key: PlanKey, plan: KeptPlan) {
+        if key.text.len() + key.parameters.len() > LONGEST_TEXT {
+            return;
+        }
+        let mut kept = self.0.lock();
+        if kept.root.as_ptr() != Arc::as_ptr(root) || kept.plans.len() >= MOST_PLANS {
+            *kept = Kept { root: Arc::downgrade(root), plans: HashMap::new() };
+        }
+        kept.plans.insert(key, Arc::new(plan));
+    }
+
+    /// A plan's functions hold its root, and so keep the files of that root from being removed.
+    pub fn clear(&self) {
+        *self.0.lock() = Kept::default();
+    }
+}

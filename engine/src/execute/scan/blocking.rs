@@ -1,0 +1,61 @@
+//! A leaf whose batches are made by blocking code, such as a file's reader.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::stream::RecordBatchReceiverStream;
+use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
+use lakewire_planner::{IntoDataFusion, IntoSql};
+use lakewire_values::Result;
+
+use super::Plan;
+use crate::runtime::Reading;
+
+/// The leaf is opened anew each time that it runs.
+pub(super) fn blocking_leaf(
+    schema: SchemaRef,
+    open: impl Fn() -> Result<Reading> + Send + Sync + 'static,
+) -> Result<Plan> {
+    let partition = Arc::new(Blocking { schema: schema.clone(), open: Arc::new(open) });
+    Ok(Arc::new(StreamingTableExec::try_new(schema, vec![partition], None, [], false, None).sql()?))
+}
+
+/// The same columns, under the schema's names.
+pub(super) fn relabel(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+    RecordBatch::try_new_with_options(schema.clone(), batch.columns().to_vec(), &options).sql()
+}
+
+struct Blocking {
+    schema: SchemaRef,
+    open: Arc<dyn Fn() -> Result<Reading> + Send + Sync>,
+}
+
+impl fmt::Debug for Blocking {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Blocking")
+    }
+}
+
+impl PartitionStream for Blocking {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let mut builder = RecordBatchReceiverStream::builder(self.schema.clone(), 2);
+        let (sender, open, schema) = (builder.tx(), self.open.clone(), self.schema.clone());
+        builder.spawn_blocking(move || {
+            for batch in open().external()? {
+                if sender.blocking_send(Ok(batch.and_then(|batch| relabel(&batch, &schema)).external()?)).is_err() {
+                    break;
+                }
+            }
+            Ok(())
+        });
+        builder.build()
+    }
+}

@@ -1,0 +1,168 @@
+//! What the server does to its tables unasked: merging small files, and removing what nothing needs.
+
+use std::collections::BTreeSet;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::Duration;
+
+use lakewire_catalog::{Id, Relation};
+use lakewire_planner::LockMode;
+use lakewire_values::{Env, Result, SqlState};
+
+use super::compact::{compact, mergeable};
+use crate::execute::Execution;
+use crate::maintenance::Maintenance;
+use crate::runtime::Cancel;
+use crate::transaction::{Staged, follow};
+
+const BETWEEN_COMPACTIONS: Duration = Duration::from_millis(250);
+/// Or the retention, if that is shorter.
+const BETWEEN_SWEEPS: Duration = Duration::from_secs(3600);
+const BEFORE_FIRST_SWEEP: Duration = Duration::from_secs(60);
+const BETWEEN_POLLS: Duration = Duration::from_secs(1);
+const BETWEEN_RETRIES: Duration = Duration::from_secs(2);
+/// A table that is busy for longer is left for the next round. The more writers queue for it, the more files it gets.
+const PATIENCE_FOR_EACH_FILE: Duration = Duration::from_millis(5);
+const MOST_PATIENCE: Duration = Duration::from_secs(2);
+
+/// With this many files to merge, a table's writers wait for that, though no longer than the stall.
+const SWAMPED_FILES: usize = 48;
+const MOST_STALL: Duration = Duration::from_secs(1);
+
+const AUTO_COMPACT: &str = "delta.autoOptimize.autoCompact";
+
+/// Each job has a thread of its own, so that a slow bucket holds up only what waits for it.
+pub(crate) fn start(maintenance: &Arc<Maintenance>) {
+    let retention = Duration::from_micros(maintenance.file_retention as u64);
+    let mut put_off = BTreeSet::new();
+    repeat(maintenance, BETWEEN_COMPACTIONS, BETWEEN_COMPACTIONS, move |maintenance, cancel| {
+        put_off = compact_all(maintenance, std::mem::take(&mut put_off), cancel);
+    });
+    repeat(maintenance, BEFORE_FIRST_SWEEP.min(retention), BETWEEN_SWEEPS.min(retention), sweep);
+    repeat(maintenance, BETWEEN_POLLS, BETWEEN_POLLS, follow_watched);
+}
+
+/// Publishing is part of a commit, so it goes on even where nothing runs unasked.
+pub(crate) fn retry_publishing(maintenance: &Arc<Maintenance>) {
+    repeat(maintenance, Duration::ZERO, BETWEEN_RETRIES, |maintenance, _| maintenance.transactions.publish_all(true));
+}
+
+fn repeat(
+    maintenance: &Arc<Maintenance>,
+    first: Duration,
+    between: Duration,
+    mut job: impl FnMut(&Arc<Maintenance>, &Cancel) + Send + 'static,
+) {
+    let own = maintenance.clone();
+    let work = move || {
+        let (cancel, mut pause) = (Cancel::new(&own.runtime.stopping, None), first);
+        while cancel.wait(tokio::time::sleep(std::mem::replace(&mut pause, between))).is_ok() {
+            // The panic has been logged, and the next round may well pass.
+            _ = catch_unwind(AssertUnwindSafe(|| job(&own, &cancel)));
+        }
+    };
+    maintenance.runtime.spawn_background(work);
+}
+
+/// Nothing tells of another writer's commit, so the attached tables that a trigger reads are polled.
+fn follow_watched(maintenance: &Arc<Maintenance>, cancel: &Cancel) {
+    for table in maintenance.transactions.followed.watched() {
+        if let Err(error) = follow(&maintenance.transactions, table, cancel) {
+            tracing::debug!("could not follow an attached table: {error}");
+        }
+    }
+}
+
+/// Takes the tables that were written since the last round, and those that it put off. Gives those that this one puts off.
+fn compact_all(maintenance: &Arc<Maintenance>, put_off: BTreeSet<Id>, cancel: &Cancel) -> BTreeSet<Id> {
+    let mut tables = maintenance.transactions.committer.take_written();
+    // One that was put off may be locked by the very writer that would wait for it.
+    let is_swamped = |table: &&Id| crowded_files(maintenance, **table).is_ok_and(|files| files >= SWAMPED_FILES);
+    maintenance.swamped.send_replace(tables.difference(&put_off).filter(is_swamped).copied().collect());
+    tables.extend(put_off);
+    tables.retain(|table| {
+        let outcome = compact_crowds(maintenance, *table, cancel);
+        maintenance.swamped.send_if_modified(|swamped| swamped.remove(table));
+        outcome.unwrap_or_else(|error| {
+            let is_busy = error.state() == SqlState::QueryCanceled;
+            if !is_busy {
+                tracing::warn!(
+                    table = maintenance.transactions.root().full_name(*table),
+                    "could not compact a table: {error}"
+                );
+            }
+            is_busy
+        })
+    });
+    tables
+}
+
+/// Holds up a client's INSERT while the merging of its table has fallen behind. Many clients would otherwise leave the
+/// merge too little of the processor, and every query would open ever more files.
+pub(crate) fn wait_for_compaction(maintenance: &Maintenance, table: Id, cancel: &Cancel) -> Result<()> {
+    if maintenance.swamped.borrow().contains(&table) {
+        let mut swamped = maintenance.swamped.subscribe();
+        cancel.wait(async {
+            tokio::time::timeout(MOST_STALL, swamped.wait_for(|swamped| !swamped.contains(&table))).await.is_ok()
+        })?;
+    }
+    Ok(())
+}
+
+/// How many of a table's files are due to be merged.
+fn crowded_files(maintenance: &Arc<Maintenance>, table: Id) -> Result<usize> {
+    let snapshot = maintenance.transactions.begin().snapshot()?;
+    let is_wanted = |relation: &&Relation| {
+        !relation.property_is(AUTO_COMPACT, "false")
+            && relation.attachment.is_none()
+            && !snapshot.root.is_temporary(table)
+    };
+    let Some(relation) = snapshot.root.relation(table).ok().filter(is_wanted) else { return Ok(0) };
+    Ok(mergeable(relation, &*snapshot.files(table)?, false).iter().map(Vec::len).sum())
+}
+
+/// Says whether it must be put off.
+fn compact_crowds(maintenance: &Arc<Maintenance>, table: Id, cancel: &Cancel) -> Result<bool> {
+    let crowded = crowded_files(maintenance, table)?;
+    if crowded == 0 {
+        return Ok(false);
+    }
+    if maintenance.transactions.committer.is_pinned(table) {
+        return Ok(true);
+    }
+    let mut transaction = maintenance.transactions.begin();
+    let snapshot = transaction.snapshot()?;
+    // A state is written under the lock of its dataset.
+    let dataset =
+        snapshot.root.lineage(table).find(|object| object.kind().is_dataset()).map_or(table, |dataset| dataset.id);
+    let patience = (PATIENCE_FOR_EACH_FILE * crowded as u32).min(MOST_PATIENCE);
+    transaction.lock_object(dataset, LockMode::Write, &Cancel::new(&cancel.token, Some(patience)))?;
+    let execution = Execution::new(&maintenance.executor, transaction.snapshot()?, cancel.clone(), Env::default());
+    if execution.snapshot.root.get(table).is_some() {
+        compact(&mut transaction, &execution, table, false)?;
+    }
+    transaction.commit()?;
+    maintenance.runtime.metrics.compactions.inc();
+    Ok(false)
+}
+
+fn sweep(maintenance: &Arc<Maintenance>, cancel: &Cancel) {
+    let report =
+        |outcome: Result<()>| outcome.unwrap_or_else(|error| tracing::warn!("could not remove old files: {error}"));
+    maintenance.transactions.committer.renew(maintenance.runtime.now_micros());
+    let tables: Vec<_> = maintenance
+        .transactions
+        .root()
+        .objects()
+        .filter_map(|object| Some((object.id, object.relation()?.home()?)))
+        .collect();
+    for (table, home) in tables.into_iter().take_while(|_| cancel.check().is_ok()) {
+        // It takes in those that were last written before the server started.
+        maintenance.transactions.committer.note_written(table);
+        report(maintenance.vacuum(table, &home).and_then(|()| maintenance.trim_log(&home)));
+    }
+    report(maintenance.remove_unused_folders().and_then(|purged| match purged.is_empty() {
+        true => Ok(()),
+        false => maintenance.transactions.commit(Staged { purged, ..Staged::default() }).map(drop),
+    }));
+}
